@@ -1,0 +1,1 @@
+"""Compositionality benchmarks for vision-language models, as pytest items with a gate."""

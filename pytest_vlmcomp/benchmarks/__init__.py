@@ -1,0 +1,1 @@
+"""Examples, their pictures, and one module per benchmark."""

@@ -1,0 +1,1 @@
+"""The `vlmcomp` command, one module per subcommand."""

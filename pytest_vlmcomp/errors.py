@@ -1,0 +1,29 @@
+"""Faults that the user can act on. Their messages are shown without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class VlmcompError(Exception):
+    """Stops the run with one message."""
+
+
+class UsageError(VlmcompError):
+    """An option, a model or a file that cannot be used as given."""
+
+
+class DataUnavailable(VlmcompError):
+    """Data that is neither on disk nor downloadable. The message says how to get it."""
+
+
+class ExampleError(Exception):
+    """Fails the examples that caused it. The rest are still scored."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    choices = sorted(set(known))
+    nearest = difflib.get_close_matches(name, choices, n=1)
+    if nearest:
+        return UsageError(f"Unknown {kind} {name!r}. Did you mean {nearest[0]!r}?")
+    more = ", ..." if len(choices) > 20 else ""
+    return UsageError(f"Unknown {kind} {name!r}. Choose from: {', '.join(choices[:20])}{more}.")

@@ -1,0 +1,1 @@
+"""Baselines, the paired test and verdicts."""

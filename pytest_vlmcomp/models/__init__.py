@@ -1,0 +1,1 @@
+"""Model specs, presets and one module per back end."""

@@ -1,0 +1,1 @@
+"""Prompt templates, demonstration sets and reading replies."""

@@ -1,0 +1,38 @@
+"""What a generative model is asked, and what it says."""
+
+from dataclasses import dataclass
+
+from pytest_vlmcomp.benchmarks.picture import Picture
+
+Part = str | Picture
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """Text and pictures in reading order: one user turn of the model's chat template."""
+
+    prefix: tuple[Part, ...]
+    """The demonstrations, which all prompts of a mode share."""
+    query: tuple[Part, ...]
+    raw: bool = False
+    """The text carries its own role markers, so no chat template is applied."""
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return self.prefix + self.query
+
+    @property
+    def pictures(self) -> tuple[Picture, ...]:
+        return tuple(part for part in self.parts if isinstance(part, Picture))
+
+    @property
+    def text(self) -> str:
+        """The prompt with `<image>` in place of each picture."""
+        return "".join(part if isinstance(part, str) else "<image>" for part in self.parts)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    finished: bool = True
+    """False when the token budget cut it off."""

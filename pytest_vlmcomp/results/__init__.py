@@ -1,0 +1,1 @@
+"""Outcomes, metrics, and reading, writing and merging a run."""

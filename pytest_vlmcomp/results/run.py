@@ -1,0 +1,87 @@
+"""A run's results: models and modes, their subsets, and each example's outcome."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pytest_vlmcomp.benchmarks.example import Example, ProtocolName, Rules
+from pytest_vlmcomp.results.outcome import Outcome
+from pytest_vlmcomp.scoring.score import Guessing
+
+
+@dataclass(frozen=True, slots=True)
+class Mode:
+    shots: int = 0
+    demos: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.shots}-shot-{self.demos}" if self.shots else "0-shot"
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    """How scores were made, apart from the model. Only equal methods can be compared."""
+
+    scorer: str
+    protocol: ProtocolName
+    prompts: str
+    """Digest of the templates and the scorer's version."""
+    demonstrations: str | None
+    """Digest of the drawn demonstrations: image bytes, captions, order and letters."""
+    guessing: Guessing
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """One subset, for one model and mode. Its rows are `outcomes` and `pending` together."""
+
+    benchmark: str
+    subset: str
+    rules: Rules
+    method: Method
+    outcomes: tuple[Outcome, ...]
+    """Rows that were tried, scored or not, in the data's order."""
+    pending: tuple[Example, ...] = ()
+    """Rows that were not tried: deselected, in another shard, or after a stop."""
+    limit: int | None = None
+    seed: int = 0
+    is_sample: bool = False
+    """Not the whole official set, because of the data or of the limit."""
+    source: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ModeRun:
+    """One model in one mode."""
+
+    model: str
+    mode: Mode
+    sections: tuple[Section, ...]
+    subset_names: Mapping[str, tuple[str, ...]]
+    """Every subset of each benchmark that was asked for, whether it ran or not."""
+    baseline_name: str
+    """The default name of its baseline."""
+    unavailable: Mapping[str, str] = field(default_factory=dict)
+    """`benchmark/subset` to the message that says how to get its data."""
+    model_facts: Mapping[str, str] = field(default_factory=dict)
+    """Weights, dtype, device and library versions."""
+    preset: str | None = None
+    """Set when the weights are a preset's own, so that published figures apply."""
+    scoring_seconds: float = 0.0
+    usage: Mapping[str, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    runs: tuple[ModeRun, ...]
+    shard: tuple[int, int] | None = None
+    """Part I of N, counted from 1."""
+    stopped: str | None = None
+    """Why the run ended early."""
+    failed_items: int = 0
+    """Tests that failed, for whatever reason. Such a run is never recorded."""
+    left_out: tuple[str, ...] = ()
+    """Benchmarks, or `benchmark/subset`, that the given paths or options left out on purpose."""
+    selection: tuple[str, ...] = ()
+    """The values of `--vlm-benchmark`. Empty for all."""

@@ -1,0 +1,1 @@
+"""Settings, cutting work into units, and scoring a unit."""

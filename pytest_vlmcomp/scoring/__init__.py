@@ -1,0 +1,1 @@
+"""Scorers, which turn examples into score matrices, and the score cache."""

@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path_factory, monkeypatch):
+    """No test reads the user's caches or settings, or downloads a data set by accident."""
+    monkeypatch.setenv("VLMCOMP_HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("VLMCOMP_OFFLINE", "1")
+    # pytester moves HOME, which would hide the downloaded weights.
+    monkeypatch.setenv("HF_HOME", HF_HOME)
+    for name in ("VLMCOMP_DATA", "OPENAI_BASE_URL", "OPENAI_API_KEY", "GITHUB_STEP_SUMMARY"):
+        monkeypatch.delenv(name, raising=False)
+
+
+HF_HOME = os.environ.get("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder that holds `data/`, `reference/` and `tools/`."""
+    folder = os.environ.get("VLMCOMP_TEST_DATA")
+    if not folder:
+        pytest.skip("VLMCOMP_TEST_DATA is not set")
+    return Path(folder).resolve()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if (
+        report.skipped
+        and os.environ.get("VLMCOMP_TEST_DATA")
+        and item.get_closest_marker("real_data")
+    ):
+        report.outcome = "failed"
+        report.longrepr = f"Skipped although VLMCOMP_TEST_DATA is set: {report.longrepr}"
+    return report
