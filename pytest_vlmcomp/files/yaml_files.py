@@ -1,0 +1,212 @@
+"""Reading the YAML files that people write, with messages that name the file and the line."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, RootModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from pytest_vlmcomp.errors import UsageError, unknown_name
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 20
+MAX_VALUES = 100_000
+"""Counted with every alias written out."""
+
+M = TypeVar("M", bound=BaseModel)
+
+_TAG = "tag:yaml.org,2002:"
+_DECIMAL = re.compile(r"[-+]?(0|[1-9][0-9]*(_[0-9]{3})*)")
+_EXPONENT = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]{1,2}")
+
+
+def read_yaml(path: Path, schema: type[M]) -> M:
+    """Parse and validate a file. An empty one counts as `{}`."""
+    root, data = _parse(path)
+    try:
+        return schema.model_validate({} if data is None else data)
+    except ValidationError as error:
+        raise UsageError(_explain(path, root, schema, error.errors())) from error
+
+
+class _Loader(yaml.SafeLoader):
+    def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
+        """Undo YAML 1.1's surprises: 070 is not 56, 1:30 is not 90, and 1e-3 is a number."""
+        tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        if kind is not yaml.ScalarNode or not implicit[0]:
+            return tag
+        if _EXPONENT.fullmatch(value):
+            return _TAG + "float"
+        if (
+            tag in (_TAG + "timestamp", _TAG + "value")
+            or (tag == _TAG + "int" and not _DECIMAL.fullmatch(value))
+            or (tag == _TAG + "float" and ":" in value)
+        ):
+            return _TAG + "str"
+        return tag
+
+
+def _parse(path: Path) -> tuple[yaml.Node | None, object]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(content) > MAX_BYTES:
+        raise UsageError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a YAML file.")
+    try:
+        _check_limits(path, content)
+        loader = _Loader(content)
+        root = loader.get_single_node()
+        if root is None:
+            return None, None
+        _check_keys(path, root)
+        return root, loader.construct_document(root)  # type: ignore[no-untyped-call]
+    except yaml.MarkedYAMLError as error:
+        raise UsageError(_syntax_message(path, error)) from error
+    except yaml.reader.ReaderError as error:
+        raise UsageError(
+            f"{path} is not plain UTF-8 text ({error.reason}, at position {error.position}). "
+            "Save it as UTF-8."
+        ) from error
+    except (ValueError, LookupError, AttributeError) as error:  # A tag such as `!!int x`.
+        raise UsageError(f"{path} holds a value that cannot be read: {error}") from error
+
+
+def _check_limits(path: Path, content: bytes) -> None:
+    """Count on the parser's events, before anything recurses or expands an alias."""
+    values = 0
+    sizes: dict[str | None, int] = {}
+    unclosed: list[tuple[str | None, int]] = []
+    for event in yaml.parse(content, Loader=_Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, values))
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = unclosed.pop()
+            sizes[anchor] = values - start
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in unclosed):
+                raise UsageError(f"{_at(path, event)}: the alias *{event.anchor} contains itself.")
+            values += sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            values += 1
+        if len(unclosed) > MAX_DEPTH:
+            raise UsageError(f"{_at(path, event)}: nested over the limit of {MAX_DEPTH} levels.")
+        if values > MAX_VALUES:
+            raise UsageError(
+                f"{_at(path, event)}: over the limit of {MAX_VALUES:,} values, aliases included."
+            )
+
+
+def _check_keys(path: Path, node: yaml.Node) -> None:
+    """PyYAML lets the last of two equal keys win, silently."""
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _check_keys(path, item)
+    elif isinstance(node, yaml.MappingNode):
+        lines: dict[str, int] = {}
+        for key, value in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in lines:
+                    raise UsageError(
+                        f"{_at(path, key)}: the key {key.value!r} is repeated from line "
+                        f"{lines[key.value]}. Keep one."
+                    )
+                lines[key.value] = key.start_mark.line + 1
+            _check_keys(path, value)
+
+
+def _at(path: Path, place: yaml.Node | yaml.Event | None) -> str:
+    mark = place.start_mark if place else None
+    return f"{path}, line {mark.line + 1}" if mark else str(path)
+
+
+def _syntax_message(path: Path, error: yaml.MarkedYAMLError) -> str:
+    problem = error.problem or "not valid YAML"
+    where = f"{path}, line {error.problem_mark.line + 1}" if error.problem_mark else str(path)
+    if "'\\t'" in problem:
+        return f"{where}: YAML does not allow a tab here. Use spaces."
+    if "mapping values are not allowed" in problem:
+        return f"{where}: unexpected ':'. Check the indentation, and quote text that has a colon."
+    if error.context and error.context_mark:
+        return f"{where}: {error.context} from line {error.context_mark.line + 1}, {problem}."
+    return f"{where}: {problem}."
+
+
+def _explain(
+    path: Path, root: yaml.Node | None, schema: type[BaseModel], errors: Sequence[ErrorDetails]
+) -> str:
+    def telling(error: ErrorDetails) -> tuple[bool, int, bool]:
+        # A misspelt key also makes the right one missing, and a union fails once per member.
+        depth = len(_follow(root, error["loc"])[0])
+        return error["type"] == "extra_forbidden", depth, not error["type"].endswith("_type")
+
+    error = max(errors, key=telling)
+    steps, node = _follow(root, error["loc"])
+    where = _at(path, node)
+    if error["type"] == "extra_forbidden":
+        *parents, key = error["loc"]
+        return f"{where}: {unknown_name('key', str(key), _keys_under(schema, parents))}"
+    if error["type"] == "missing":
+        return f"{where}: the key {error['loc'][-1]!r} is missing."
+    keys = ".".join(step for step in steps if isinstance(step, str))
+    return f"{where}: {keys}: {_cause(error)}" if keys else f"{where}: {_cause(error)}"
+
+
+def _cause(error: ErrorDetails) -> str:
+    kind, given = error["type"], error["input"]
+    if kind in ("value_error", "assertion_error"):
+        return str(error["ctx"]["error"]).rstrip(".") + "."
+    shown = "nothing" if given is None else f"{given!r:.80}"
+    if kind == "string_type" and isinstance(given, int | float):
+        return f"expected text, but YAML reads this as {shown}. Put it in quotes."
+    if kind in ("model_type", "dict_type"):
+        return f"expected `key: value` lines, but found {shown}."
+    return f"{error['msg']}, but found {shown}."
+
+
+def _follow(
+    root: yaml.Node | None, location: Sequence[int | str]
+) -> tuple[list[int | str], yaml.Node | None]:
+    """The steps of an error's location that exist in the file, and the node to point at."""
+    steps: list[int | str] = []
+    node = pointed = root
+    for step in location:
+        if isinstance(node, yaml.SequenceNode) and isinstance(step, int):
+            node = pointed = node.value[step]
+            steps.append(step)
+        elif isinstance(node, yaml.MappingNode):
+            # Merged keys come first, and the mapping's own override them.
+            for key, value in reversed(node.value):
+                if key.value == str(step):
+                    node, pointed = value, key
+                    steps.append(str(step))
+                    break
+    return steps, pointed
+
+
+def _keys_under(schema: type[BaseModel], location: Sequence[int | str]) -> list[str]:
+    models = list(_models_in(schema))
+    for step in location:
+        models = [
+            nested
+            for model in models
+            for name, field in model.model_fields.items()
+            if step == (field.alias or name)
+            for nested in _models_in(field.annotation)
+        ] or models
+    return [field.alias or name for model in models for name, field in model.model_fields.items()]
+
+
+def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
+    if arguments := get_args(annotation):
+        for argument in arguments:
+            yield from _models_in(argument)
+    elif isinstance(annotation, type) and issubclass(annotation, RootModel):
+        yield from _models_in(annotation.model_fields["root"].annotation)
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
