@@ -1,0 +1,114 @@
+"""A run joined with its verdicts: what every report starts from."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pytest_vlmcomp.gate.verdict import Judgement, Status, Verdict
+from pytest_vlmcomp.results.metric import Metric
+from pytest_vlmcomp.results.metrics import metrics_of
+from pytest_vlmcomp.results.run import ModeRun, Run
+
+WORST_FIRST: tuple[Status, ...] = ("failed", "inconclusive", "skipped", "passed")
+
+
+@dataclass(frozen=True, slots=True)
+class ModeView:
+    run: ModeRun
+    metrics: Mapping[str, Metric]
+    judgement: Judgement | None
+
+    @property
+    def label(self) -> str:
+        return f"{self.run.model} {self.run.mode.name}"
+
+    @property
+    def verdicts(self) -> dict[str, Verdict]:
+        """The worst verdict on each name, in the gate's order."""
+        worst: dict[str, Verdict] = {}
+        for verdict in self.judgement.verdicts if self.judgement else ():
+            worst[verdict.name] = min(worst.get(verdict.name, verdict), verdict, key=severity)
+        return worst
+
+
+@dataclass(frozen=True, slots=True)
+class Headline:
+    status: Literal["failed", "passed", "partly gated", "not gated"]
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A verdict, with what a reader needs beside it."""
+
+    label: str
+    verdict: Verdict
+    is_sample: bool
+
+
+def view_modes(run: Run, judgements: Sequence[Judgement]) -> tuple[ModeView, ...]:
+    judged = {(judgement.model, judgement.mode): judgement for judgement in judgements}
+    return tuple(
+        ModeView(
+            mode_run,
+            {metric.name: metric for metric in metrics_of(mode_run)},
+            judged.get((mode_run.model, mode_run.mode.name)),
+        )
+        for mode_run in run.runs
+    )
+
+
+def severity(verdict: Verdict) -> int:
+    return WORST_FIRST.index(verdict.status)
+
+
+def findings(views: Sequence[ModeView], judgements: Sequence[Judgement]) -> list[Finding]:
+    """Every verdict, worst first."""
+    samples = {
+        (view.label, name)
+        for view in views
+        for name, metric in view.metrics.items()
+        if metric.is_sample
+    }
+    found = [
+        Finding(label, verdict, (label, verdict.name) in samples)
+        for judgement in judgements
+        for label in [f"{judgement.model} {judgement.mode}"]
+        for verdict in judgement.verdicts
+    ]
+    return sorted(found, key=lambda finding: severity(finding.verdict))
+
+
+def headline(run: Run, judgements: Sequence[Judgement]) -> Headline:
+    """Says `passed` only when the gate judged every model and mode and skipped nothing."""
+    counts = Counter(verdict.status for each in judgements for verdict in each.verdicts)
+    tally = ", ".join(f"{counts[status]:,} {status}" for status in WORST_FIRST if counts[status])
+    detail = " ".join([f"Verdicts: {tally or 'none'}.", *run_notes(run)])
+    has_unscored = any(
+        not outcome.is_scored
+        for mode_run in run.runs
+        for section in mode_run.sections
+        for outcome in section.outcomes
+    )
+    if counts["failed"] or run.failed_items or run.stopped or has_unscored:
+        return Headline("failed", detail + " Some examples could not be scored." * has_unscored)
+    if not counts["passed"] and not counts["inconclusive"]:
+        return Headline("not gated", detail)
+    judged = {(each.model, each.mode) for each in judgements if each.verdicts}
+    if counts["skipped"] or any((each.model, each.mode.name) not in judged for each in run.runs):
+        return Headline("partly gated", detail)
+    return Headline("passed", detail)
+
+
+def run_notes(run: Run) -> list[str]:
+    notes = []
+    if run.stopped:
+        notes.append(f"The run stopped early: {run.stopped.rstrip('.')}.")
+    if run.failed_items:
+        notes.append(f"Failed test items: {run.failed_items:,}.")
+    if run.shard:
+        notes.append(
+            f"This is shard {run.shard[0]} of {run.shard[1]}; `vlmcomp merge` joins the shards."
+        )
+    return notes
