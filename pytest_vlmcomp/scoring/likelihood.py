@@ -1,0 +1,37 @@
+"""`likelihood`: the caption's mean token log-probability given the image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from pytest_vlmcomp.benchmarks.example import Example
+from pytest_vlmcomp.models.protocols import LikelihoodModel
+from pytest_vlmcomp.prompting.prompt import Prompt
+from pytest_vlmcomp.prompting.templates import Templates
+from pytest_vlmcomp.scoring.asking import as_matrix, ask_once_each
+from pytest_vlmcomp.scoring.score import Guessing, Score
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    templates: Templates
+
+    name = "likelihood"
+    needs = LikelihoodModel
+    version = "1"
+
+    @property
+    def guessing(self) -> Guessing:
+        return "ranking"
+
+    def prompts(self, example: Example) -> list[Prompt]:
+        return [self.templates.describe(image) for image in example.images]
+
+    def score(self, model: LikelihoodModel, examples: Sequence[Example]) -> list[Score]:
+        log_probs = ask_once_each(
+            [list(product(self.prompts(example), example.captions)) for example in examples],
+            lambda pairs: model.reply_log_probs(
+                [prompt for prompt, _ in pairs], [caption for _, caption in pairs]
+            ),
+        )
+        return [Score(matrix) for matrix in map(as_matrix, examples, log_probs)]
