@@ -1,0 +1,140 @@
+"""Scoring a unit: from the cache where possible, else from the model."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass, field, replace
+
+from pytest_vlmcomp.benchmarks.example import Example
+from pytest_vlmcomp.benchmarks.picture import BLANK, PictureError
+from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.models.protocols import CountsUsage, HasNotes
+from pytest_vlmcomp.results.outcome import Outcome
+from pytest_vlmcomp.runs.fingerprints import content_digest
+from pytest_vlmcomp.runs.isolation import Isolator
+from pytest_vlmcomp.runs.resident import Resident
+from pytest_vlmcomp.runs.settings import Settings
+from pytest_vlmcomp.runs.tasks import Task
+from pytest_vlmcomp.scoring.cache import ScoreCache
+from pytest_vlmcomp.scoring.score import Score
+
+Job = tuple[Task, Example]
+
+
+@dataclass
+class Effort:
+    """What scoring took since it was last reported, in built-in types."""
+
+    facts: dict[str, str]
+    seconds: float = 0.0
+    usage: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+class Evaluator:
+    """Scores jobs for one model."""
+
+    def __init__(self, resident: Resident, settings: Settings) -> None:
+        self.resident = resident
+        self._settings = settings
+        self._isolator = Isolator(settings.batch_size)
+        self._model_digest = digest_of(dict(resident.identity.facts))
+        self._cache = None
+        if settings.cache_dir is not None and resident.identity.cacheable:
+            self._cache = ScoreCache(settings.cache_dir, settings.cache_megabytes)
+        self._seconds = 0.0
+
+    def evaluate(self, jobs: Sequence[Job]) -> list[Outcome]:
+        outcomes = self._outcomes(jobs)
+        if not self._settings.blind:
+            return outcomes
+        blinded = [(task, replace(row, images=(BLANK,) * len(row.images))) for task, row in jobs]
+        return list(map(_with_blind, outcomes, self._outcomes(blinded)))
+
+    def take_effort(self) -> Effort:
+        effort = Effort(
+            dict(self.resident.identity.facts), self._seconds, notes=list(self._notes())
+        )
+        self._seconds = 0.0
+        if self.resident.is_loaded and isinstance(self.resident.model, CountsUsage):
+            effort.usage = {k: int(n) for k, n in self.resident.model.take_usage().items()}
+        return effort
+
+    def close(self) -> None:
+        if self._cache is not None:
+            self._cache.close()
+
+    def _notes(self) -> Iterator[str]:
+        if self.resident.is_loaded and isinstance(self.resident.model, HasNotes):
+            yield from map(str, self.resident.model.notes)
+        if self._isolator.batch_size < self._settings.batch_size:
+            yield f"Memory ran out, so the batch size went down to {self._isolator.batch_size}."
+        if self._cache is None and self._settings.cache_dir is not None:
+            yield "Scores are not cached, because nothing identifies this model's weights."
+        if self._cache is not None and self._cache.problem:
+            yield self._cache.problem
+
+    def _outcomes(self, jobs: Sequence[Job]) -> list[Outcome]:
+        results: dict[int, Score | str] = {}
+        contents: dict[int, str] = {}
+        for place, (_, example) in enumerate(jobs):
+            try:
+                contents[place] = content_digest(example)
+            except PictureError as error:
+                results[place] = str(error)
+
+        methods = {task: digest_of(astuple(task.method)) for task in {task for task, _ in jobs}}
+        keys = {
+            place: digest_of([self._model_digest, methods[jobs[place][0]], content])[:32]
+            for place, content in contents.items()
+        }
+        found = self._cache.get(keys.values()) if self._cache else {}
+        cached = {place: found[key] for place, key in keys.items() if key in found}
+        results |= cached
+
+        # Subsets with equal methods share a batch, so that they share their images.
+        missing: dict[str, list[int]] = {}
+        for place in contents:
+            if place not in cached:
+                missing.setdefault(methods[jobs[place][0]], []).append(place)
+        for places in missing.values():
+            for batch in self._score([jobs[place] for place in places]):
+                done = {places[index]: result for index, result in batch.items()}
+                results |= done
+                if self._cache:
+                    self._cache.put({keys[p]: s for p, s in done.items() if isinstance(s, Score)})
+        return [
+            _outcome(job, results[place], contents.get(place, ""), place in cached)
+            for place, job in enumerate(jobs)
+        ]
+
+    def _score(self, jobs: Sequence[Job]) -> Iterator[dict[int, Score | str]]:
+        model, scorer = self.resident.model, jobs[0][0].scorer
+
+        def attempt(examples: Sequence[Example]) -> Sequence[Score]:
+            started = time.perf_counter()
+            try:
+                return scorer.score(model, examples)
+            finally:
+                self._seconds += time.perf_counter() - started
+
+        return self._isolator.score([example for _, example in jobs], attempt)
+
+
+def _outcome(job: Job, result: Score | str, content: str, cached: bool) -> Outcome:
+    task, example = job
+    if isinstance(result, str):
+        return Outcome(example, None, error=result, content=content)
+    return Outcome(
+        example,
+        result.matrix,
+        details=result.details,
+        content=content,
+        cached=cached,
+        ties_win=task.subset.rules.ties_win,
+    )
+
+
+def _with_blind(sighted: Outcome, blind: Outcome) -> Outcome:
+    if sighted.is_scored and not blind.is_scored:
+        return replace(sighted, scores=None, error=f"With a blank image: {blind.error}")
+    return replace(sighted, blind_scores=blind.scores)

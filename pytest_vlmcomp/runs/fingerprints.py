@@ -1,0 +1,49 @@
+"""Digests that tell whether two scores were made from the same things."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pytest_vlmcomp.benchmarks.decoding import source_digest
+from pytest_vlmcomp.benchmarks.example import Example, ProtocolName
+from pytest_vlmcomp.benchmarks.picture import BLANK
+from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.prompting.demonstration import Demonstration
+from pytest_vlmcomp.prompting.shots import Shot
+from pytest_vlmcomp.prompting.templates import Templates
+from pytest_vlmcomp.results.run import Method
+from pytest_vlmcomp.scoring.scorer import Scorer
+
+_SPECIMEN = Example("", "", "", (BLANK,), ("{true}", "{false}"))
+_SPECIMEN_SHOT = Shot(Demonstration(BLANK, "{true}", "{false}"), true_first=True)
+
+
+def content_digest(example: Example) -> str:
+    """Raises PictureError if an image is missing."""
+    images = [(source_digest(image), image.crop) for image in example.images]
+    return digest_of([images, example.captions, example.group])
+
+
+def without_demonstrations(templates: Templates) -> Templates:
+    """The same wording round placeholders, so that a change of demonstrations shows as that."""
+    return replace(templates, shots=(_SPECIMEN_SHOT,) * len(templates.shots))
+
+
+def method_of(scorer: Scorer, protocol: ProtocolName, shots: Sequence[Shot]) -> Method:
+    """`scorer` is built from `without_demonstrations`."""
+    wording = [(prompt.text, prompt.raw) for prompt in scorer.prompts(_SPECIMEN)]
+    shown = [
+        (
+            source_digest(shot.demonstration.image),
+            shot.demonstration.caption,
+            shot.demonstration.negative_caption,
+            shot.true_first,
+        )
+        for shot in shots
+    ]
+    return Method(
+        scorer.name,
+        protocol,
+        prompts=digest_of([scorer.version, wording]),
+        demonstrations=digest_of(shown) if shown else None,
+        guessing=scorer.guessing,
+    )

@@ -1,0 +1,71 @@
+"""One model in one process: identified when first needed, and loaded only on a cache miss."""
+
+import heapq
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pytest_vlmcomp.errors import ExampleError, UsageError
+from pytest_vlmcomp.models.devices import choose_runtime
+from pytest_vlmcomp.models.loading import identify, load_model, pending_download
+from pytest_vlmcomp.models.protocols import BoundedContext
+from pytest_vlmcomp.models.spec import Identity, ModelSpec
+from pytest_vlmcomp.runs.settings import Settings
+from pytest_vlmcomp.runs.tasks import Task
+
+# Characters only approximate tokens, so several of the longest prompts are measured.
+_LONGEST_ROWS = 3
+
+
+@dataclass
+class Resident:
+    identity: Identity
+    load: Callable[[], object]
+    tasks: Sequence[Task]
+    """All that the model will be asked, to be checked before any of it is scored."""
+    is_loaded: bool = field(default=False, init=False)
+
+    @cached_property
+    def model(self) -> object:
+        model = self.load()
+        for task in self.tasks:
+            _check(model, task)
+        self.is_loaded = True
+        return model
+
+
+def resident_for(
+    spec: ModelSpec,
+    tasks: Sequence[Task],
+    settings: Settings,
+    worker: int = 0,
+    uncaptured: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> Resident:
+    runtime = choose_runtime(spec, settings.device, settings.dtype, worker)
+    showing_downloads = uncaptured if pending_download(spec) else nullcontext
+
+    def load() -> object:
+        with showing_downloads():
+            return load_model(spec, runtime)
+
+    with showing_downloads():
+        return Resident(identify(spec, runtime), load, tasks)
+
+
+def _check(model: object, task: Task) -> None:
+    needs = task.scorer.needs
+    if not isinstance(model, needs):
+        methods = " and ".join(f"{name}()" for name in vars(needs) if not name.startswith("_"))
+        raise UsageError(
+            f"{task.model.name} cannot be scored with {task.scorer.name}, which needs {methods}. "
+            "Choose another with --vlm-scorer."
+        )
+    if isinstance(model, BoundedContext):
+        longest = heapq.nlargest(
+            _LONGEST_ROWS, task.subset.examples, key=lambda row: sum(map(len, row.captions))
+        )
+        for example in longest:
+            prompts = sorted(task.scorer.prompts(example), key=lambda prompt: len(prompt.text))
+            with suppress(ExampleError):  # It fails its own item later.
+                model.check_fits(prompts[-1:])
