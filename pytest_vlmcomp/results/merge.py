@@ -1,0 +1,148 @@
+"""Putting the shards of a run together."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+
+from pytest_vlmcomp.benchmarks.example import Example
+from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.results.names import id_order
+from pytest_vlmcomp.results.outcome import Outcome
+from pytest_vlmcomp.results.run import ModeRun, Run, Section
+from pytest_vlmcomp.results.tally import examples_of
+
+
+def merge_runs(runs: Sequence[Run]) -> Run:
+    """Rows come back in the order of their ids, since no shard knows the order of all."""
+    shards = _in_order(runs)
+    _require_same(
+        "",
+        [
+            {
+                "--vlm-benchmark": sorted(shard.selection),
+                "what was left out": sorted(shard.left_out),
+                "models and modes": [f"{run.model} {run.mode.name}" for run in shard.runs],
+            }
+            for shard in shards
+        ],
+    )
+    stops = [f"shard {i}: {shard.stopped}" for i, shard in enumerate(shards, 1) if shard.stopped]
+    return replace(
+        shards[0],
+        runs=tuple(map(_merge_modes, zip(*(shard.runs for shard in shards), strict=True))),
+        shard=None,
+        stopped="; ".join(stops) or None,
+        failed_items=sum(shard.failed_items for shard in shards),
+    )
+
+
+def _in_order(runs: Sequence[Run]) -> list[Run]:
+    if not runs:
+        raise UsageError("There are no shards to merge.")
+    numbered: dict[int, Run] = {}
+    counts = set()
+    for position, run in enumerate(runs, 1):
+        if run.shard is None:
+            raise UsageError(f"Run {position} of those given was not made with --vlm-shard.")
+        index, count = run.shard
+        counts.add(count)
+        if len(counts) > 1:
+            raise UsageError(
+                f"The shards come from different splits: of {min(counts)} and of {max(counts)}."
+            )
+        if index in numbered:
+            raise UsageError(f"Shard {index}/{count} is given twice.")
+        numbered[index] = run
+    missing = [f"{index}/{count}" for index in range(1, count + 1) if index not in numbered]
+    if missing:
+        more = f" and {len(missing) - 10} more" if len(missing) > 10 else ""
+        raise UsageError(f"Missing shards: {', '.join(missing[:10])}{more}.")
+    return [numbered[index] for index in range(1, count + 1)]
+
+
+def _merge_modes(runs: Sequence[ModeRun]) -> ModeRun:
+    where = f" for {runs[0].model} {runs[0].mode.name}"
+    _require_same(
+        where,
+        [
+            {
+                "subsets": [f"{section.benchmark}/{section.subset}" for section in run.sections],
+                "the benchmarks' subsets": dict(run.subset_names),
+                "unavailable data": sorted(run.unavailable),
+                "baseline": run.baseline_name,
+            }
+            for run in runs
+        ],
+    )
+    # A shard that was given no rows may never have looked at its model.
+    witness = next(filter(_has_outcomes, runs), runs[0])
+    _require_same(where, [_facts(run if _has_outcomes(run) else witness) for run in runs])
+    usage: Counter[str] = Counter()
+    for run in runs:
+        usage.update(run.usage)
+    sections = zip(*(run.sections for run in runs), strict=True)
+    return replace(
+        witness,
+        sections=tuple(_merge_sections(parts, where) for parts in sections),
+        scoring_seconds=sum(run.scoring_seconds for run in runs),
+        usage=dict(usage),
+        notes=tuple(dict.fromkeys(note for run in runs for note in run.notes)),
+    )
+
+
+def _merge_sections(sections: Sequence[Section], where: str) -> Section:
+    first = sections[0]
+    where = f"{where} on {first.benchmark}/{first.subset}"
+    _require_same(
+        where,
+        [
+            {**asdict(part.method), **asdict(part.rules), "limit": part.limit, "seed": part.seed}
+            for part in sections
+        ],
+    )
+    rows = _rows(first)
+    tried: dict[str, Outcome] = {}
+    for number, section in enumerate(sections, 1):
+        theirs = _rows(section)
+        if theirs != rows:
+            odd = min((i for i in rows | theirs if rows.get(i) != theirs.get(i)), key=id_order)
+            raise UsageError(f"Shards 1 and {number} have different data{where}, from row {odd}.")
+        for outcome in section.outcomes:
+            if outcome.example.id in tried:
+                raise UsageError(f"Row {outcome.example.id} is in two shards{where}.")
+            tried[outcome.example.id] = outcome
+    return replace(
+        first,
+        outcomes=tuple(tried[i] for i in sorted(tried, key=id_order)),
+        pending=tuple(example for example in first.pending if example.id not in tried),
+    )
+
+
+def _has_outcomes(run: ModeRun) -> bool:
+    return any(section.outcomes for section in run.sections)
+
+
+def _facts(run: ModeRun) -> dict[str, str]:
+    """Which of a machine's GPUs a shard was given does not matter."""
+    return {key: re.sub(r"\bcuda:\d+", "cuda", value) for key, value in run.model_facts.items()}
+
+
+def _rows(section: Section) -> dict[str, object]:
+    return {example.id: _without_paths(example) for example in examples_of(section)}
+
+
+def _without_paths(example: Example) -> object:
+    pictures = [(picture.name, picture.crop) for picture in example.images]
+    return pictures, example.captions, example.group, example.tags, example.counted
+
+
+def _require_same(where: str, shards: Sequence[Mapping[str, object]]) -> None:
+    first = shards[0]
+    for number, other in enumerate(shards, 1):
+        for key in {**first, **other}:
+            if first.get(key) != other.get(key):
+                raise UsageError(
+                    f"Shards 1 and {number} differ in {key}{where}: "
+                    f"{first.get(key)} against {other.get(key)}."
+                )
