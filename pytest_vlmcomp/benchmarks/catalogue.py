@@ -1,0 +1,97 @@
+"""Every benchmark by name, loaded the way that a run asks for it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from pytest_vlmcomp.benchmarks import aro_order, aro_vg, shapes, sugarcrepe, winoground
+from pytest_vlmcomp.benchmarks.captions import standardise
+from pytest_vlmcomp.benchmarks.example import Benchmark, DataRequest, Subset
+from pytest_vlmcomp.benchmarks.sampling import limit_rows
+from pytest_vlmcomp.benchmarks.sources import Route
+from pytest_vlmcomp.benchmarks.table_ref import TableRef
+from pytest_vlmcomp.benchmarks.tables import load_table, table_name
+from pytest_vlmcomp.errors import DataUnavailable, UsageError, unknown_name
+
+OFFICIAL_ROWS: Mapping[str, Mapping[str, int]] = {
+    "shapes": shapes.SIZES,
+    "sugarcrepe": sugarcrepe.SIZES,
+    "aro": aro_vg.SIZES | aro_order.SIZES,
+    "winoground": winoground.SIZES,
+}
+BUILT_IN: Mapping[str, tuple[str, ...]] = {name: tuple(s) for name, s in OFFICIAL_ROWS.items()}
+
+_ROUTES = {
+    "shapes": shapes.routes,
+    "sugarcrepe": sugarcrepe.routes,
+    "aro": lambda request: aro_vg.routes(request) | aro_order.routes(request),
+    "winoground": winoground.routes,
+}
+
+
+def benchmark_name(ref: str | TableRef) -> str:
+    return ref if isinstance(ref, str) else table_name(ref)
+
+
+def load_benchmark(ref: str | TableRef, request: DataRequest) -> Benchmark:
+    """Download what is missing, then apply the protocol's caption rules and the limit."""
+    if request.limit is not None and request.limit < 1:
+        raise UsageError(f"The limit must be at least 1, not {request.limit}.")
+    is_built_in = isinstance(ref, str)
+    benchmark = _load_built_in(ref, request) if isinstance(ref, str) else _load_own(ref, request)
+    subsets = benchmark.subsets
+    if request.protocol == "standard":
+        subsets = tuple(_standardised(subset, may_drop_rows=is_built_in) for subset in subsets)
+    limited = tuple(limit_rows(subset, request.limit, request.seed) for subset in subsets)
+    return replace(benchmark, subsets=limited)
+
+
+def routes_of(name: str, request: DataRequest) -> dict[str, Route]:
+    """Where each subset that is asked for would come from. This downloads nothing."""
+    if name not in BUILT_IN:
+        raise unknown_name("benchmark", name, BUILT_IN)
+    if request.data_dir is not None and not request.data_dir.is_dir():
+        raise UsageError(f"The data folder {request.data_dir} does not exist.")
+    wanted = _wanted(name, BUILT_IN[name], request)
+    return {subset: route for subset, route in _ROUTES[name](request).items() if subset in wanted}
+
+
+def _load_built_in(name: str, request: DataRequest) -> Benchmark:
+    subsets, unavailable = [], []
+    for subset, route in routes_of(name, request).items():
+        try:
+            subsets.append(route.read())
+        except DataUnavailable as error:
+            unavailable.append((subset, str(error)))
+    demos = "drawn" if name == shapes.NAME else "real"
+    return Benchmark(name, BUILT_IN[name], tuple(subsets), tuple(unavailable), demos)
+
+
+def _load_own(ref: TableRef, request: DataRequest) -> Benchmark:
+    try:
+        table = load_table(ref, request)
+    except DataUnavailable as error:
+        # Its subsets cannot be known without its rows.
+        names = request.subsets or ("all",)
+        return Benchmark(table_name(ref), names, (), tuple((name, str(error)) for name in names))
+    wanted = _wanted(table.name, table.subset_names, request)
+    return replace(table, subsets=tuple(s for s in table.subsets if s.name in wanted))
+
+
+def _wanted(benchmark: str, known: Collection[str], request: DataRequest) -> set[str]:
+    for subset in request.subsets:
+        if subset not in known:
+            raise unknown_name(f"subset of {benchmark}", subset, known)
+    return set(request.subsets or known)
+
+
+def _standardised(subset: Subset, *, may_drop_rows: bool) -> Subset:
+    kept = []
+    for example in map(standardise, subset.examples):
+        if len(example.captions) > 1:
+            kept.append(example)
+        elif not may_drop_rows:
+            raise UsageError(
+                f"Row {example.id!r} of {example.benchmark}/{subset.name} has no false caption "
+                f"whose words differ from the true one, {example.captions[0][:200]!r}."
+            )
+    return replace(subset, examples=tuple(kept))

@@ -1,0 +1,175 @@
+"""Downloads that resume, are verified, and happen once however many processes ask."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from http import HTTPStatus
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pytest_vlmcomp.errors import DataUnavailable
+from pytest_vlmcomp.files.digests import file_digest
+from pytest_vlmcomp.files.locations import cache_home
+
+if TYPE_CHECKING:
+    from requests import Response
+
+MAX_BYTES = 16 * 2**30
+TIMEOUT_SECONDS = (15, 60)
+_ATTEMPTS = 4
+
+Check = Callable[[Path], object]
+"""Raises ValueError, with the cause, if a file is not what was asked for."""
+Download = Callable[[Path, Check], Path]
+"""Puts one remote file at a path."""
+
+
+class _Interrupted(Exception):
+    """The transfer stopped in a way that another request may mend."""
+
+
+def data_home() -> Path:
+    return cache_home().absolute() / "data" / "v1"
+
+
+def from_url(url: str, sha256: str | None = None) -> Download:
+    return lambda target, check: fetch(url, target, sha256, check=check)
+
+
+def fetch(
+    url: str,
+    target: Path,
+    sha256: str | None,
+    *,
+    check: Check | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> Path:
+    """Download `url` unless `target` already holds it. Only a verified file gets that name."""
+
+    def is_there() -> bool:
+        return target.is_file() and (sha256 is None or file_digest(target) == sha256)
+
+    if is_there():
+        return target
+    require_online()
+    with locked(target):
+        if is_there():
+            return target
+        announce(f"Downloading {url}")
+        draft = target.with_name(f"{target.name}.part")
+        try:
+            _download(url, draft, headers, lambda path: _verify(path, sha256, check))
+        except ValueError as error:
+            raise DataUnavailable(f"Could not download {url}: {error}.") from error
+        return draft.replace(target)
+
+
+def require_online() -> None:
+    if os.environ.get("VLMCOMP_OFFLINE", "") not in ("", "0"):
+        raise DataUnavailable("The data is not on disk, and VLMCOMP_OFFLINE forbids downloads.")
+
+
+def announce(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold the right to make `path`. A disk fault meanwhile makes the data unavailable."""
+    import filelock
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
+        try:
+            lock.acquire(timeout=2)
+        except filelock.Timeout:
+            announce(f"Waiting for another process that is preparing {path}")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+    except OSError as error:
+        raise DataUnavailable(
+            f"Could not write {path}: {error.strerror or error}. VLMCOMP_HOME moves the cache."
+        ) from error
+
+
+def _download(url: str, draft: Path, headers: Mapping[str, str] | None, verify: Check) -> None:
+    for _ in range(_ATTEMPTS):
+        offset = draft.stat().st_size if draft.exists() else 0
+        try:
+            _transfer(url, draft, offset, headers)
+        except _Interrupted:
+            continue
+        try:
+            verify(draft)
+        except ValueError:
+            draft.unlink()
+            # A resumed file may have begun as another version, so it gets one fresh start.
+            if offset == 0:
+                raise
+        else:
+            return
+    raise ValueError("the connection kept breaking; run again to resume")
+
+
+def _verify(path: Path, sha256: str | None, check: Check | None) -> None:
+    if sha256 is not None and (found := file_digest(path)) != sha256:
+        raise ValueError(f"its SHA-256 checksum is {found}, not {sha256}")
+    if check is not None:
+        check(path)
+
+
+def _transfer(url: str, draft: Path, offset: int, headers: Mapping[str, str] | None) -> None:
+    import requests
+
+    mirror = os.environ.get("VLMCOMP_MIRROR")
+    # Headers carry the user's token, which is not the mirror's to see.
+    if mirror and headers is None:
+        url = f"{mirror.rstrip('/')}/{url.partition('://')[2]}"
+    sent = {**(headers or {}), "Accept-Encoding": "identity"}
+    if offset:
+        sent["Range"] = f"bytes={offset}-"
+    try:
+        response = requests.get(url, headers=sent, stream=True, timeout=TIMEOUT_SECONDS)
+    except requests.RequestException as error:
+        raise ValueError(f"the server could not be reached ({type(error).__name__})") from error
+    with response:
+        if offset and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            draft.unlink()
+            raise _Interrupted
+        if not response.ok:
+            raise ValueError(f"the server answered HTTP {response.status_code}")
+        if response.headers.get("Content-Type", "").startswith("text/html"):
+            raise ValueError("the server sent an HTML page in place of the file")
+        resumed = response.status_code == HTTPStatus.PARTIAL_CONTENT
+        try:
+            _save(response, draft, offset if resumed else 0)
+        except requests.RequestException as error:
+            raise _Interrupted from error
+
+
+def _save(response: Response, draft: Path, offset: int) -> None:
+    from tqdm import tqdm
+
+    length = response.headers.get("Content-Length", "")
+    total = offset + int(length) if length.isdecimal() else None
+    bar = tqdm(
+        desc=draft.stem,
+        initial=offset,
+        total=total,
+        unit="B",
+        unit_scale=True,
+        file=sys.stderr,
+        mininterval=0.1 if sys.stderr.isatty() else 10,
+    )
+    with bar, draft.open("ab" if offset else "wb") as file:
+        for chunk in response.iter_content(2**16):
+            if max(total or 0, file.tell() + len(chunk)) > MAX_BYTES:
+                raise ValueError(f"it is larger than {MAX_BYTES // 2**30} GiB")
+            bar.update(file.write(chunk))

@@ -1,0 +1,173 @@
+"""The built-in benchmark of drawn scenes.
+
+Each pair of captions is asked as often with the one true as with the other, so no rule that reads
+only the captions can beat chance.
+"""
+
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+from pytest_vlmcomp.benchmarks.example import DataRequest, Example, Subset
+from pytest_vlmcomp.benchmarks.picture import Picture
+from pytest_vlmcomp.benchmarks.sampling import shuffled
+from pytest_vlmcomp.benchmarks.scenes import SHAPES, SIDE, Figure, scene_picture
+from pytest_vlmcomp.benchmarks.sources import Route, Source
+
+NAME = "shapes"
+SIZES = {"objects": 240, "attributes": 240, "relations": 240, "pairs": 200}
+
+_COLOURS = ("red", "green", "blue", "yellow", "purple", "orange")
+# Colours that the benchmark never uses, so no demonstration holds one of its answers.
+_DEMONSTRATION_COLOURS = ("black", "pink", "brown")
+
+_Axis = Literal["horizontal", "vertical"]
+_AXES: tuple[_Axis, ...] = ("horizontal", "vertical")
+_RELATIONS = {"horizontal": ("to the left of", "to the right of"), "vertical": ("above", "below")}
+
+
+@dataclass(frozen=True, slots=True)
+class _Thing:
+    colour: str
+    shape: str
+
+    def __str__(self) -> str:
+        return f"{'an' if self.colour[0] in 'aeiou' else 'a'} {self.colour} {self.shape}"
+
+
+@dataclass(frozen=True, slots=True)
+class _Twins:
+    """Two scenes. In each wording, caption k is true of scene k and false of the other."""
+
+    scenes: tuple[Picture, Picture]
+    wordings: tuple[tuple[str, str], ...]
+    tag: str
+
+
+_Row = tuple[tuple[Picture, ...], tuple[str, ...], tuple[str, ...]]
+
+
+def routes(request: DataRequest) -> dict[str, Route]:
+    return {
+        name: Route((Source("built in", lambda: True, partial(_subset, name)),)) for name in SIZES
+    }
+
+
+def demonstration_examples() -> tuple[Example, ...]:
+    """Eight one-image scenes that are not in the benchmark, with the kinds taking turns."""
+    kinds = [
+        shuffled(rows(random.Random(name), _DEMONSTRATION_COLOURS), random.Random(0))
+        for name, rows in _ROWS.items()
+        if name != "pairs"
+    ]
+    rows = itertools.chain.from_iterable(zip(*kinds, strict=False))
+    one_per_scene = {row[0]: row for row in rows}
+    return _examples("demonstrations", list(one_per_scene.values())[:8])
+
+
+def _subset(name: str) -> Subset:
+    rows = _ROWS[name](random.Random(name), _COLOURS)
+    return Subset(name, _examples(name, list(itertools.islice(rows, SIZES[name]))))
+
+
+def _examples(subset: str, rows: Sequence[_Row]) -> tuple[Example, ...]:
+    return tuple(
+        Example(NAME, subset, str(position), images, captions, tags=tags)
+        for position, (images, captions, tags) in enumerate(rows)
+    )
+
+
+def _object_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Row]:
+    for _, colour, shape in itertools.product(range(2), colours, SHAPES):
+        thing = _Thing(colour, shape)
+        others = shuffled((other for other in SHAPES if other != shape), generator)
+        for wrong_shapes in (others[:2], others[2:]):
+            x, y = (_near(SIDE // 2, 30, generator) for _ in "xy")
+            scene = scene_picture([Figure(colour, shape, x, y, _near(125, 20, generator))])
+            for wrong in wrong_shapes:
+                yield (scene,), (str(thing), str(_Thing(colour, wrong))), ()
+
+
+def _attribute_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Row]:
+    for first, second in _couples(generator, colours):
+        yield from _one_scene_rows(_colours_swapped(first, second, generator))
+
+
+def _relation_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Row]:
+    for (first, second), axis in zip(_couples(generator, colours), itertools.cycle(_AXES)):
+        yield from _one_scene_rows(_places_swapped(first, second, axis, generator))
+
+
+def _pair_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Row]:
+    for index, (first, second) in enumerate(_couples(generator, colours)):
+        both = (
+            _colours_swapped(first, second, generator),
+            _places_swapped(first, second, _AXES[index % 2], generator),
+        )
+        for twins in both:
+            yield twins.scenes, shuffled(twins.wordings, generator)[0], (twins.tag,)
+
+
+def _one_scene_rows(twins: _Twins) -> Iterator[_Row]:
+    for k, scene in enumerate(twins.scenes):
+        for wording in twins.wordings:
+            yield (scene,), (wording[k], wording[1 - k]), (twins.tag,)
+
+
+def _couples(generator: random.Random, colours: Sequence[str]) -> Iterator[tuple[_Thing, _Thing]]:
+    """Two things that differ in both colour and shape."""
+    choices = itertools.product(
+        itertools.combinations(colours, 2), itertools.combinations(SHAPES, 2)
+    )
+    for two_colours, two_shapes in shuffled(choices, generator):
+        first, second = map(
+            _Thing, shuffled(two_colours, generator), shuffled(two_shapes, generator)
+        )
+        yield first, second
+
+
+def _colours_swapped(first: _Thing, second: _Thing, generator: random.Random) -> _Twins:
+    third, fourth = replace(first, colour=second.colour), replace(second, colour=first.colour)
+    axis = shuffled(_AXES, generator)[0]
+    scenes = (_scene(first, second, axis, generator), _scene(third, fourth, axis, generator))
+    wordings = (
+        (f"{first} and {second}", f"{third} and {fourth}"),
+        (f"{second} and {first}", f"{fourth} and {third}"),
+    )
+    return _Twins(scenes, wordings, "colour")
+
+
+def _places_swapped(first: _Thing, second: _Thing, axis: _Axis, generator: random.Random) -> _Twins:
+    before, after = _RELATIONS[axis]
+    scenes = (_scene(first, second, axis, generator), _scene(second, first, axis, generator))
+    wordings = (
+        (f"{first} {before} {second}", f"{second} {before} {first}"),
+        (f"{second} {after} {first}", f"{first} {after} {second}"),
+    )
+    return _Twins(scenes, wordings, axis)
+
+
+def _scene(first: _Thing, second: _Thing, axis: _Axis, generator: random.Random) -> Picture:
+    """The first thing is left of, or above, the second, and level with it the other way."""
+    across = _near(SIDE // 2, 40, generator)
+    figures = []
+    for thing, centre in ((first, SIDE // 4), (second, 3 * SIDE // 4)):
+        along = _near(centre, 5, generator)
+        x, y = (along, across) if axis == "horizontal" else (across, along)
+        figures.append(Figure(thing.colour, thing.shape, x, y, _near(78, 7, generator)))
+    return scene_picture(figures)
+
+
+def _near(value: int, spread: int, generator: random.Random) -> int:
+    return value + round((2 * generator.random() - 1) * spread)
+
+
+_ROWS = {
+    "attributes": _attribute_rows,
+    "objects": _object_rows,
+    "relations": _relation_rows,
+    "pairs": _pair_rows,
+}
