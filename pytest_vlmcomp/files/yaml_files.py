@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, RootModel, ValidationError
@@ -76,25 +76,42 @@ def _parse(path: Path) -> tuple[yaml.Node | None, object]:
         raise UsageError(f"{path} holds a value that cannot be read: {error}") from error
 
 
+class _Extent(NamedTuple):
+    """What a node amounts to with its aliases written out."""
+
+    anchor: str | None
+    values: int
+    depth: int
+
+
+_SCALAR = _Extent(None, values=1, depth=0)
+
+
 def _check_limits(path: Path, content: bytes) -> None:
     """Count on the parser's events, before anything recurses or expands an alias."""
     values = 0
-    sizes: dict[str | None, int] = {}
-    unclosed: list[tuple[str | None, int]] = []
+    closed: dict[str | None, _Extent] = {}
+    unclosed: list[_Extent] = []
     for event in yaml.parse(content, Loader=_Loader):
+        added = _Extent(None, values=0, depth=0)
         if isinstance(event, yaml.CollectionStartEvent):
-            unclosed.append((event.anchor, values))
+            unclosed.append(_Extent(event.anchor, values=1, depth=1))
             values += 1
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = unclosed.pop()
-            sizes[anchor] = values - start
+            added = unclosed.pop()
+            closed[added.anchor] = added
         elif isinstance(event, yaml.AliasEvent):
-            if any(anchor == event.anchor for anchor, _ in unclosed):
+            if any(extent.anchor == event.anchor for extent in unclosed):
                 raise UsageError(f"{_at(path, event)}: the alias *{event.anchor} contains itself.")
-            values += sizes.get(event.anchor, 1)
+            added = closed.get(event.anchor, _SCALAR)
+            values += added.values
         elif isinstance(event, yaml.ScalarEvent):
+            added = _SCALAR
             values += 1
-        if len(unclosed) > MAX_DEPTH:
+        if unclosed:
+            anchor, held, depth = unclosed[-1]
+            unclosed[-1] = _Extent(anchor, held + added.values, max(depth, added.depth + 1))
+        if len(unclosed) + added.depth > MAX_DEPTH:
             raise UsageError(f"{_at(path, event)}: nested over the limit of {MAX_DEPTH} levels.")
         if values > MAX_VALUES:
             raise UsageError(
