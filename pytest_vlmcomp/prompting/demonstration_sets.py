@@ -1,0 +1,176 @@
+"""The built-in demonstration sets, and those that users keep in YAML files."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from pytest_vlmcomp.benchmarks.downloads import fetch
+from pytest_vlmcomp.benchmarks.picture import Picture, PictureError
+from pytest_vlmcomp.benchmarks.shapes import demonstration_examples
+from pytest_vlmcomp.benchmarks.table_cells import (
+    MAX_NAME,
+    check_caption,
+    picture_at,
+    safe_name,
+    tidy,
+)
+from pytest_vlmcomp.errors import DataUnavailable, UsageError, unknown_name
+from pytest_vlmcomp.files.locations import cache_home
+from pytest_vlmcomp.files.yaml_files import read_yaml
+from pytest_vlmcomp.prompting.demonstration import Demonstration, DemonstrationSet
+
+BUILT_IN_SETS = ("real", "synthetic", "drawn")
+FILE_NAME = "demos.yaml"
+MAX_DEMONSTRATIONS = 1_000
+
+_SETS = Path(__file__).with_name("sets")
+_SUFFIXES = (".yaml", ".yml")
+_WITHOUT_DOWNLOAD = "`--vlm-demos drawn` needs no download."
+
+_Caption = Annotated[str, AfterValidator(tidy), AfterValidator(check_caption)]
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    image: str
+    caption: _Caption
+    negative_caption: _Caption
+    made_with: Any = None
+
+    @model_validator(mode="after")
+    def _captions_differ(self) -> Self:
+        if self.caption.casefold().rstrip(".") == self.negative_caption.casefold().rstrip("."):
+            raise ValueError("caption and negative_caption are the same")
+        return self
+
+
+class _File(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format: Literal[1] = 1
+    name: str | int | None = None
+    demonstrations: list[_Entry] = Field(min_length=1, max_length=MAX_DEMONSTRATIONS)
+    made_with: Any = None
+
+
+class _Photo(_Entry):
+    sha256: str
+    credit: str
+
+
+class _RealSet(BaseModel):
+    base_url: str
+    photos: list[_Photo]
+
+
+class _SyntheticSet(BaseModel):
+    base_url: str
+    captions: str
+    sha256: dict[str, str]
+
+
+def set_name(ref: str) -> str:
+    """Names the mode, as in `5-shot-real`: the built-in set, the file, or demos.yaml's folder."""
+    if ref in BUILT_IN_SETS:
+        return ref
+    path = Path(os.path.normpath(Path(ref).absolute()))
+    if path.name == FILE_NAME:
+        path = path.parent
+    name = safe_name(path.stem if path.suffix.lower() in _SUFFIXES else path.name)[:MAX_NAME]
+    # A user's real.yaml must not be judged against the built-in set's baseline.
+    return f"own-{name}" if name.casefold() in BUILT_IN_SETS else name or "own"
+
+
+def load_demonstrations(ref: str, data_dir: Path | None) -> DemonstrationSet:
+    """Load a built-in set, a YAML file, or a folder that holds demos.yaml."""
+    if ref == "real":
+        demonstrations = _real(data_dir)
+    elif ref == "synthetic":
+        demonstrations = _synthetic()
+    elif ref == "drawn":
+        demonstrations = [
+            Demonstration(example.images[0], example.captions[0], example.captions[1])
+            for example in demonstration_examples()
+        ]
+    else:
+        demonstrations = _from_file(_find_file(ref))
+    return DemonstrationSet(set_name(ref), tuple(demonstrations))
+
+
+def _real(data_dir: Path | None) -> list[Demonstration]:
+    listing = read_yaml(_SETS / "real.yaml", _RealSet)
+    # The photos are part of val2017, which anyone who has SugarCrepe has.
+    folders = [data_dir / "demos", data_dir / "sugarcrepe" / "val2017"] if data_dir else []
+    demonstrations = []
+    for photo in listing.photos:
+        path = next((f / photo.image for f in folders if (f / photo.image).exists()), None)
+        if path is None:
+            try:
+                path = _fetch("real", listing.base_url, photo.image, photo.sha256)
+            except DataUnavailable as error:
+                raise DataUnavailable(
+                    f"Cannot get the `real` demonstrations. {error} The photos can also go in "
+                    f"demos/ under --vlm-data. {_WITHOUT_DOWNLOAD}"
+                ) from error
+        picture = Picture(photo.image, str(path.absolute()))
+        _check_readable(picture, "The `real` demonstrations")
+        demonstrations.append(Demonstration(picture, photo.caption, photo.negative_caption))
+    return demonstrations
+
+
+def _synthetic() -> list[Demonstration]:
+    listing = read_yaml(_SETS / "synthetic.yaml", _SyntheticSet)
+    try:
+        paths = {
+            name: _fetch("synthetic", listing.base_url, name, sha256)
+            for name, sha256 in listing.sha256.items()
+        }
+    except DataUnavailable as error:
+        raise DataUnavailable(
+            f"Cannot get the `synthetic` demonstrations. {error} {_WITHOUT_DOWNLOAD}"
+        ) from error
+    by_number = json.loads(paths[listing.captions].read_bytes())
+    return [
+        Demonstration(Picture(name, str(paths[f"images/{name}"])), tidy(true), tidy(false))
+        for number in sorted(by_number, key=int)
+        for name, (true, false) in by_number[number].items()
+    ]
+
+
+def _fetch(set_: str, base_url: str, name: str, sha256: str) -> Path:
+    return fetch(base_url + name, cache_home().absolute() / "demos" / set_ / name, sha256)
+
+
+def _find_file(ref: str) -> Path:
+    path = Path(ref).expanduser().absolute()
+    if path.is_dir():
+        return path / FILE_NAME
+    if not path.exists() and ref == Path(ref).stem:
+        cause = unknown_name("demonstration set", ref, BUILT_IN_SETS)
+        raise UsageError(f"{cause} A path to a YAML file works too.")
+    return path
+
+
+def _from_file(path: Path) -> list[Demonstration]:
+    demonstrations = []
+    for number, entry in enumerate(read_yaml(path, _File).demonstrations, 1):
+        where = f"{path}, demonstration {number}"
+        try:
+            picture = picture_at(entry.image, path.parent)
+        except ValueError as error:
+            raise UsageError(f"{where}: image: {error}.") from error
+        _check_readable(picture, where)
+        demonstrations.append(Demonstration(picture, entry.caption, entry.negative_caption))
+    return demonstrations
+
+
+def _check_readable(picture: Picture, where: str) -> None:
+    """Every prompt holds the demonstrations, so a broken one would fail every item."""
+    try:
+        picture.open()
+    except PictureError as error:
+        raise UsageError(f"{where}: {error}.") from error
