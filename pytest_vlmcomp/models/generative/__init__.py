@@ -1,0 +1,1 @@
+"""How `HfGenerative` turns prompts into forward passes."""

@@ -1,0 +1,87 @@
+"""Each picture through the processor and the vision tower once."""
+
+from collections import OrderedDict
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pytest_vlmcomp.benchmarks.picture import Picture
+from pytest_vlmcomp.models.generative.encoding import Encoder, Expansion
+from pytest_vlmcomp.models.generative.network import Indices, Network
+from pytest_vlmcomp.models.generative.prefetch import prefetched
+
+CACHE_BYTES = 512 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Features:
+    """A picture as the language model sees it."""
+
+    embeddings: Tensor
+    positions: Indices
+    """One row per axis and one column per token, starting from 0."""
+    two_way: NDArray[np.bool_]
+    """Tokens that also attend to later tokens of the same unbroken run."""
+    edges: tuple[str, str]
+
+    @property
+    def width(self) -> int:
+        return len(self.two_way)
+
+
+class FeatureCache:
+    """Keeps the most recently used features, up to `CACHE_BYTES`."""
+
+    def __init__(self, network: Network, encoder: Encoder) -> None:
+        self._network, self._encoder = network, encoder
+        self._kept: OrderedDict[int, Features] = OrderedDict()
+        self._bytes = 0
+
+    def stream(
+        self, wanted: Sequence[Mapping[int, Picture]]
+    ) -> Generator[dict[int, Features], None, None]:
+        """The features of each set of pictures, by id, while threads prepare those to come."""
+        missing: dict[int, Picture] = {}
+        for pictures in wanted:
+            missing |= {id_: pictures[id_] for id_ in pictures if id_ not in self._kept}
+        ahead = 8 if self._network.device.type == "cuda" else 1
+        found: dict[int, Features] = {}
+        with closing(prefetched(self._encoder.expand, list(missing.values()), ahead)) as prepared:
+            for pictures in wanted:
+                # The last set is still at hand, so demonstrations outlast even a full cache.
+                previous, found = found, {}
+                for id_, picture in pictures.items():
+                    if missing.pop(id_, None):
+                        found[id_] = self._embed(next(prepared))
+                    else:
+                        known = previous.get(id_) or self._kept.get(id_)
+                        found[id_] = known or self._embed(self._encoder.expand(picture))
+                    self._keep(id_, found[id_])
+                yield found
+
+    def _keep(self, id_: int, features: Features) -> None:
+        if self._kept.pop(id_, None) is None:
+            self._bytes += features.embeddings.nbytes
+        self._kept[id_] = features
+        while self._bytes > CACHE_BYTES:
+            self._bytes -= self._kept.popitem(last=False)[1].embeddings.nbytes
+
+    def _embed(self, expansion: Expansion) -> Features:
+        """Let the model prepare the picture its own way, and stop it at the language model."""
+        network, core = self._network, expansion.core
+        inputs = network.place(expansion.inputs)
+        _, given = network.arguments_of(network.model.get_decoder(), inputs)
+        positions = np.arange(expansion.width)[None]
+        if given.get("position_ids") is not None:
+            # A fourth axis, where there is one, comes first and only counts tokens.
+            positions = given["position_ids"][..., 0, core].reshape(-1, expansion.width)[-3:]
+            positions = np.array(positions.tolist())
+        two_way = np.zeros(expansion.width, dtype=bool)
+        if "token_type_ids" in expansion.inputs:
+            two_way = expansion.inputs["token_type_ids"][0, core].numpy() == 1
+        embeddings = given["inputs_embeds"][0, core].to(network.device)
+        return Features(embeddings, positions - positions.min(), two_way, expansion.edges)

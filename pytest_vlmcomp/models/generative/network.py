@@ -1,0 +1,95 @@
+"""Running parts of a transformers model without changing it or knowing its architecture."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+Indices = NDArray[np.int64]
+
+# cuDNN's attention is left out: it makes a new plan for every sequence length.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+@dataclass(frozen=True, slots=True)
+class States:
+    """The last hidden states of some questions, from one forward pass."""
+
+    hidden: Tensor
+    """One row per token that was run."""
+    rows: Mapping[int, Indices]
+    """For each question, by index, the rows of its tokens in order."""
+    stem: Tensor
+    """The states of the tokens that come before those rows in every question."""
+
+
+class _Reached(Exception):
+    """Ends a forward pass early."""
+
+
+class Network:
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.dtype: torch.dtype = model.dtype
+        device = model.get_input_embeddings().weight.device
+        # Offloaded weights are on `meta`, and accelerate moves the inputs to where they run.
+        self.device: torch.device = torch.device("cpu") if device.type == "meta" else device
+        self.token_budget = 4096 if self.device.type == "cuda" else 1024
+        """Tokens in one forward pass: enough to fill the device's matrix units."""
+        self.generation_budget = self.token_budget + 4096
+        """Tokens whose keys and values are held while generating, beside the shared prefix."""
+        self._stateful = [module for module in model.modules() if "rope_deltas" in vars(module)]
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        # Models with multi-axis positions note their last prompt's offsets on themselves.
+        offsets = [module.rope_deltas for module in self._stateful]
+        try:
+            with torch.no_grad(), sdpa_kernel(_KERNELS):
+                yield
+        finally:
+            for module, offset in zip(self._stateful, offsets, strict=True):
+                module.rope_deltas = offset
+
+    def hidden_states(self, inputs: Mapping[str, Any]) -> Tensor:
+        """What the output head would be given. It does not run."""
+        states: Tensor = self.arguments_of(self.model.get_output_embeddings(), inputs)[0][0]
+        return states
+
+    def arguments_of(
+        self, module: torch.nn.Module, inputs: Mapping[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Run the model until it calls one of its modules."""
+
+        def stop(_: object, args: object, kwargs: object) -> None:
+            raise _Reached(args, kwargs)
+
+        with module.register_forward_pre_hook(stop, with_kwargs=True):
+            try:
+                self.model(**inputs, use_cache=False)
+            except _Reached as reached:
+                return reached.args[0], reached.args[1]
+        raise RuntimeError(f"the model never called its {type(module).__name__}")
+
+    def place(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Move a processor's output to the model."""
+        placed = dict(inputs)
+        for name, value in inputs.items():
+            if isinstance(value, Tensor):
+                moved = send(value, self.device)
+                placed[name] = moved.to(self.dtype) if moved.is_floating_point() else moved
+        return placed
+
+
+def send(values: Tensor | ArrayLike, device: torch.device) -> Tensor:
+    """Copy to a device without waiting for the work that is queued on it."""
+    tensor = torch.as_tensor(values)
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

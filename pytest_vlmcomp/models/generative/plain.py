@@ -1,0 +1,110 @@
+"""Whole prompts in padded batches, through the processor and model as they are meant to be used."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import torch
+from PIL.Image import Image
+
+from pytest_vlmcomp.benchmarks.picture import Picture
+from pytest_vlmcomp.models.generative.encoding import Encoder, Question
+from pytest_vlmcomp.models.generative.head import Head
+from pytest_vlmcomp.models.generative.network import Network, States
+from pytest_vlmcomp.models.generative.prefetch import prefetched
+from pytest_vlmcomp.prompting.prompt import Reply
+
+# A checkpoint's generation config may ask for any of these.
+_GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
+_PER_TOKEN = {"input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids"}
+
+
+class PlainPath:
+    def __init__(self, network: Network, encoder: Encoder, head: Head) -> None:
+        self._network, self._encoder, self._head = network, encoder, head
+        self._padding = encoder.processor.tokenizer.pad_token_id
+
+    def states(self, questions: Sequence[Question]) -> Iterator[States]:
+        # Padding on the right moves no token, so every architecture gets its usual positions.
+        for members, inputs in self._batches(questions, "right", self._network.token_budget, 0):
+            lengths = _append_forced(inputs, [questions[index] for index in members])
+            width = inputs["input_ids"].shape[1]
+            # Prompt tuning puts tokens of its own in front.
+            hidden = self._network.hidden_states(self._network.place(inputs))[:, -width:]
+            rows = {
+                index: row * width + np.arange(lengths[row]) for row, index in enumerate(members)
+            }
+            yield States(hidden.flatten(0, 1), rows, hidden[0, :0])
+
+    def generate(self, questions: Sequence[Question], wanted: int) -> Iterator[tuple[int, Reply]]:
+        budget = self._network.generation_budget
+        for members, inputs in self._batches(questions, "left", budget, wanted):
+            lengths = inputs["attention_mask"].sum(1).tolist()
+            rooms = [self._encoder.room(length, wanted) for length in lengths]
+            with self._head.in_float32():
+                output = self._network.model.generate(
+                    **self._network.place(inputs),
+                    **_GREEDY,
+                    max_new_tokens=max(rooms),
+                    eos_token_id=sorted(self._encoder.stops) or None,
+                    pad_token_id=self._padding,
+                    return_dict_in_generate=False,
+                    use_cache=True,
+                )
+            replies = output[:, inputs["input_ids"].shape[1] :].tolist()
+            for index, tokens, room in zip(members, replies, rooms, strict=True):
+                yield index, self._encoder.reply(tokens[:room])
+
+    def _batches(
+        self, questions: Sequence[Question], side: str, budget: int, extra: int
+    ) -> Iterator[tuple[list[int], dict[str, Any]]]:
+        def decode(members: list[int]) -> dict[Picture, Image]:
+            pictures = (picture for i in members for picture in questions[i].prompt.pictures)
+            return {picture: picture.open() for picture in dict.fromkeys(pictures)}
+
+        batches = self._cut(questions, budget, extra)
+        with closing(prefetched(decode, batches, ahead=2)) as decoded:
+            for members, images in zip(batches, decoded, strict=True):
+                batch = [questions[index] for index in members]
+                shown = [[images[picture] for picture in one.prompt.pictures] for one in batch]
+                inputs = self._encoder.processor(
+                    text=[question.text for question in batch],
+                    images=shown if images else None,
+                    add_special_tokens=self._encoder.adds_start_token(batch[0].text),
+                    padding=len(batch) > 1,
+                    padding_side=side,
+                    return_tensors="pt",
+                )
+                yield members, dict(inputs)
+
+    def _cut(self, questions: Sequence[Question], budget: int, extra: int) -> list[list[int]]:
+        """Batches of like prompts, in order of length. Every prompt is checked before any runs."""
+        lengths = [self._encoder.length(question) for question in questions]
+        kinds = [(question.prompt.raw, len(question.picture_ids)) for question in questions]
+        batches: list[list[int]] = []
+        for index in sorted(range(len(questions)), key=lambda i: (kinds[i], lengths[i])):
+            self._encoder.require_fit(questions[index], lengths[index])
+            if (
+                batches
+                and self._padding is not None
+                and kinds[batches[-1][0]] == kinds[index]
+                and (len(batches[-1]) + 1) * (lengths[index] + extra) <= budget
+            ):
+                batches[-1].append(index)
+            else:
+                batches.append([index])
+        return batches
+
+
+def _append_forced(inputs: dict[str, Any], batch: Sequence[Question]) -> list[int]:
+    """Write each question's forced tokens after its prompt, and return the new lengths."""
+    lengths: list[int] = inputs["attention_mask"].sum(1).tolist()
+    extra = max(len(question.forced) for question in batch)
+    for name in inputs.keys() & _PER_TOKEN:
+        inputs[name] = torch.nn.functional.pad(inputs[name], (0, extra))
+    for row, (question, length) in enumerate(zip(batch, lengths, strict=True)):
+        forced = slice(length, length + len(question.forced))
+        inputs["input_ids"][row, forced] = torch.tensor(question.forced)
+        inputs["attention_mask"][row, forced] = 1
+    return [length + len(question.forced) for question, length in zip(batch, lengths, strict=True)]

@@ -1,0 +1,171 @@
+"""Each piece of work once: the demonstrations, each picture, and what its questions share."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from pytest_vlmcomp.models.generative.attention import Block
+from pytest_vlmcomp.models.generative.encoding import Encoder, Question, Tokens
+from pytest_vlmcomp.models.generative.features import FeatureCache, Features
+from pytest_vlmcomp.models.generative.head import Head
+from pytest_vlmcomp.models.generative.network import Indices, Network, States, send
+from pytest_vlmcomp.models.generative.stem import Stem
+from pytest_vlmcomp.models.generative.trie import Trie, build_trie, common_length, width_of
+from pytest_vlmcomp.prompting.prompt import Part, Reply
+
+_STEMS = 3
+"""Enough for a mode's two scorers and the prompts without demonstrations."""
+
+
+@dataclass(slots=True)
+class _Batch:
+    """One forward pass: tries that follow the same stem."""
+
+    prefix: tuple[Part, ...]
+    stem: Tokens
+    tries: list[Trie] = field(default_factory=list)
+    pictures: dict[int, Features] = field(default_factory=dict)
+    rows: dict[int, Indices] = field(default_factory=dict)
+    size: int = 0
+
+    def add(self, trie: Trie, members: Sequence[int], pictures: Mapping[int, Features]) -> None:
+        self.rows |= {i: self.size + path for i, path in zip(members, trie.paths, strict=True)}
+        self.tries.append(trie)
+        self.pictures |= pictures
+        self.size += len(trie.depths)
+
+
+class SharedPath:
+    def __init__(self, network: Network, encoder: Encoder, head: Head) -> None:
+        self._network, self._encoder, self._head = network, encoder, head
+        self._features = FeatureCache(network, encoder)
+        self._stems: OrderedDict[tuple[Part, ...], Stem] = OrderedDict()
+
+    def states(self, questions: Sequence[Question]) -> Iterator[States]:
+        for batch in self._batches(questions, self._network.token_budget, 0):
+            stem = self._stem(batch)
+            hidden = stem.run(batch.tries, batch.pictures, keep=False)
+            yield States(hidden, batch.rows, stem.hidden if batch.stem else hidden[:0])
+
+    def generate(self, questions: Sequence[Question], wanted: int) -> Iterator[tuple[int, Reply]]:
+        for batch in self._batches(questions, self._network.generation_budget, wanted):
+            stem = self._stem(batch)
+            try:
+                replies = self._decode(stem, batch, wanted)
+            finally:
+                stem.forget_replies()
+            yield from zip(batch.rows, map(self._encoder.reply, replies), strict=True)
+
+    def _decode(self, stem: Stem, batch: _Batch, wanted: int) -> list[list[int]]:
+        """Grow every leaf of the batch by a token a pass, until each stops or has no room."""
+        past, device, paths = len(stem.hidden), self._network.device, list(batch.rows.values())
+        leaves = np.array([path[-1] for path in paths])
+        lengths = np.array([past + len(path) for path in paths])
+        rooms = [self._encoder.room(length, wanted) for length in lengths]
+        starts = stem.next_position + np.concatenate([t.positions.max(0) for t in batch.tries])
+        ancestors = np.zeros((len(paths), past + batch.size), dtype=bool)
+        for row, path in enumerate(paths):
+            ancestors[row, :past] = ancestors[row, past + path] = True
+        visible = send(ancestors, device)
+        depths = send(np.hstack([np.arange(past), *(past + t.depths for t in batch.tries)]), device)
+
+        hidden = stem.run(batch.tries, batch.pictures, keep=True)
+        hidden = hidden[send(leaves, hidden.device)]
+        replies: list[list[int]] = [[] for _ in paths]
+        active, stops = np.arange(len(paths)), self._encoder.stops
+        for step in range(wanted):
+            for row, token in zip(
+                active, self._head.logits(hidden).argmax(-1).tolist(), strict=True
+            ):
+                replies[row].append(token)
+            going = np.flatnonzero(
+                [replies[row][-1] not in stops and step + 1 < rooms[row] for row in active]
+            )
+            if not len(going):
+                break
+            active = active[going]
+            itself = torch.eye(len(active), dtype=torch.bool, device=device)
+            visible = torch.cat([visible[send(going, device)], itself], dim=1)
+            depths = torch.cat([depths, send(lengths[active] + step, device)])
+            tokens = [replies[row][-1] for row in active]
+            hidden = stem.step(tokens, starts[leaves[active]] + step + 1, Block(visible, depths))
+        return replies
+
+    def _stem(self, batch: _Batch) -> Stem:
+        stem = self._stems[batch.prefix] = self._stems.pop(batch.prefix, None) or Stem(
+            self._network
+        )
+        if len(self._stems) > _STEMS:
+            self._stems.popitem(last=False)
+        stem.become(batch.stem, batch.pictures)
+        return stem
+
+    def _batches(self, questions: Sequence[Question], budget: int, extra: int) -> Iterator[_Batch]:
+        """Batches of at most `budget` tokens, counting `extra` more for each question."""
+        groups = _by_pictures(questions)
+        firsts = [questions[members[0]] for members in groups]
+        wanted = [dict(zip(q.picture_ids, q.prompt.pictures, strict=True)) for q in firsts]
+        batch = _Batch((), ())
+        with closing(self._features.stream(wanted)) as stream:
+            for members, first, pictures in zip(groups, firsts, stream, strict=True):
+                stem, branches = self._split({i: questions[i] for i in members}, pictures)
+                for part in _within_budget(branches, pictures, budget, extra):
+                    trie = build_trie([branches[index] for index in part], pictures)
+                    size = batch.size + len(trie.depths) + extra * (len(batch.rows) + len(part))
+                    if size > budget or (batch.prefix, batch.stem) != (first.prompt.prefix, stem):
+                        if batch.tries:
+                            yield batch
+                        batch = _Batch(first.prompt.prefix, stem)
+                    batch.add(trie, part, pictures)
+        if batch.tries:
+            yield batch
+
+    def _split(
+        self, group: Mapping[int, Question], pictures: Mapping[int, Features]
+    ) -> tuple[Tokens, dict[int, Tokens]]:
+        """What questions on the same pictures share before their own picture, and the rest."""
+        first = next(iter(group.values()))
+        edges = [pictures[id_].edges for id_ in first.picture_ids]
+        prompts = {i: self._encoder.with_edges(question, edges) for i, question in group.items()}
+        sample = min(prompts.values())
+        places = [place for place, item in enumerate(sample) if item < 0]
+        own = places[sum(not isinstance(part, str) for part in first.prompt.prefix) :]
+        # The last token of a prompt is read, so it cannot be left to the stem.
+        length = min(common_length(sample, max(prompts.values())), len(sample) - 1, *own)
+        picture_tokens = width_of(sample, pictures) - len(sample)
+        for index, question in group.items():
+            total = len(prompts[index]) + picture_tokens + len(question.forced)
+            self._encoder.require_fit(question, total)
+        return sample[:length], {i: prompts[i][length:] + group[i].forced for i in group}
+
+
+def _by_pictures(questions: Sequence[Question]) -> list[list[int]]:
+    """Indices of questions with the same prefix and pictures, those of one prefix together."""
+    groups: dict[object, dict[Tokens, list[int]]] = {}
+    for index, question in enumerate(questions):
+        alike = groups.setdefault((question.prompt.prefix, question.prompt.raw), {})
+        alike.setdefault(question.picture_ids, []).append(index)
+    return [members for alike in groups.values() for members in alike.values()]
+
+
+def _within_budget(
+    branches: Mapping[int, Tokens], pictures: Mapping[int, Features], budget: int, extra: int
+) -> Iterator[list[int]]:
+    """Sort the branches, and cut them where their trie would outgrow the budget."""
+    part: list[int] = []
+    size = 0
+    for index in sorted(branches, key=branches.__getitem__):
+        branch = branches[index]
+        common = common_length(branches[part[-1]], branch) if part else 0
+        whole, new = width_of(branch, pictures) + extra, width_of(branch[common:], pictures) + extra
+        # A picture that fills the budget by itself is still worth sharing.
+        if part and size + new > max(budget, 2 * whole):
+            yield part
+            part, size, new = [], 0, whole
+        part.append(index)
+        size += new
+    yield part

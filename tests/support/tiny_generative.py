@@ -1,0 +1,268 @@
+"""Tiny random checkpoints of real architectures, with processors, built offline.
+
+Each builder saves one to a folder. The chat templates write what the real ones write.
+"""
+
+import string
+from pathlib import Path
+
+import torch
+import transformers as tf
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+CORPUS = [
+    "USER: ASSISTANT: User: Assistant: user assistant model system",
+    "A B Yes No YES yes no A B Yes No YES",
+    "Does this figure show the image? Please answer yes or no.",
+    "Given this image and two candidate captions (A and B), which caption is the better"
+    " description of the given image? Clearly state your final answer only in a single character,"
+    " either A or B. The correct caption is: Similarly, choose. Think step-by-step and analyze",
+    "a red green blue yellow circle square triangle to the left right of above below on dog cat",
+]
+WORD_STARTS = [word for text in CORPUS for word in text.split()]
+
+LLAVA_TEMPLATE = (
+    "{% for turn in messages %}{{ turn.role.upper() + ': ' }}"
+    "{% for part in turn.content if part.type == 'image' %}{{ '<image>\n' }}{% endfor %}"
+    "{% for part in turn.content if part.type == 'text' %}{{ part.text + ' ' }}{% endfor %}"
+    "{% endfor %}{% if add_generation_prompt %}ASSISTANT:{% endif %}"
+)
+IDEFICS_TEMPLATE = (
+    "<|im_start|>{% for turn in messages %}{{ turn.role.capitalize() }}"
+    "{{ ':' if turn.content[0].type == 'image' else ': ' }}"
+    "{% for part in turn.content %}{{ part.text if part.type == 'text' else '<image>' }}"
+    "{% endfor %}{{ '<end_of_utterance>\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}Assistant:{% endif %}"
+)
+QWEN_TEMPLATE = (
+    "{% for turn in messages %}{{ '<|im_start|>' + turn.role + '\n' }}"
+    "{% for part in turn.content %}"
+    "{{ part.text if part.type == 'text' else '<|vision_start|><|image_pad|><|vision_end|>' }}"
+    "{% endfor %}{{ '<|im_end|>\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
+)
+GEMMA_TEMPLATE = (
+    "{{ bos_token }}{% for turn in messages %}"
+    "{{ '<start_of_turn>' + turn.role.replace('assistant', 'model') + '\n' }}"
+    "{% for part in turn.content %}"
+    "{{ part.text.strip() if part.type == 'text' else '<start_of_image>' }}"
+    "{% endfor %}{{ '<end_of_turn>\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<start_of_turn>model\n' }}{% endif %}"
+)
+
+VISION = {
+    "hidden_size": 16,
+    "intermediate_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "image_size": 32,
+    "patch_size": 8,
+}
+
+
+def tiny_llava(folder, seed=0, context=4096) -> Path:
+    tokenizer = llama_style_tokenizer()
+    images = tf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
+    config = tf.LlavaConfig(
+        vision_config=tf.CLIPVisionConfig(**VISION),
+        text_config=tf.LlamaConfig(**_text(tokenizer, context)),
+        image_token_index=tokenizer.convert_tokens_to_ids("<image>"),
+        image_seq_length=16,
+    )
+    return _save(folder, seed, config, llava_processor(tf.LlavaProcessor, images, tokenizer, 8))
+
+
+def tiny_llava_next(folder, seed=0, context=4096) -> Path:
+    """With a Mistral language model, whose window is shorter than a prompt."""
+    tokenizer = llama_style_tokenizer()
+    grids = [[32, 64], [64, 32], [64, 64]]
+    images = tf.LlavaNextImageProcessor(
+        size={"shortest_edge": 32}, crop_size=32, image_grid_pinpoints=grids
+    )
+    config = tf.LlavaNextConfig(
+        vision_config=tf.CLIPVisionConfig(**VISION),
+        text_config=tf.MistralConfig(**_text(tokenizer, context), sliding_window=150),
+        image_token_index=tokenizer.convert_tokens_to_ids("<image>"),
+        image_grid_pinpoints=grids,
+    )
+    return _save(folder, seed, config, llava_processor(tf.LlavaNextProcessor, images, tokenizer, 8))
+
+
+def tiny_idefics3(folder, seed=0, context=4096) -> Path:
+    """SmolVLM's architecture, with image splitting on."""
+    tiles = [f"<row_{row}_col_{column}>" for row in (1, 2) for column in (1, 2)]
+    controls = ["<image>", "<fake_token_around_image>", "<global-img>", *tiles]
+    tokenizer = _byte_level_tokenizer(
+        controls, bos_token="<|im_start|>", eos_token="<end_of_utterance>", pad_token="<pad>"
+    )
+    images = tf.Idefics3ImageProcessor(
+        size={"longest_edge": 64}, max_image_size={"longest_edge": 32}
+    )
+    processor = tf.Idefics3Processor(
+        images, tokenizer, image_seq_len=4, chat_template=IDEFICS_TEMPLATE
+    )
+    config = tf.Idefics3Config(
+        vision_config=VISION,
+        text_config=tf.LlamaConfig(**_text(tokenizer, context)),
+        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
+        pad_token_id=tokenizer.pad_token_id,
+        scale_factor=2,
+    )
+    return _save(folder, seed, config, processor)
+
+
+def tiny_qwen(folder, seed=0, context=4096) -> Path:
+    """Qwen2.5-VL: positions on three axes, and as many tokens as a picture's shape needs."""
+    names = {
+        "image_token_id": "<|image_pad|>",
+        "video_token_id": "<|video_pad|>",
+        "vision_start_token_id": "<|vision_start|>",
+        "vision_end_token_id": "<|vision_end|>",
+    }
+    tokenizer = _byte_level_tokenizer(
+        ["<|im_start|>", *names.values()], eos_token="<|im_end|>", pad_token="<|endoftext|>"
+    )
+    images = tf.Qwen2VLImageProcessor(size={"shortest_edge": 56 * 56, "longest_edge": 140 * 140})
+    processor = tf.Qwen2_5_VLProcessor(
+        images, tokenizer, tf.Qwen2VLVideoProcessor(), chat_template=QWEN_TEMPLATE
+    )
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
+    config = tf.Qwen2_5_VLConfig(
+        vision_config={
+            "depth": 2,
+            "hidden_size": 16,
+            "intermediate_size": 32,
+            "num_heads": 2,
+            "out_hidden_size": 32,
+            "fullatt_block_indexes": [1],
+        },
+        text_config={**_text(tokenizer, context), "rope_parameters": rope},
+        **{name: tokenizer.convert_tokens_to_ids(token) for name, token in names.items()},
+    )
+    return _save(folder, seed, config, processor)
+
+
+def tiny_gemma3(folder, seed=0, context=4096) -> Path:
+    """Gemma 3: a sliding window, two-way attention in a picture, and a template with its BOS."""
+    names = {
+        "boi_token": "<start_of_image>",
+        "eoi_token": "<end_of_image>",
+        "image_token": "<image_soft_token>",
+    }
+    tokenizer = _byte_level_tokenizer(
+        ["<start_of_turn>", *names.values()],
+        starts_with="<bos>",
+        bos_token="<bos>",
+        eos_token="<end_of_turn>",
+        pad_token="<pad>",
+        extra_special_tokens=names,
+    )
+    # As in Gemma's vocabulary, so that a picture's line breaks merge with the prompt's.
+    tokenizer.add_tokens(["\n\n", "\n\n\n"])
+    images = tf.Gemma3ImageProcessor(size={"height": 32, "width": 32})
+    processor = tf.Gemma3Processor(
+        images, tokenizer, chat_template=GEMMA_TEMPLATE, image_seq_length=4
+    )
+    config = tf.Gemma3Config(
+        vision_config=VISION,
+        text_config={
+            **_text(tokenizer, context),
+            "head_dim": 8,
+            "query_pre_attn_scalar": 8,
+            "sliding_window": 24,
+            "layer_types": ["sliding_attention", "full_attention"],
+        },
+        mm_tokens_per_image=4,
+        tie_word_embeddings=False,
+        **{f"{name}_index": tokenizer.convert_tokens_to_ids(x) for name, x in names.items()},
+    )
+    return _save(folder, seed, config, processor)
+
+
+BUILDERS = {
+    "llava": tiny_llava,
+    "llava_next": tiny_llava_next,
+    "idefics3": tiny_idefics3,
+    "qwen": tiny_qwen,
+    "gemma3": tiny_gemma3,
+}
+
+
+def load(folder, **options):
+    model = tf.AutoModelForImageTextToText.from_pretrained(folder, **options)
+    return model, tf.AutoProcessor.from_pretrained(folder)
+
+
+def llava_processor(kind, images, tokenizer, patch_size):
+    return kind(
+        images,
+        tokenizer,
+        patch_size=patch_size,
+        vision_feature_select_strategy="default",
+        num_additional_image_tokens=1,
+        chat_template=LLAVA_TEMPLATE,
+    )
+
+
+def llama_style_tokenizer(corpus=CORPUS):
+    """Like SentencePiece: a space belongs to the word after it, and a text starts with `<s>`."""
+    tokenizer = Tokenizer(models.BPE(unk_token="<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Metaspace(prepend_scheme="first"), pre_tokenizers.Punctuation()]
+    )
+    tokenizer.decoder = decoders.Metaspace(prepend_scheme="first")
+    tokens = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
+    alphabet = list(string.ascii_letters + string.digits + string.punctuation + "\n")
+    return _train(tokenizer, corpus, alphabet, ["<image>"], "<s>", tokens)
+
+
+def _byte_level_tokenizer(controls, starts_with=None, **tokens):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    return _train(tokenizer, CORPUS + WORD_STARTS, alphabet, controls, starts_with, tokens)
+
+
+def _train(tokenizer, corpus, alphabet, controls, starts_with, tokens):
+    named = [token for token in tokens.values() if isinstance(token, str)]
+    trainer = trainers.BpeTrainer(
+        special_tokens=named + controls, initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator(corpus, trainer)
+    if starts_with:
+        tokenizer.post_processor = processors.TemplateProcessing(
+            single=f"{starts_with} $A",
+            special_tokens=[(starts_with, tokenizer.token_to_id(starts_with))],
+        )
+    return tf.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, model_input_names=["input_ids", "attention_mask"], **tokens
+    )
+
+
+def _text(tokenizer, context):
+    return {
+        "vocab_size": len(tokenizer),
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": context,
+        "bos_token_id": tokenizer.bos_token_id,
+        "eos_token_id": tokenizer.eos_token_id,
+        "pad_token_id": tokenizer.pad_token_id,
+    }
+
+
+def _save(folder, seed, config, processor):
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.manual_seed(seed)
+        model = tf.AutoModelForImageTextToText.from_config(config)
+        # The usual small weights make attention uniform, which would hide a wrong position.
+        for weight in model.parameters():
+            if weight.ndim > 1:
+                weight.normal_(std=weight[0].numel() ** -0.5)
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return Path(folder)
