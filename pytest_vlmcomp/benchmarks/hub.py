@@ -1,5 +1,6 @@
 """Pinned copies on the Hugging Face Hub, unpacked once into image files and a list of rows."""
 
+import glob
 import hashlib
 import json
 import os
@@ -7,10 +8,14 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote
 
-from pytest_vlmcomp.benchmarks.annotations import require_count
+from pydantic import AliasPath, BaseModel, Field, TypeAdapter
+
+from pytest_vlmcomp.benchmarks.annotations import parse_json, require_count, validate
 from pytest_vlmcomp.benchmarks.downloads import (
     Check,
     Download,
@@ -52,6 +57,16 @@ class HubCopy:
         return data_home() / "hub" / self.repo.replace("/", "--") / self.revision
 
 
+class _Entry(BaseModel):
+    """A file in the Hub's listing. Large files come with their checksum."""
+
+    path: str
+    sha256: str | None = Field(default=None, validation_alias=AliasPath("lfs", "oid"))
+
+
+_LISTING = TypeAdapter(list[_Entry])
+
+
 def hub_source(
     copy: HubCopy,
     parse: Callable[[object], list[Row]],
@@ -66,6 +81,7 @@ def hub_source(
             with locked(copy.folder):
                 if not row_list.is_file():
                     rows = _unpack(copy, parse)
+                    # Columns that JSON cannot hold are none that a benchmark reads.
                     text = json.dumps({"format": _FORMAT, "rows": rows}, default=lambda _: None)
                     write_text(row_list, text)
                     shutil.rmtree(copy.folder / "shards")
@@ -81,25 +97,22 @@ def hub_source(
 
 
 def from_hub(repo: str, revision: str, path: str, sha256: str | None = None) -> Download:
-    def download(target: Path, check: Check) -> Path:
-        if target.is_file():
-            return target
-        require_online()
-        import huggingface_hub
-        from huggingface_hub.utils import build_hf_headers
-
-        if huggingface_hub.is_offline_mode():
-            raise DataUnavailable("HF_HUB_OFFLINE forbids downloads from the Hub.")
-        url = huggingface_hub.hf_hub_url(
-            repo, path, repo_type="dataset", revision=revision, endpoint=_endpoint()
-        )
-        return fetch(url, target, sha256, check=check, headers=build_hf_headers())
-
-    return download
+    return partial(_fetch, f"datasets/{repo}/resolve/{revision}/{quote(path)}", sha256)
 
 
-def _endpoint() -> str | None:
-    return os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
+def _fetch(address: str, sha256: str | None, target: Path, check: Check) -> Path:
+    """Unlike the Hub's own client, this gives up quickly when there is no network."""
+    if target.is_file():
+        return target
+    require_online()
+    from huggingface_hub import constants, get_token
+
+    if constants.HF_HUB_OFFLINE:
+        raise DataUnavailable("The data is not on disk, and HF_HUB_OFFLINE forbids downloads.")
+    endpoint = (os.environ.get("HF_ENDPOINT") or constants.ENDPOINT).rstrip("/")
+    token = get_token()
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return fetch(f"{endpoint}/{address}", target, sha256, check=check, headers=headers)
 
 
 def _unpack(copy: HubCopy, parse: Callable[[object], object]) -> list[dict[str, Any]]:
@@ -126,42 +139,24 @@ def _unpack(copy: HubCopy, parse: Callable[[object], object]) -> list[dict[str, 
 
 
 def _rows_of(copy: HubCopy) -> Iterator[dict[str, Any]]:
-    for number, (path, sha256) in enumerate(_list_shards(copy)):
-        download = from_hub(copy.repo, copy.revision, path, sha256)
+    for number, entry in enumerate(_list_shards(copy)):
+        download = from_hub(copy.repo, copy.revision, entry.path, entry.sha256)
         shard = download(copy.folder / "shards" / f"{number}.parquet", _check_parquet)
-        announce(f"Unpacking {path} of {copy.label}")
+        announce(f"Unpacking {entry.path} of {copy.label}")
         yield from _read_parquet(shard)
 
 
-def _list_shards(copy: HubCopy) -> list[tuple[str, str | None]]:
-    """Each shard's path, with its SHA-256 where the Hub records one."""
-    from huggingface_hub import HfApi, RepoFile
-    from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
-
-    try:
-        entries = list(
-            HfApi(endpoint=_endpoint()).list_repo_tree(
-                copy.repo, repo_type="dataset", revision=copy.revision, recursive=True
-            )
-        )
-    except OfflineModeIsEnabled as error:
-        raise DataUnavailable("HF_HUB_OFFLINE forbids downloads from the Hub.") from error
-    except HfHubHTTPError as error:
-        status = error.response.status_code
-        raise DataUnavailable(f"Could not list {copy.label}: HTTP {status}.") from error
-    # The Hub client's transport errors share no public base class across its versions.
-    except Exception as error:
-        raise DataUnavailable(
-            f"Could not list {copy.label}: no usable answer ({type(error).__name__})."
-        ) from error
-    shards = sorted(
-        (entry.path, entry.lfs.sha256 if entry.lfs else None)
-        for entry in entries
-        if isinstance(entry, RepoFile) and _TEST_SHARD.fullmatch(entry.path)
-    )
+def _list_shards(copy: HubCopy) -> list[_Entry]:
+    address = f"api/datasets/{copy.repo}/tree/{copy.revision}?recursive=true"
+    listing = _fetch(address, None, copy.folder / "shards" / "listing.json", _read_listing)
+    shards = [entry for entry in _read_listing(listing) if _TEST_SHARD.fullmatch(entry.path)]
     if not shards:
         raise ValueError("it has no Parquet files for the test split")
-    return shards
+    return sorted(shards, key=lambda entry: entry.path)
+
+
+def _read_listing(path: Path) -> list[_Entry]:
+    return validate(_LISTING, parse_json(path.read_text(encoding="utf-8")))
 
 
 def _check_parquet(path: Path) -> None:
@@ -179,7 +174,7 @@ def _read_parquet(path: Path) -> Iterator[dict[str, Any]]:
     try:
         # Small batches, because every row carries a whole photo.
         table = datasets.IterableDataset.from_parquet(
-            str(path), batch_size=64, cache_dir=str(path.parent)
+            glob.escape(str(path)), batch_size=64, cache_dir=str(path.parent)
         )
         for batch in table.with_format("arrow").iter(batch_size=64):
             yield from batch.to_pylist()
@@ -193,6 +188,7 @@ class _ImageFiles:
     def __init__(self, folder: Path) -> None:
         self.digests: set[str] = set()
         self._folder = folder
+        self._written: set[str] = set()
         self._digest_by_name: dict[str, str] = {}
 
     def add(self, column: str, cell: object) -> str:
@@ -200,14 +196,13 @@ class _ImageFiles:
             raise ValueError(f"it has no images in a column {column!r}")
         digest = hashlib.sha256(cell["bytes"]).hexdigest()
         name = str(cell.get("path")).rpartition("/")[2]
-        if (
-            not _PLAIN_NAME.fullmatch(name)
-            or self._digest_by_name.get(name.lower(), digest) != digest
-        ):
+        # In lower case, because some file systems take A.jpg and a.jpg for one file.
+        is_free = self._digest_by_name.setdefault(name.lower(), digest) == digest
+        if not (is_free and _PLAIN_NAME.fullmatch(name)):
             name = digest[:32]
-        if name.lower() not in self._digest_by_name or not (self._folder / name).exists():
+        if name not in self._written:
             self._folder.mkdir(exist_ok=True)
             (self._folder / name).write_bytes(cell["bytes"])
-        self._digest_by_name[name.lower()] = digest
+            self._written.add(name)
         self.digests.add(digest)
         return name

@@ -1,0 +1,77 @@
+"""`vlmcomp download`: fetch benchmarks and demonstration sets ahead of a run."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from pytest_vlmcomp.errors import DataUnavailable, unknown_name
+
+HELP = "Download benchmarks and demonstration sets ahead of a run."
+
+_DEMONSTRATION_SETS = ("real", "synthetic", "drawn")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help="BENCHMARK, BENCHMARK/SUBSET or a demonstration set (real, synthetic). Default: all.",
+    )
+    add_data_option(parser)
+
+
+def add_data_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--vlm-data",
+        "--data",
+        dest="data",
+        type=lambda text: Path(text).expanduser(),
+        default=os.environ.get("VLMCOMP_DATA") or None,
+        metavar="DIR",
+        help="Official files that are already on disk. Default: VLMCOMP_DATA.",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
+
+    subsets = [f"{name}/{subset}" for name in BUILT_IN for subset in BUILT_IN[name]]
+    known = [*BUILT_IN, *subsets, *_DEMONSTRATION_SETS]
+    names = list(dict.fromkeys(args.names or (*BUILT_IN, *_DEMONSTRATION_SETS)))
+    for name in names:
+        if name not in known:
+            raise unknown_name("benchmark or demonstration set", name, known)
+
+    missing: dict[str, list[str]] = {}
+    for name in names:
+        fetch = _fetch_demonstrations if name in _DEMONSTRATION_SETS else _fetch_benchmark
+        for part, message in fetch(name, args.data):
+            missing.setdefault(message, []).append(part)
+    for message, parts in missing.items():
+        print(f"Could not get {', '.join(parts)}. {message}", file=sys.stderr)
+    return 1 if missing else 0
+
+
+def _fetch_benchmark(selection: str, data_dir: Path | None) -> list[tuple[str, str]]:
+    from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
+    from pytest_vlmcomp.benchmarks.example import DataRequest
+
+    name, *subsets = selection.split("/")
+    benchmark = load_benchmark(name, DataRequest(data_dir, tuple(subsets)))
+    for subset in benchmark.subsets:
+        sample = " (sample)" if subset.is_sample else ""
+        print(f"{name}/{subset.name}: {len(subset.examples):,} rows{sample}, {subset.source}")
+    return [(f"{name}/{subset}", message) for subset, message in benchmark.unavailable]
+
+
+def _fetch_demonstrations(name: str, data_dir: Path | None) -> list[tuple[str, str]]:
+    from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations
+
+    try:
+        found = load_demonstrations(name, data_dir)
+    except DataUnavailable as error:
+        return [(name, str(error))]
+    print(f"{name}: {len(found.demonstrations)} demonstrations")
+    return []
