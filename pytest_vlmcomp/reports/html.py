@@ -32,6 +32,7 @@ PAGE_BYTES = 24_000_000
 _SHARE_OF_EACH_PART = 0.06
 _SHARE_OF_CARDS = 0.3
 _LONGEST_TEXT = 4000
+_PICTURED_IN_EACH_SELECTION = 9
 
 
 def write_report(folder: Path, *, pictures: bool = True, winoground_pictures: bool = False) -> Path:
@@ -70,7 +71,7 @@ def render_page(
             "Winoground's pictures, which may not be republished. "
             "--winoground-pictures puts them in, for your own use."
         )
-    sources = list(dict.fromkeys(p for entry in wanted for p in entry.outcome.example.images))
+    sources = _pictures_by_need(wanted)
 
     def render(thumbnails: Thumbnails) -> str:
         style, script = _asset("report.css"), _asset("gallery.js")
@@ -144,6 +145,17 @@ def _parts(
 
 def _is_free(entry: Entry) -> bool:
     return "winoground" not in entry.outcome.example.benchmark.lower()
+
+
+def _pictures_by_need(entries: Sequence[Entry]) -> list[Picture]:
+    """A few for whatever the filters select, then the rest in the gallery's order."""
+    seen: Counter[tuple[str, str]] = Counter()
+    leading = []
+    for entry in entries:
+        seen[entry.subset, entry.kind] += 1
+        if seen[entry.subset, entry.kind] <= _PICTURED_IN_EACH_SELECTION:
+            leading.append(entry)
+    return list(dict.fromkeys(p for e in (*leading, *entries) for p in e.outcome.example.images))
 
 
 def _examples_left_out(gallery: Gallery) -> Iterator[str]:

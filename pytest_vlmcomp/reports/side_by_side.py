@@ -100,7 +100,7 @@ def _legend(header: Sequence[str]) -> list[str]:
     for short, name in PAPER_COLUMNS.items():
         if short in header:
             benchmark, _, subset = name.partition("/")
-            columns[benchmark].append(f"{short} {subset}")
+            columns[benchmark].append(f"{short}={subset}")
     parts = [f"{benchmark}: {', '.join(names)}." for benchmark, names in columns.items()]
     return [" ".join(parts) + " Avg: the mean of the 14 cells." * ("Avg" in header)]
 

@@ -80,4 +80,7 @@ def _outcome_cells(outcome: Outcome, flips: Sequence[Flip]) -> list[object]:
 
 def as_text(text: str) -> str:
     """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
-    return text and _FORMULA.sub(r"\1'", one_line(text))
+    # Nearly every cell is ordinary, and this test is several times faster than the patterns.
+    if not text or (text[0].isalnum() and ";" not in text and text.isprintable()):
+        return text
+    return _FORMULA.sub(r"\1'", one_line(text))

@@ -13,6 +13,8 @@ from pytest_vlmcomp.reports.view import ModeView, run_notes, view_modes
 from pytest_vlmcomp.results.run import Run
 
 WIDTH = 100
+_SLACK = 5
+"""A table may be this much wider before its layout changes."""
 _LONGEST_NOTE = 2000
 
 
@@ -73,9 +75,7 @@ def _render_table(table: Table) -> str:
     widths = [_width(column[0]) for column in columns]
     gap = "  " if sum(widths) + 2 * (len(widths) - 1) <= WIDTH else " "
     header, *rows = (gap.join(cells).rstrip() for cells in zip(*columns, strict=True))
-    if sum(widths) + len(widths) - 1 > WIDTH >= sum(widths[1:]) + len(widths) and (
-        widths[0] > WIDTH // 4 or not table.word_columns
-    ):
+    if sum(widths) + len(widths) - 1 > WIDTH + _SLACK:
         # Long names get lines of their own, or the terminal would wrap every row.
         header = "  " + " ".join(column[0] for column in columns[1:]).rstrip()
         rows = [

@@ -1,0 +1,182 @@
+import subprocess
+import sys
+import unicodedata
+from dataclasses import replace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pytest_vlmcomp.reports.printable import one_line
+from pytest_vlmcomp.reports.terminal import render_run, render_verdicts
+from pytest_vlmcomp.results.metrics import metrics_of
+from pytest_vlmcomp.results.run import Mode, Run
+from tests.support.reported import hostile_run, judged, paper_sections, verdict
+from tests.support.runs import (
+    CHOICE,
+    make_example,
+    make_mode_run,
+    make_run,
+    make_section,
+    with_outcomes,
+)
+
+
+def rows(text, name):
+    return [line.split()[1:] for line in text.splitlines() if line.startswith(f"{name} ")]
+
+
+def flowed(text):
+    return " ".join(text.split())
+
+
+def test_a_row_has_the_figures_and_the_verdict():
+    run = make_run(make_section("1110"))
+    low, high = metrics_of(run.runs[0])[0].interval
+    failure = verdict(
+        "pets/cats", "failed", "below threshold", threshold=80.0, recorded=90.0, message="long"
+    )
+    text = render_run(run, judged(failure))
+    assert text.startswith("tiny, 0-shot, against baseline tiny\n")
+    assert " ".join(rows(text, "pets/cats")[0]) == (
+        f"75.0 {low:.1f}-{high:.1f} 4 50.0 90.0 80.0 FAILED: below threshold"
+    )
+    assert "long" not in text
+
+
+def test_columns_with_nothing_in_them_are_left_out():
+    text = render_run(make_run(make_section("10")), ())
+    assert rows(text, "metric") == [["accuracy", "95%", "interval", "rows", "chance"]]
+    assert "sample" not in text
+
+
+def test_samples_and_partial_metrics_are_marked():
+    run = make_run(
+        make_section("11..", "pets/cats", is_sample=True),
+        make_section("1x", "pets/dogs"),
+        make_section("..", "pets/fish"),
+    )
+    text = render_run(run, ())
+    assert rows(text, "pets/cats")[0][::2] == ["100.0*!", "2/4"]
+    assert rows(text, "pets/dogs")[0][0] == "50.0!"
+    assert rows(text, "pets/fish") == [["0/2"]]
+    assert rows(text, "pets/all")[0][0] == "75.0*!"
+    assert "* sample" in text
+    assert "could not be scored: 1. For example: Cannot read image" in text
+
+
+def test_a_verdict_without_a_metric_has_a_row():
+    missing = verdict("aro/vg_relation", "failed", "missing", threshold=50.0)
+    text = render_run(make_run(make_section("1")), judged(missing))
+    assert rows(text, "aro/vg_relation") == [["50.0", "FAILED:", "missing"]]
+
+
+def test_a_pass_does_not_hide_a_failure_of_the_same_name():
+    both = judged(verdict("pets/cats", "failed"), verdict("pets/cats"))
+    assert rows(render_run(make_run(make_section("1")), both), "pets/cats")[0][-1] == "FAILED"
+
+
+def test_verdicts_go_to_their_own_mode():
+    section = make_section("1")
+    run = Run((make_mode_run(section), make_mode_run(section, mode=Mode(5, "real"))))
+    text = render_run(run, judged(verdict("pets/cats", "failed"), mode="5-shot-real"))
+    assert [row[-1] for row in rows(text, "pets/cats")] == ["50.0", "FAILED"]
+
+
+def test_caption_orders_blind_and_the_shorter_caption():
+    examples = [make_example(row, captions=("a cat", "a cat and a dog")) for row in range(4)]
+    section = with_outcomes(
+        make_section("1110", examples=examples, method=CHOICE, is_sample=True),
+        details={"true_first": True, "true_second": False, "unreadable": True},
+        blind_scores=((0.0, 1.0),),
+    )
+    run = make_run(section)
+    low, high = metrics_of(run.runs[0])[0].blind_gap
+    checks = rows(render_run(run, ()), "pets/cats")[1]
+    assert " ".join(checks) == f"100.0* 0.0* 4 0.0* +75.0 ({low:+.1f} to {high:+.1f}) 100.0*"
+
+
+def test_facts_notes_and_warnings():
+    run = make_run(
+        with_outcomes(make_section("10", method=CHOICE), cached=True, details={"truncated": 2}),
+        make_section("1", "pets/dogs", method=CHOICE),
+        make_section("1", "pets/pairs", paired=True, method=replace(CHOICE, scorer="yes")),
+        scoring_seconds=12.34,
+        usage={"prompt_tokens": 1200},
+        notes=("from the model",),
+        unavailable={"aro/coco_order": "Fetch it.", "aro/vg_relation": "Fetch it."},
+        stopped="interrupted",
+        shard=(1, 2),
+    )
+    text = flowed(render_run(run, judged(notes=("from the gate",), warnings=("at chance",))))
+    for expected in (
+        "Scorer choice (yes for pets/pairs), protocol standard.",
+        "12.3 s; 2 of 4 scores came from the cache",
+        "1,200 prompt tokens",
+        "truncated at the context length: 4.",
+        "Not run: aro/coco_order, aro/vg_relation. Fetch it.",
+        "Note: from the model Note: from the gate Warning: at chance",
+        "stopped early: interrupted",
+        "shard 1 of 2",
+    ):
+        assert expected in text
+
+
+def test_winoground_by_tag():
+    examples = [
+        make_example(row, "winoground", "all", paired=True, tags=(tag,))
+        for row, tag in enumerate(["Object", "Relation", "Relation"])
+    ]
+    run = make_run(make_section("11t", "winoground/all", examples=examples, is_sample=True))
+    assert "group score by tag (sample): Relation 50.0 (n=2), Object 100.0 (n=1)." in flowed(
+        render_run(run, ())
+    )
+
+
+def test_the_widest_usual_run_fits_about_100_columns():
+    sections = paper_sections("1110" * 300, is_sample=True)
+    modes = (Mode(), Mode(5, "synthetic"))
+    run = Run(tuple(make_mode_run(*sections, model="smolvlm-500m", mode=mode) for mode in modes))
+    failure = verdict("sugarcrepe/add_att", "failed", "below threshold", threshold=9, recorded=100)
+    text = render_run(run, judged(failure, model="smolvlm-500m"))
+    assert max(map(len, text.splitlines())) <= 105
+
+
+def test_a_run_with_no_sections():
+    assert "Nothing was run." in render_run(make_run(), ())
+
+
+def test_long_messages_are_those_that_did_not_pass():
+    judgements = judged(
+        verdict("pets/cats", "failed", message="pets/cats fell\nbroken: 7"),
+        verdict("pets/dogs"),
+        verdict("pets/fish", "skipped"),
+    )
+    assert render_verdicts(judgements) == (
+        "FAILED tiny 0-shot\n  pets/cats fell\n  broken: 7\n\n"
+        "SKIPPED tiny 0-shot\n  pets/fish skipped"
+    )
+
+
+def test_users_text_cannot_drive_the_terminal():
+    run, judgements = hostile_run()
+    for text in (render_run(run, judgements), render_verdicts(judgements)):
+        assert "\\x1b[2J\\x9b\\r\\u202e" in text
+        assert text.replace("\n", "").isprintable()
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text(st.characters(exclude_categories=())))
+def test_no_control_character_survives(text):
+    assert not {unicodedata.category(c) for c in one_line(text)} & {"Cc", "Cs", "Zl", "Zp"}
+
+
+def test_ordinary_text_is_untouched():
+    assert one_line("café 猫 قطة 👩‍🔬") == "café 猫 قطة 👩‍🔬"
+
+
+def test_no_heavy_library_is_imported():
+    code = (
+        "import sys, pytest_vlmcomp.reports.terminal, pytest_vlmcomp.reports.publish;"
+        "print(sorted({'torch', 'transformers', 'scipy.stats', 'jinja2', 'PIL'} & {*sys.modules}))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
