@@ -1,0 +1,153 @@
+"""Choosing a device and a dtype. Torch is imported only where there may be a GPU."""
+
+import ctypes
+import gc
+import math
+import os
+import platform
+import re
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from pytest_vlmcomp.errors import UsageError, unknown_name
+from pytest_vlmcomp.models import user_models
+from pytest_vlmcomp.models.footprint import weight_bytes
+from pytest_vlmcomp.models.spec import ModelSpec, Runtime
+
+DTYPES = ("float32", "bfloat16", "float16")
+WORKING_BYTES = 1 << 30
+"""What a process needs on a card besides the weights: its context and a small batch."""
+
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|_ALLOC_FAILED", re.IGNORECASE)
+
+
+def choose_runtime(
+    spec: ModelSpec, device: str | None, dtype: str | None, worker: int = 0
+) -> Runtime:
+    if dtype is not None and dtype not in DTYPES:
+        raise unknown_name("dtype", dtype, DTYPES)
+    if device is not None and not re.fullmatch(r"cpu|mps|cuda(:[0-9]{1,4})?", device):
+        raise unknown_name("device", device, ("cpu", "mps", "cuda", "cuda:0"))
+    if spec.backend == "openai" or (
+        spec.backend == "py" and not user_models.runtime_parameters(spec)
+    ):
+        return Runtime("", "")
+    chosen = _choose_device(device, worker)
+    return Runtime(chosen, dtype or ("bfloat16" if _is_fast_at_bfloat16(chosen) else "float32"))
+
+
+def gpu_count() -> int:
+    """The CUDA devices that this process can see."""
+    if not _has_gpu_driver():
+        return 0
+    import torch
+
+    return torch.cuda.device_count()
+
+
+def divide_cores(workers: int) -> None:
+    """Take this worker's share, so that the workers' threads do not fight for cores."""
+    if workers <= 1:
+        return
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    threads = max(1, cores // workers)
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdecimal() and int(asked) > 0:
+        threads = min(threads, int(asked))
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(threads)
+
+
+def check_capacity(spec: ModelSpec, device: str | None, dtype: str | None, workers: int) -> None:
+    """Refuse more copies of the model than a card can hold."""
+    runtimes = [choose_runtime(spec, device, dtype, worker) for worker in range(max(1, workers))]
+    cards = [runtime.device for runtime in runtimes if runtime.device.startswith("cuda")]
+    if spec.load_options.get("device_map") and len(cards) > 1:
+        raise UsageError(
+            f"Model {spec.text!r} has a device_map, which spreads one copy over the GPUs. "
+            "Run it with one worker (-n 0)."
+        )
+    for card in sorted(set(cards)):
+        copies = cards.count(card)
+        if copies == 1:  # Loading says so if one is too many, and needs no estimate.
+            continue
+        each, total = weight_bytes(spec, runtimes[0].dtype) + WORKING_BYTES, _card_bytes(card)
+        if copies * each > total:
+            fitting = total // each * len(set(cards))
+            advice = f"Use -n {fitting}." if fitting else "Use `device_map` or `quantize`."
+            raise UsageError(
+                f"{copies} copies of {spec.text} need about {math.ceil(copies * each / 2**30)} GiB "
+                f"on {card}, which has {total / 2**30:.0f} GiB. {advice}"
+            )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError)
+        and (type(error).__name__ == "OutOfMemoryError" or bool(_OUT_OF_MEMORY.search(str(error))))
+    )
+
+
+def release_memory() -> None:
+    gc.collect()
+    if torch := sys.modules.get("torch"):
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+        elif torch.backends.mps.is_available():
+            torch.mps.empty_cache()
+
+
+def _choose_device(device: str | None, worker: int) -> str:
+    if device == "cpu":
+        return device
+    if device == "mps":
+        if not _has_mps():
+            raise UsageError("The device 'mps' was asked for, but this machine has none.")
+        return device
+    count = gpu_count()
+    if device is None and not count:
+        return "mps" if _has_mps() else "cpu"
+    asked = (device or "").partition(":")[2]
+    if int(asked or 0) >= count:
+        raise UsageError(f"The device {device!r} was asked for, but torch sees {count} GPUs.")
+    return f"cuda:{int(asked) if asked else worker % count}"
+
+
+@cache
+def _has_gpu_driver() -> bool:
+    with suppress(OSError):
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        return True
+    return Path("/dev/kfd").exists()  # ROCm, which torch also calls CUDA.
+
+
+def _has_mps() -> bool:
+    if (platform.system(), platform.machine()) != ("Darwin", "arm64"):
+        return False
+    import torch
+
+    return torch.backends.mps.is_available()
+
+
+def _is_fast_at_bfloat16(device: str) -> bool:
+    if device.startswith("cuda"):
+        import torch
+
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device == "cpu" and not _cpu_flags().isdisjoint({"avx512_bf16", "amx_bf16"})
+
+
+@cache
+def _cpu_flags() -> frozenset[str]:
+    with suppress(OSError):
+        return frozenset(Path("/proc/cpuinfo").read_text().split())
+    return frozenset()
+
+
+def _card_bytes(card: str) -> int:
+    import torch
+
+    return int(torch.cuda.get_device_properties(card).total_memory)

@@ -1,0 +1,168 @@
+"""Loading a transformers checkpoint, with its adapter and processor."""
+
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+import torch
+import transformers
+
+from pytest_vlmcomp.errors import UsageError, unknown_name
+from pytest_vlmcomp.models import hf_sources
+from pytest_vlmcomp.models.checkpoints import Checkpoint
+from pytest_vlmcomp.models.embedder import Embedder
+from pytest_vlmcomp.models.hf_encoder import hf_encoder
+from pytest_vlmcomp.models.quantizing import int8_weights
+from pytest_vlmcomp.models.spec import ModelSpec, Runtime
+
+_GENERATIVE_CLASSES = ("AutoModelForImageTextToText", "AutoModelForCausalLM", "AutoModel")
+
+
+def load_hf(spec: ModelSpec, runtime: Runtime, probe_key: str | None) -> object:
+    auto_class = _auto_class(spec)
+    processor = _load_processor(spec)
+    model = _load_weights(spec, runtime, auto_class)
+    if adapter := hf_sources.adapter_of(spec):
+        model = _load_adapter(model, adapter, runtime)
+    return wrap_hf(model.eval().requires_grad_(False), processor, probe_key)
+
+
+def wrap_hf(model: Any, processor: Any, probe_key: str | None) -> object:
+    if model.config.model_type in hf_sources.CONTRASTIVE_TYPES:
+        return Embedder(hf_encoder(model, processor))
+    if not hasattr(model, "generate"):
+        raise _unsupported(type(model).__name__, model.config.model_type)
+    from pytest_vlmcomp.models.hf_generative import HfGenerative
+
+    return HfGenerative(model, processor, probe_key=probe_key)
+
+
+def adapted_model(peft_model: Any) -> Any:
+    """The transformers model inside, whose layers carry the adapter.
+
+    They stay unmerged, because merging into 16-bit or quantised weights rounds the change away.
+    """
+    config = peft_model.active_peft_config
+    if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
+        raise UsageError(
+            "This adapter works on the prompt, which is not supported. "
+            "Use one that changes weights, such as LoRA, or py:MODULE:FACTORY."
+        )
+    return peft_model.get_base_model()
+
+
+def _auto_class(spec: ModelSpec) -> Any:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+
+    config = hf_sources.config_of(spec)
+    if config["model_type"] in hf_sources.CONTRASTIVE_TYPES:
+        return transformers.AutoModel
+    if config["model_type"] in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
+        return transformers.AutoModelForImageTextToText
+    own = [name for name in _GENERATIVE_CLASSES if name in config.get("auto_map", {})]
+    if not own:
+        raise _unsupported(spec.source, config["model_type"])
+    if not spec.trust_remote_code:
+        raise UsageError(
+            f"{spec.source} runs its own code. If you trust it, use --vlm-trust-remote-code, "
+            "or `trust_remote_code: true` in a preset."
+        )
+    return getattr(transformers, own[0])
+
+
+def _unsupported(name: str, model_type: str) -> UsageError:
+    return UsageError(
+        f"{name} has the model type {model_type!r}, which is not CLIP, SigLIP or an "
+        f"image-text-to-text model of transformers {transformers.__version__}. "
+        "Use py:MODULE:FACTORY for any other model."
+    )
+
+
+def _load_processor(spec: ModelSpec) -> Any:
+    source, weights = hf_sources.processor_of(spec), hf_sources.weights_of(spec)
+    settings = hf_sources.processor_settings(spec)
+    processor = transformers.AutoProcessor.from_pretrained(
+        source.location,
+        revision=source.commit,
+        trust_remote_code=spec.trust_remote_code,
+        **settings,
+    )
+    if not (hasattr(processor, "tokenizer") and hasattr(processor, "image_processor")):
+        raise UsageError(f"{source.location} has no processor for both images and text.")
+    # transformers passes over an option that it does not know.
+    known = {
+        "backend",
+        "use_fast",
+        *getattr(processor.image_processor, "valid_kwargs", object).__dict__.get(
+            "__annotations__", ()
+        ),
+    }
+    for part in (processor, processor.image_processor, processor.tokenizer):
+        known.update(name for name in dir(part) if not name.startswith("_"))
+    for key in settings.keys() - known:
+        raise unknown_name("processor option", key, known)
+    if (
+        source != hf_sources.adapter_of(spec)
+        and source != weights
+        and weights.file("tokenizer.json")
+    ):
+        # Trainers often save the tokenizer alone, and it may have gained tokens.
+        processor.tokenizer = transformers.AutoTokenizer.from_pretrained(
+            weights.location, revision=weights.commit, trust_remote_code=spec.trust_remote_code
+        )
+    return processor
+
+
+def _load_weights(spec: ModelSpec, runtime: Runtime, auto_class: Any) -> Any:
+    options: dict[str, Any] = {"device_map": {"": runtime.device}, **spec.load_options}
+    if spec.quantize:
+        if "quantization_config" in {**hf_sources.config_of(spec), **options}:
+            raise UsageError(f"{spec.source} is quantised already. Remove `quantize`.")
+        options["quantization_config"] = transformers.TorchAoConfig(int8_weights())
+    if isinstance(limits := options.get("max_memory"), dict):  # Presets hold keys as text.
+        options["max_memory"] = {int(k) if k.isdecimal() else k: v for k, v in limits.items()}
+    model, report = auto_class.from_pretrained(
+        spec.source,
+        revision=hf_sources.weights_of(spec).commit,
+        dtype=getattr(torch, runtime.dtype),
+        trust_remote_code=spec.trust_remote_code,
+        output_loading_info=True,
+        **{**options, "ignore_mismatched_sizes": True},  # To be named below, not in a log.
+    )
+    if missing := report["missing_keys"]:
+        raise UsageError(f"{spec.source} lacks weights that would be random: {_some(missing)}.")
+    if misshapen := [name for name, *_ in report["mismatched_keys"]]:
+        raise UsageError(
+            f"{spec.source} has weights that do not fit its config: {_some(misshapen)}."
+        )
+    return model
+
+
+def _load_adapter(model: Any, adapter: Checkpoint, runtime: Runtime) -> Any:
+    try:
+        import peft
+    except ImportError as error:
+        raise UsageError("An adapter needs PEFT: pip install 'pytest-vlmcomp[peft]'.") from error
+    weights = next(filter(None, map(adapter.file, hf_sources.ADAPTER_FILES)), None)
+    if weights is None or adapter.file("adapter_config.json") is None:
+        raise UsageError(
+            f"{adapter.location} is not a PEFT adapter: it needs adapter_config.json and "
+            f"{hf_sources.ADAPTER_FILES[0]}."
+        )
+    with warnings.catch_warnings():
+        # PEFT only warns, and would score the base model under the adapter's name.
+        warnings.filterwarnings("error", message="(?s).*missing adapter keys")
+        try:
+            adapted = peft.PeftModel.from_pretrained(
+                model, str(weights.parent), torch_device=runtime.device
+            )
+        except UserWarning as warning:
+            raise UsageError(
+                f"The adapter {adapter.location} does not fit its base model: {str(warning):.300}"
+            ) from warning
+    return adapted_model(adapted)
+
+
+def _some(names: Collection[str]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(sorted(names)[:3]) + more

@@ -1,0 +1,113 @@
+"""`py:MODULE:FACTORY`: a model that the user's own code builds."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from pytest_vlmcomp.errors import UsageError, unknown_name
+from pytest_vlmcomp.files.digests import digest_of, file_digest
+from pytest_vlmcomp.models.spec import Kind, ModelSpec, Runtime
+
+_CONTRASTIVE = ("encode_images", "encode_texts")
+_GENERATIVE = ("answer_log_probs", "generate", "reply_log_probs", "mean_logits")
+NO_PROTOCOL = (
+    f"A model needs both {' and '.join(_CONTRASTIVE)}, or one of {', '.join(_GENERATIVE)}."
+)
+
+# A model that was built to learn its kind waits here, so that it is not built twice.
+_built: dict[str, tuple[object, dict[str, Any], object]] = {}
+
+
+def factory_of(spec: ModelSpec) -> Callable[..., object]:
+    module_name, _, name = spec.source.partition(":")
+    if not (name and all(part.isidentifier() for part in module_name.split("."))):
+        raise UsageError(f"Model {spec.text!r}: write py:MODULE:FACTORY, as in py:evals.mine:make.")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    with _blaming(spec, f"importing {module_name}"):
+        factory: object = importlib.import_module(module_name)
+    for part in name.split("."):
+        if not hasattr(factory, part):
+            public = (known for known in dir(factory) if not known.startswith("_"))
+            raise unknown_name(f"name in {module_name}", part, public)
+        factory = getattr(factory, part)
+    if not callable(factory):
+        raise UsageError(f"Model {spec.text!r}: {name} must be a class or a function.")
+    return factory
+
+
+def kind_of(model: object) -> Kind | None:
+    """Of an instance or a class."""
+    if all(hasattr(model, method) for method in _CONTRASTIVE):
+        return "contrastive"
+    return "generative" if any(hasattr(model, method) for method in _GENERATIVE) else None
+
+
+def declared_kind(spec: ModelSpec) -> Kind | None:
+    factory = factory_of(spec)
+    if isinstance(factory, type):
+        return kind_of(factory)
+    with suppress(Exception):  # An annotation may name what only a type checker imports.
+        return kind_of(inspect.signature(factory, eval_str=True).return_annotation)
+    return None
+
+
+def build_for_kind(spec: ModelSpec, runtime: Runtime) -> Kind | None:
+    _built.pop(spec.source, None)
+    model = build(spec, runtime)
+    _built[spec.source] = factory_of(spec), _arguments(spec, runtime), model
+    return kind_of(model)
+
+
+def build(spec: ModelSpec, runtime: Runtime) -> object:
+    factory, arguments = factory_of(spec), _arguments(spec, runtime)
+    if spec.source in _built and _built[spec.source][:2] == (factory, arguments):
+        return _built.pop(spec.source)[2]
+    _built.pop(spec.source, None)
+    with _blaming(spec, "the factory"):
+        model = factory(**arguments)
+    if kind_of(model) is None:
+        raise UsageError(f"Model {spec.text!r} gave a {type(model).__name__}. {NO_PROTOCOL}")
+    return model
+
+
+def runtime_parameters(spec: ModelSpec) -> set[str]:
+    """Which of `device` and `dtype` the factory asks for."""
+    with _blaming(spec, "reading the factory's signature"):
+        return {"device", "dtype"} & inspect.signature(factory_of(spec)).parameters.keys()
+
+
+def fingerprint(spec: ModelSpec) -> str | None:
+    """Covers what the factory declares and the file that defines it."""
+    factory = factory_of(spec)
+    declared = getattr(factory, "fingerprint", None)
+    if declared is None:
+        return None
+    with _blaming(spec, "its fingerprint"):
+        value = declared() if callable(declared) else declared
+    if not (isinstance(value, str) and value):
+        raise UsageError(
+            f"Model {spec.text!r}: `fingerprint` must be a non-empty string, "
+            "or a function without arguments that returns one."
+        )
+    module = sys.modules.get(getattr(factory, "__module__", ""))
+    path = Path(getattr(module, "__file__", None) or "")
+    return f"sha256:{digest_of([value, file_digest(path) if path.is_file() else None])}"
+
+
+def _arguments(spec: ModelSpec, runtime: Runtime) -> dict[str, Any]:
+    return {**spec.load_options, **{key: getattr(runtime, key) for key in runtime_parameters(spec)}}
+
+
+@contextmanager
+def _blaming(spec: ModelSpec, step: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise UsageError(
+            f"Model {spec.text!r}: {step} raised {type(error).__name__}: {error}"
+        ) from error

@@ -1,0 +1,33 @@
+"""The contrastive scorer: the cosine of a picture's and a caption's embeddings."""
+
+from collections.abc import Sequence
+
+from pytest_vlmcomp.benchmarks.example import Example
+from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.scoring.score import Score
+
+
+def score_cosine(model: object, examples: Sequence[Example]) -> list[Score]:
+    """Raises PictureError for a broken image. `model` is any ContrastiveModel."""
+    from pytest_vlmcomp.models.embedder import embedder_of  # A fully cached run needs no NumPy.
+
+    found = embedder_of(model).embed(
+        (picture for example in examples for picture in example.images),
+        (caption for example in examples for caption in example.captions),
+    )
+    widths = {len(vector) for vector in (*found.pictures.values(), *found.captions.values())}
+    if len(widths) > 1:
+        raise UsageError(f"The model's embeddings differ in length: {sorted(widths)}.")
+    scores = []
+    for example in examples:
+        # Cell by cell, because a matrix product can round two equal columns differently.
+        matrix = tuple(
+            tuple(
+                float((found.pictures[picture] * found.captions[caption]).sum())
+                for caption in example.captions
+            )
+            for picture in example.images
+        )
+        truncated = sum(caption in found.truncated for caption in example.captions)
+        scores.append(Score(matrix, {"truncated": truncated} if truncated else {}))
+    return scores
