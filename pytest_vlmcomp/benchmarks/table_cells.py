@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 import unicodedata
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from pytest_vlmcomp.benchmarks.picture import Picture
 
@@ -24,12 +24,15 @@ def check_caption(caption: str) -> str:
         raise ValueError(f"it is over the limit of {MAX_CAPTION:,} characters")
     if re.search(r"[\ud800-\udfff]", caption):  # No tokenizer takes these.
         raise ValueError("it holds half of a surrogate pair, as a cut emoji does")
+    if control := re.search(r"[\x00-\x1f\x7f]", caption):
+        raise ValueError(f"it holds the control character {control[0]!r}")
     return caption
 
 
 def safe_name(text: str) -> str:
     """Fit for a metric name, a test id and a file name. Empty if nothing is left."""
-    kept = (c if unicodedata.category(c)[0] in "LMN" or c in "._-" else " " for c in tidy(text))
+    plain = unicodedata.normalize("NFKC", text)
+    kept = (c if unicodedata.category(c)[0] in "LMN" or c in "._-" else " " for c in plain)
     return "-".join("".join(kept).split()).strip(".-")
 
 
@@ -39,13 +42,13 @@ def picture_at(text: str, folder: Path) -> Picture:
         raise ValueError(f"{text!r:.80} is a URL. Download the image and give its path")
     if not text.strip():
         raise ValueError("it is empty")
-    typed = PurePosixPath(posixpath.normpath(text.strip().replace("\\", "/")))
-    if typed.is_relative_to(folder.as_posix()):
-        typed = typed.relative_to(folder.as_posix())
-    name = unicodedata.normalize("NFC", str(typed))
-    location = folder / typed
+    # Strings, not Path objects, which would take most of the time on a large table.
+    inside = folder.as_posix().rstrip("/") + "/"
+    typed = posixpath.normpath(text.strip().replace("\\", "/")).removeprefix(inside)
+    name = unicodedata.normalize("NFC", typed)
+    base = "" if os.path.isabs(typed) else inside  # noqa: PTH117
     if not name.isascii():
         # macOS treats both spellings of an accent as one file, so its tables mix them.
-        spellings = (location, folder / name, folder / unicodedata.normalize("NFD", name))
-        location = next((path for path in spellings if os.path.exists(path)), location)  # noqa: PTH110
-    return Picture(name, str(location))
+        spellings = (typed, name, unicodedata.normalize("NFD", name))
+        typed = next((s for s in spellings if os.path.exists(base + s)), typed)  # noqa: PTH110
+    return Picture(name, base + typed)

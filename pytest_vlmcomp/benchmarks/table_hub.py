@@ -2,11 +2,11 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from pytest_vlmcomp.benchmarks.downloads import announce, require_online
 from pytest_vlmcomp.benchmarks.table_columns import IMAGES, Row, check_row_count, find_columns
 from pytest_vlmcomp.benchmarks.table_ref import HUB_SCHEME, TableRef
 from pytest_vlmcomp.benchmarks.table_unpacking import (
@@ -45,24 +45,29 @@ def read_hub(ref: TableRef) -> list[Row]:
 def _commit(ref: TableRef, fetched: str | None) -> str:
     if ref.revision and re.fullmatch(r"[0-9a-f]{40}", ref.revision):
         return ref.revision
-    if fetched and _is_offline():
+    try:
+        return _ask_for_commit(ref)
+    except DataUnavailable:
+        if not fetched:
+            raise
+        announce(f"Not checking the Hub: using {ref.location} as of commit {fetched:.12}")
         return fetched
-    _check_online(ref)
+
+
+def _ask_for_commit(ref: TableRef) -> str:
+    repository, _ = hub_parts(ref)
+    require_online()
     from huggingface_hub import HfApi
 
-    repository, _ = hub_parts(ref)
     try:
         return str(HfApi().dataset_info(repository, revision=ref.revision, timeout=10).sha)
     except Exception as error:  # The client passes on whatever its HTTP library raises.
-        if not fetched:
-            raise _unavailable(ref, error) from error
-        print(f"Cannot ask the Hub about {ref.location}; using {fetched:.12}.", file=sys.stderr)
-        return fetched
+        raise _unavailable(ref, error) from error
 
 
 def _download(ref: TableRef, commit: str) -> Iterator[dict[str, Any]]:
-    _check_online(ref)
-    print(f"Downloading {ref.location} at commit {commit:.12}", file=sys.stderr)
+    require_online()
+    announce(f"Downloading {ref.location} at commit {commit:.12}")
     import datasets
 
     repository, config = hub_parts(ref)
@@ -127,18 +132,6 @@ def _image_bytes(cell: object, repository: str, commit: str) -> object:
     name = cell.removeprefix(f"hf://datasets/{repository}@{commit}/")
     local = hf_hub_download(repository, name, repo_type="dataset", revision=commit)
     return Path(local).read_bytes()
-
-
-def _is_offline() -> bool:
-    return os.environ.get("VLMCOMP_OFFLINE", "") not in ("", "0")
-
-
-def _check_online(ref: TableRef) -> None:
-    if _is_offline():
-        raise DataUnavailable(
-            f"{ref.location} has not been downloaded, and VLMCOMP_OFFLINE is set. "
-            "Run once without it."
-        )
 
 
 def _unavailable(ref: TableRef, error: Exception) -> DataUnavailable:

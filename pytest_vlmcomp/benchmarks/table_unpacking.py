@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
+from pytest_vlmcomp.benchmarks.downloads import data_home, locked
 from pytest_vlmcomp.benchmarks.table_columns import (
     IMAGES,
     ColumnMap,
@@ -17,10 +16,9 @@ from pytest_vlmcomp.benchmarks.table_columns import (
     check_row_count,
     find_columns,
 )
-from pytest_vlmcomp.errors import UsageError, VlmcompError
+from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.atomic import write_text
 from pytest_vlmcomp.files.digests import digest_of
-from pytest_vlmcomp.files.locations import cache_home
 
 _FORMAT = 1
 BATCH_ROWS = 64
@@ -38,7 +36,7 @@ class StoredImage:
 
 
 def tables_home() -> Path:
-    return cache_home() / "tables"
+    return data_home() / "tables"
 
 
 def read_parquet(path: Path, columns: ColumnMap) -> list[Row]:
@@ -52,15 +50,12 @@ def unpack_once(key: object, read: Callable[[], Iterable[Mapping[str, object]]])
     index = tables_home() / f"{digest_of([_FORMAT, key])}.json"
     if (rows := _read_index(index)) is not None:
         return rows
-    try:
-        index.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(index.with_suffix(".lock")):
-            if (rows := _read_index(index)) is not None:
-                return rows
-            entries = [{name: _entry(name, cell) for name, cell in row.items()} for row in read()]
-            write_text(index, json.dumps({"format": _FORMAT, "rows": entries}))
-    except OSError as error:
-        raise VlmcompError(f"Could not unpack a table into {index.parent}: {error}") from error
+    # One lock for all tables, because they share the image files.
+    with locked(tables_home()):
+        if (rows := _read_index(index)) is not None:
+            return rows
+        entries = [{name: _entry(name, cell) for name, cell in row.items()} for row in read()]
+        write_text(index, json.dumps({"format": _FORMAT, "rows": entries}))
     return _rows(entries)
 
 
@@ -94,8 +89,8 @@ def _entry(name: str, cell: object) -> object:
         return {"stored": _store(cell)} if name in IMAGES else cell.decode(errors="replace")
     if isinstance(cell, list):
         return [_entry(name, item) for item in cell]
-    if isinstance(cell, float):  # pandas makes floats of whole numbers once a column has a gap.
-        return None if math.isnan(cell) else str(cell).removesuffix(".0")
+    if isinstance(cell, float) and math.isnan(cell):
+        return None
     if isinstance(cell, dict):
         return {"keys": list(cell)}
     return cell if cell is None or isinstance(cell, bool) else str(cell)
@@ -105,10 +100,9 @@ def _store(content: bytes) -> str:
     image = StoredImage(hashlib.sha256(content).hexdigest())
     if not image.path.exists():
         image.path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(tables_home() / "images.lock"):
-            draft = image.path.with_suffix(".part")
-            draft.write_bytes(content)
-            draft.replace(image.path)
+        draft = image.path.with_suffix(".part")
+        draft.write_bytes(content)
+        draft.replace(image.path)
     return image.digest
 
 

@@ -1,5 +1,6 @@
 """A user's own benchmark, from a table on disk or on the Hub."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -82,13 +83,11 @@ def load_table(ref: TableRef, request: DataRequest) -> Benchmark:
     name = table_name(ref)
     check_column_map(ref.columns)
     try:
-        entries = [
-            entry
-            for row in limited(_read(ref), ref.location)
-            if (entry := _entry(row, ref.location))
-        ]
+        rows = list(limited(_read(ref), ref.location))
     except OSError as error:
         raise UsageError(f"Cannot read {ref.location}: {error.strerror or error}.") from error
+    folder = Path(ref.location).parent
+    entries = [entry for row in rows if (entry := _entry(row, ref.location, folder))]
     if not entries:
         raise UsageError(f"{ref.location} has no rows.")
     subsets = tuple(
@@ -113,7 +112,7 @@ def _read(ref: TableRef) -> Iterable[Row]:
     return reader(path, ref.columns)
 
 
-def _entry(row: Row, source: str) -> _Entry | None:
+def _entry(row: Row, source: str, folder: Path) -> _Entry | None:
     """None for an empty row."""
     filled = [name for name, cell in row.cells.items() if not _is_empty(cell)]
     if not filled:
@@ -128,7 +127,7 @@ def _entry(row: Row, source: str) -> _Entry | None:
     column = ""
     try:
         for column in PAIRED[:2] if is_paired else ("image",):
-            images.append(_picture(row.cells.get(column), source))
+            images.append(_picture(row.cells.get(column), folder))
         for column in PAIRED[2:] if is_paired else ("caption", *(negatives or [NEGATIVE])):
             cell = row.cells.get(column)
             several = cell if column in negatives and isinstance(cell, list) else [cell]
@@ -158,17 +157,18 @@ def _label(cell: object, limit: int) -> str:
     label = _text(cell)
     if len(label) > limit:
         raise ValueError(f"it is over the limit of {limit} characters")
-    return label
+    # pandas and spreadsheets write 12 as 12.0 once its column has a gap.
+    return label.removesuffix(".0") if re.fullmatch(r"[0-9]+\.0", label) else label
 
 
-def _picture(cell: object, source: str) -> Picture:
+def _picture(cell: object, folder: Path) -> Picture:
     if isinstance(cell, StoredImage):
         return Picture(cell.digest[:16], str(cell.path))
     if isinstance(cell, dict) and "path" in cell:  # The Image feature of `datasets`, as JSON.
         cell = cell["path"]
     if cell is not None and not isinstance(cell, str):
         raise ValueError(f"expected a path, but found {cell!r:.60}")
-    return picture_at(cell or "", Path(source).parent)
+    return picture_at(cell or "", folder)
 
 
 def _by_subset(entries: Sequence[_Entry], source: str) -> dict[str, list[_Entry]]:

@@ -64,7 +64,7 @@ def _parse(path: Path) -> tuple[yaml.Node | None, object]:
         if root is None:
             return None, None
         _check_keys(path, root)
-        return root, loader.construct_document(root)  # type: ignore[no-untyped-call]
+        return root, loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         raise UsageError(_syntax_message(path, error)) from error
     except yaml.reader.ReaderError as error:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from pytest_vlmcomp.benchmarks.downloads import fetch
+from pytest_vlmcomp.benchmarks.downloads import data_home, fetch
 from pytest_vlmcomp.benchmarks.picture import Picture, PictureError
 from pytest_vlmcomp.benchmarks.shapes import demonstration_examples
 from pytest_vlmcomp.benchmarks.table_cells import (
@@ -18,7 +18,6 @@ from pytest_vlmcomp.benchmarks.table_cells import (
     tidy,
 )
 from pytest_vlmcomp.errors import DataUnavailable, UsageError, unknown_name
-from pytest_vlmcomp.files.locations import cache_home
 from pytest_vlmcomp.files.yaml_files import read_yaml
 from pytest_vlmcomp.prompting.demonstration import Demonstration, DemonstrationSet
 
@@ -51,7 +50,7 @@ class _Entry(BaseModel):
 class _File(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    format: Literal[1] = 1
+    format: Literal[1, "1"] = 1
     name: str | int | None = None
     demonstrations: list[_Entry] = Field(min_length=1, max_length=MAX_DEMONSTRATIONS)
     made_with: Any = None
@@ -142,7 +141,7 @@ def _synthetic() -> list[Demonstration]:
 
 
 def _fetch(set_: str, base_url: str, name: str, sha256: str) -> Path:
-    return fetch(base_url + name, cache_home().absolute() / "demos" / set_ / name, sha256)
+    return fetch(base_url + name, data_home() / "demos" / set_ / name, sha256)
 
 
 def _find_file(ref: str) -> Path:

@@ -1,6 +1,7 @@
 import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from pytest_vlmcomp.benchmarks.shapes import demonstration_examples
 
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 60, 3), dtype=np.uint8))
 RED, WHITE = (255, 0, 0), (255, 255, 255)
+PRESS_PROFILE = Path("/usr/share/color/icc/ghostscript/default_cmyk.icc")
 
 
 @pytest.fixture
@@ -74,7 +76,7 @@ def test_exif_rotation_is_applied_once_and_before_the_crop(saved, name):
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
 def test_half_a_file_is_refused(saved, name):
     picture = saved(NOISE, name)
-    os.truncate(picture.location, os.stat(picture.location).st_size // 2)  # noqa: PTH116
+    os.truncate(picture.location, Path(picture.location).stat().st_size // 2)
     with pytest.raises(PictureError, match=name) as caught:
         decode(picture)
     assert caught.value.picture == picture
@@ -138,3 +140,11 @@ def test_blank_and_drawn_pictures_need_no_file():
     assert decode(first).mode == "RGB"
     assert decode(first).tobytes() != decode(second).tobytes()
     assert len({source_digest(picture) for picture in (first, second, BLANK)}) == 3
+
+
+@pytest.mark.skipif(not PRESS_PROFILE.exists(), reason="needs Ghostscript's CMYK profile")
+def test_cmyk_goes_through_its_profile(saved):
+    cyan = Image.new("CMYK", (8, 8), (255, 0, 0, 0))
+    picture = saved(cyan, "a.jpg", icc_profile=PRESS_PROFILE.read_bytes())
+    # Cyan ink is a sky blue on paper, far from the screen's (0, 255, 255).
+    assert decode(picture).getpixel((4, 4)) == pytest.approx((0, 174, 239), abs=6)
