@@ -1,0 +1,92 @@
+"""`vlmcomp init`: eval files, a baselines folder and a CI workflow for a new project."""
+
+import argparse
+import json
+import re
+import shlex
+from importlib import metadata
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pytest_vlmcomp.errors import UsageError
+
+HELP = "write evals/, baselines/ and a GitHub Actions workflow, keeping any file that exists"
+
+COMMAND = "pytest evals/ --model siglip --vlm-benchmark shapes --vlm-limit 20"
+
+_STARTER = Path(__file__).with_name("starter")
+_WORKFLOW = ".github/workflows/vlmcomp.yml"
+_TEMPLATES = {
+    "evals/test_shapes.py": "test_shapes.py",
+    "evals/test_sugarcrepe.py": "test_sugarcrepe.py",
+    "evals/test_aro.py": "test_aro.py",
+    "evals/test_winoground.py": "test_winoground.py",
+    "evals/models.yaml": "models.yaml",
+    "baselines/README.md": "baselines.md",
+    _WORKFLOW: "workflow.yml",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folder", nargs="?", type=Path, default=Path(), help="the project's root (default: here)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    url = _install_url()
+    install = f"pip install {shlex.quote(url)}" if url else "pip install -r requirements.txt"
+    written = []
+    for target, template in _TEMPLATES.items():
+        text = (_STARTER / f"{template}.template").read_text(encoding="utf-8")
+        text = text.replace("@COMMAND@", COMMAND).replace("@INSTALL@", json.dumps(install))
+        if _create(args.folder / target, text):
+            written.append(target)
+        print(f"{'wrote' if target in written else 'kept '} {args.folder / target}")
+    if _WORKFLOW in written and not url:
+        print(
+            "\nThe workflow installs from requirements.txt. This package is not on PyPI, "
+            "so list it there as\n  pytest-vlmcomp @ git+URL_OF_ITS_REPOSITORY"
+        )
+    enter = "" if args.folder == Path() else f"  cd {shlex.quote(str(args.folder))}\n"
+    print(f"\nNext:\n{enter}  {COMMAND}")
+    print("Then add --vlm-update-baseline to record the baseline that CI compares with.")
+    return 0
+
+
+def _create(path: Path, text: str) -> bool:
+    """False if something is there already."""
+    if path.is_symlink() or path.exists():
+        return False
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8", newline="") as file:
+            file.write(text)
+    except OSError as error:
+        raise UsageError(f"Could not write {path}: {error}") from error
+    return True
+
+
+def _install_url() -> str | None:
+    """The pinned version-control URL of this copy, if a CI runner could fetch it."""
+    try:
+        record = metadata.distribution("pytest-vlmcomp").read_text("direct_url.json")
+    except metadata.PackageNotFoundError:
+        return None
+    origin = json.loads(record or "{}")
+    vcs = origin.get("vcs_info")
+    if not vcs:
+        return None
+    parts = urlsplit(origin["url"])
+    if parts.scheme not in ("https", "ssh") or re.fullmatch(
+        r"|localhost|::1|127\.[0-9.]+", parts.hostname or ""
+    ):
+        return None
+    # The workflow is committed, so a token in the URL must not reach it.
+    user = f"{parts.username}@" if parts.scheme == "ssh" and parts.username else ""
+    address = f"{parts.scheme}://{user}{parts.netloc.rpartition('@')[2]}{parts.path}"
+    url = f"{vcs['vcs']}+{address}@{vcs['commit_id']}"
+    if subdirectory := origin.get("subdirectory"):
+        url += f"#subdirectory={subdirectory}"
+    # Actions would expand `${{ }}` however it is quoted.
+    return None if "$" in url else url
