@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pytest_vlmcomp.benchmarks.example import Benchmark, Subset
 from pytest_vlmcomp.results.chance import chance_of
 from pytest_vlmcomp.results.intervals import accuracy_interval, change_interval
 from pytest_vlmcomp.results.metric import Metric
@@ -19,11 +20,24 @@ from pytest_vlmcomp.results.tally import (
     tallies_of,
 )
 
-__all__ = ["metric_names", "metric_of", "metrics_of"]
+__all__ = ["metric_names", "metric_names_in", "metric_of", "metrics_of"]
 
 
 def metrics_of(run: ModeRun) -> tuple[Metric, ...]:
     return tuple(metric_of(tally) for tally in tallies_of(run))
+
+
+def metric_names_in(run: ModeRun) -> dict[str, frozenset[str]]:
+    """`metric_names` for each benchmark of a saved run."""
+    names = {}
+    for benchmark, subset_names in run.subset_names.items():
+        subsets = tuple(
+            Subset(section.subset, tuple(examples_of(section)), section.rules)
+            for section in run.sections
+            if section.benchmark == benchmark
+        )
+        names[benchmark] = metric_names(Benchmark(benchmark, subset_names, subsets))
+    return names
 
 
 def metric_of(tally: Tally) -> Metric:

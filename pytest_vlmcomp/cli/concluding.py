@@ -1,0 +1,27 @@
+"""How `compare` and `merge` end: files, the table and the exit code."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_vlmcomp.gate.store import write_judgements
+from pytest_vlmcomp.gate.verdict import Judgement
+from pytest_vlmcomp.gate.wording import counted
+from pytest_vlmcomp.reports.publish import publish
+from pytest_vlmcomp.reports.terminal import render_run, render_verdicts
+from pytest_vlmcomp.results.run import Run
+
+
+def conclude(run: Run, judgements: Sequence[Judgement], folder: Path | None) -> int:
+    """Exit as pytest would have: 1 if a gate or an item failed, or the run did not finish."""
+    if folder:
+        write_judgements(judgements, folder)
+        publish(run, judgements, folder)
+    print(render_run(run, judgements))
+    if messages := render_verdicts(judgements):
+        print(messages)
+    if run.stopped:
+        print(f"FAILED: the run ended early ({run.stopped}).")
+    elif run.failed_items:
+        print(f"FAILED: {counted(run.failed_items, 'test')} of the run failed.")
+    failed = run.stopped or run.failed_items or any(judgement.failed for judgement in judgements)
+    return 1 if failed else 0

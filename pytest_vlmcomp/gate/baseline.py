@@ -1,0 +1,135 @@
+"""`<mode>.yaml`: the thresholds and margins that people write."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+
+from pytest_vlmcomp.benchmarks.example import ProtocolName
+from pytest_vlmcomp.errors import UsageError, unknown_name
+from pytest_vlmcomp.files.yaml_files import read_yaml
+
+FORMAT = 1
+DEFAULT_TOLERANCE = 0.5
+KnownMetrics = Mapping[str, Collection[str] | None]
+"""Each benchmark that exists, to its metrics' names, or to None if it was not loaded."""
+
+T = TypeVar("T")
+
+# Three digits after a comma could be thousands, so a decimal comma takes at most two.
+_NUMBER = re.compile(r"([-+]?(?:\d+(?:\.\d*|,\d{1,2})?|\.\d+))\s*(%|points?)?")
+_COUNT = re.compile(r"\d+|\d{1,3}(?:[,_\s]\d{3})+")
+
+
+def parse_points(value: object) -> float:
+    """Read `5`, `5%` or `5,5`."""
+    if isinstance(value, str) and (match := _NUMBER.fullmatch(value.strip())):
+        value = float(match[1].replace(",", "."))
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        found = "nothing" if value is None else f"{value!r:.60}"
+        raise ValueError(f"expected a number such as 2.5 or 70, but found {found}")
+    if not 0 <= value <= 100:
+        raise ValueError(f"expected a number from 0 to 100, but found {value}")
+    return float(value)
+
+
+def _parse_threshold(value: object) -> float:
+    percent = parse_points(value)
+    if 0 < percent <= 1 and "%" not in str(value):
+        raise ValueError(
+            f"{percent:g} looks like a fraction, but thresholds are in percent. "
+            f"Write {100 * percent:g}, or {percent:g}% if you mean that little"
+        )
+    return percent
+
+
+def _parse_count(value: object) -> int:
+    if not _COUNT.fullmatch(str(value).strip()):
+        raise ValueError(f"expected a number of rows, but found {value!r:.60}")
+    return int(re.sub(r"\D", "", str(value)))
+
+
+def _by_name(value: object) -> object:
+    """One value for all is filed under the empty name."""
+    return value if isinstance(value, dict) else {"": value}
+
+
+Points = Annotated[float, BeforeValidator(parse_points)]
+
+
+class Baseline(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    format: int = FORMAT
+    thresholds: dict[str, Annotated[float, BeforeValidator(_parse_threshold)]] = {}
+    tolerance: Annotated[dict[str, Points], BeforeValidator(_by_name)] = {}
+    max_drop: Annotated[dict[str, Points], BeforeValidator(_by_name)] = {}
+    protocol: ProtocolName | None = None
+    scorer: Annotated[dict[str, str], BeforeValidator(_by_name)] = {}
+    rows: dict[str, Annotated[int, BeforeValidator(_parse_count)]] = {}
+    source: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _readable(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        version = data.get("format")
+        if isinstance(version, int) and version > FORMAT:
+            raise ValueError(
+                f"it has format {version}, and this pytest-vlmcomp reads up to format {FORMAT}. "
+                "Upgrade pytest-vlmcomp"
+            )
+        # A key is left bare when all its entries are commented out.
+        bare = {key for key in cls.model_fields if data.get(key) is None}
+        return {key: value for key, value in data.items() if key not in bare}
+
+    def tolerance_of(self, metric: str) -> float:
+        tolerance = _most_specific(self.tolerance, metric)
+        return DEFAULT_TOLERANCE if tolerance is None else tolerance
+
+    def max_drop_of(self, metric: str) -> float | None:
+        return _most_specific(self.max_drop, metric)
+
+    def scorer_of(self, metric: str) -> str | None:
+        return _most_specific(self.scorer, metric)
+
+
+def read_baseline(path: Path) -> Baseline | None:
+    if path.exists() or path.is_symlink():
+        return read_yaml(path, Baseline)
+    if (near := path.with_suffix(".yml")).exists():
+        raise UsageError(f"{near} would be ignored. Rename it to {path.name}.")
+    return None
+
+
+def check_names(baseline: Baseline, path: Path, known: KnownMetrics) -> None:
+    metrics = {name for names in known.values() for name in names or ()}
+    for key, name in _names_in(baseline):
+        benchmark, slash, rest = name.partition("/")
+        may_be_benchmark = key not in ("thresholds", "rows")
+        if name in metrics or (may_be_benchmark and name in known):
+            continue
+        if rest and benchmark in known and known[benchmark] is None:
+            continue
+        unloaded = {
+            f"{other}/{rest or 'all'}"
+            for other, names in known.items()
+            if names is None and (not slash or benchmark not in known)
+        }
+        choices = metrics | unloaded | (set(known) if may_be_benchmark else set())
+        raise UsageError(f"{path}: {key}: {unknown_name('metric', name, choices)}")
+
+
+def _names_in(baseline: Baseline) -> Iterator[tuple[str, str]]:
+    for key in ("thresholds", "rows"):
+        yield from ((key, name) for name in getattr(baseline, key))
+    for key in ("tolerance", "max_drop", "scorer"):
+        yield from ((key, name) for name in getattr(baseline, key) if name)
+
+
+def _most_specific(values: Mapping[str, T], metric: str) -> T | None:
+    names = (metric, metric.partition("/")[0], "")
+    return next((values[name] for name in names if name in values), None)

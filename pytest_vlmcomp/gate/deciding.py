@@ -1,0 +1,159 @@
+"""The verdict on one metric that ran."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pytest_vlmcomp.gate.baseline import Baseline
+from pytest_vlmcomp.gate.evidence import Evidence
+from pytest_vlmcomp.gate.significance import SMALLEST_P, drop_p_value, significant_drop
+from pytest_vlmcomp.gate.verdict import Change, Status, Verdict
+from pytest_vlmcomp.gate.wording import apart, counted, some
+from pytest_vlmcomp.results.intervals import change_interval
+from pytest_vlmcomp.results.names import id_order
+from pytest_vlmcomp.results.tally import Flags, Tally
+
+ROUNDING = 1e-9
+"""Points. A figure exactly at its bound is within it, whatever floating point makes of that."""
+
+
+def decide(evidence: Evidence, baseline: Baseline, level: float, strict: bool) -> Verdict:
+    """`level` is this metric's share of the false-alarm rate."""
+    tally = evidence.tally
+    change = _change(evidence, baseline, level)
+    findings = list(_findings(evidence, baseline, change, level))
+    status, reason, _ = findings[0]
+    lines = [text for found, _, text in findings if found == status]
+    if status == "skipped" and strict:
+        status = "failed"
+        lines.append("--vlm-strict makes that a failure.")
+    if change:
+        lines += _describe(change, tally, level)
+    message = f"{tally.name}: " + "\n".join(lines)
+    return Verdict(
+        tally.name, status, reason, message, evidence.threshold, evidence.recorded, change
+    )
+
+
+def is_significant_drop(drop: float, p_value: float, tolerance: float, level: float) -> bool:
+    return drop > tolerance + ROUNDING and p_value <= level * (1 + ROUNDING)
+
+
+def _findings(
+    evidence: Evidence, baseline: Baseline, change: Change | None, level: float
+) -> Iterator[tuple[Status, str, str]]:
+    """Status, reason and explanation, the gravest first."""
+    tally = evidence.tally
+    if evidence.unscored:
+        yield "failed", "unscored", _unscored(evidence)
+    if evidence.differences:
+        reason = f"other {evidence.differences[0].what}"
+        details = "\n".join(difference.detail for difference in evidence.differences)
+        advice = (
+            "Run it the way the baseline was made. If the change is meant, edit the baseline "
+            "or record again with --vlm-update-baseline."
+        )
+        yield "failed", reason, f"refused, because the baseline is for {reason}.\n{details}"
+        yield "failed", reason, advice
+    if evidence.unscored or evidence.differences:
+        return
+    if not tally.outcomes and not evidence.missing:
+        status: Status = "failed" if evidence.threshold else "skipped"
+        yield status, "no rows", "none of the rows in use counts towards it. Use more of the data."
+        return
+
+    yield from _breaches(evidence, baseline, change)
+    tolerance = baseline.tolerance_of(tally.name)
+    drop = change.old - change.new if change else 0.0
+    beyond = f"fell by {apart(drop, tolerance)} points, more than the tolerance of {tolerance:g}"
+    if change and is_significant_drop(drop, change.p_value, tolerance, level):
+        yield "failed", "regressed", f"{beyond}, and the drop is significant."
+    if evidence.missing:
+        rows = (
+            f"{len(tally.outcomes):,} of {counted(len(tally.outcomes) + evidence.missing, 'row')}"
+        )
+        yield "skipped", "partial", f"partial, with {rows} scored. Only a whole metric can pass."
+    if evidence.threshold is None and evidence.recorded is None:
+        advice = "Add it with --vlm-update-baseline."
+        yield "skipped", "not recorded", f"not in the record, and it has no threshold. {advice}"
+    if drop > tolerance + ROUNDING:
+        yield "inconclusive", "inconclusive", f"{beyond}, but the drop is not significant."
+    accuracy = f"{evidence.best:.2f}%"
+    if evidence.threshold is not None:
+        yield "passed", "passed", f"{accuracy} meets the threshold of {evidence.threshold:g}%."
+    else:
+        yield "passed", "passed", f"{accuracy} is within {tolerance:g} of the record, or above it."
+
+
+def _breaches(
+    evidence: Evidence, baseline: Baseline, change: Change | None
+) -> Iterator[tuple[Status, str, str]]:
+    """The fixed bounds. A partial metric breaks one only if its missing rows could not save it."""
+    best, threshold = evidence.best, evidence.threshold
+    at_best = ""
+    if evidence.missing:
+        at_best = f"even with its {counted(evidence.missing, 'missing row')} right, "
+    if threshold is not None and best < threshold - ROUNDING:
+        text = f"{at_best}{apart(best, threshold)}% is below the threshold of {threshold:g}%."
+        yield "failed", "below threshold", text
+    max_drop = baseline.max_drop_of(evidence.tally.name)
+    if change and max_drop is not None and evidence.recorded is not None:
+        drop = (evidence.recorded if evidence.missing else change.old) - best
+        if drop > max_drop + ROUNDING:
+            text = f"fell by {apart(drop, max_drop)} points, more than max_drop of {max_drop:g}."
+            yield "failed", "past max_drop", at_best + text
+
+
+def _change(evidence: Evidence, baseline: Baseline, level: float) -> Change | None:
+    tally, old = evidence.tally, evidence.old
+    if old is None:
+        return None
+    pairs = old, tally.right, tally.weights, tally.clusters
+    detectable = significant_drop(*pairs, level)
+    if detectable is not None:
+        detectable = max(detectable, baseline.tolerance_of(tally.name))
+    max_drop = baseline.max_drop_of(tally.name)
+    if max_drop is not None and not evidence.missing and max_drop < tally.percent(old):
+        detectable = max_drop if detectable is None else min(detectable, max_drop)
+    return Change(
+        old=tally.percent(old),
+        new=tally.percent(tally.right),
+        interval=change_interval(*pairs),
+        p_value=drop_p_value(*pairs),
+        detectable=detectable,
+        broken=_examples(tally, old & ~tally.right),
+        fixed=_examples(tally, ~old & tally.right),
+    )
+
+
+def _examples(tally: Tally, chosen: Flags) -> tuple[tuple[str, str], ...]:
+    examples = [tally.outcomes[row].example for row in np.flatnonzero(chosen)]
+    examples.sort(key=lambda example: (example.subset, id_order(example.id)))
+    return tuple((example.subset, example.id) for example in examples)
+
+
+def _describe(change: Change, tally: Tally, level: float) -> Iterator[str]:
+    low, high = change.interval
+    yield (
+        f"{change.old:.2f}% -> {change.new:.2f}% on {counted(len(tally.outcomes), 'row')}: "
+        f"{change.new - change.old:+.2f} points, 95% interval {low:+.2f} to {high:+.2f}."
+    )
+    p = f"p < {SMALLEST_P:g}" if change.p_value <= SMALLEST_P else f"p = {change.p_value:.2g}"
+    yield (
+        f"{len(change.broken):,} broken, {len(change.fixed):,} fixed; "
+        f"{p}, significant at {level:.2g} or less."
+    )
+    if change.detectable is None:
+        yield "There are too few rows to detect any drop. A threshold or max_drop would guard it."
+    else:
+        yield f"The smallest drop that this run could detect is {change.detectable:.2f} points."
+    if change.broken:
+        yield f"Broken: {some([f'{subset}/{name}' for subset, name in change.broken])}."
+
+
+def _unscored(evidence: Evidence) -> str:
+    names = [f"{row.example.subset}/{row.example.id}" for row in evidence.unscored]
+    return (
+        f"{counted(len(names), 'example')} could not be scored: {some(names)}.\n"
+        f"{names[0]}: {evidence.unscored[0].error}"
+    )

@@ -1,0 +1,137 @@
+"""`<mode>.record.json`: a record in short lines that diff well."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote
+
+from pydantic import TypeAdapter
+
+from pytest_vlmcomp.files.atomic import write_text
+from pytest_vlmcomp.gate.record import (
+    CONTENT_CHARACTERS,
+    MARKS,
+    Record,
+    RecordedBenchmark,
+    RecordedSubset,
+)
+from pytest_vlmcomp.results.names import subset_metrics
+from pytest_vlmcomp.results.versioned import read_versioned, reading
+
+FORMAT = 1
+_PLAIN_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
+
+Items = TypeVar("Items", str, list[str])
+
+
+def write_record(record: Record, path: Path) -> None:
+    benchmarks = {
+        name: {
+            "total": benchmark.total,
+            "subset_names": benchmark.subset_names,
+            "subsets": {key: _fields(benchmark.subsets[key]) for key in sorted(benchmark.subsets)},
+        }
+        for name, benchmark in sorted(record.items())
+    }
+    write_text(path, json.dumps({"format": FORMAT, "benchmarks": benchmarks}, indent=1) + "\n")
+
+
+def read_record(path: Path) -> Record | None:
+    if not path.exists() and not path.is_symlink():
+        return None
+    with reading(path, "Restore it, or delete it and record again with --vlm-update-baseline."):
+        names, subsets = TypeAdapter(tuple[str, ...]), TypeAdapter(RecordedSubset)
+        record = {
+            name: RecordedBenchmark(
+                names.validate_python(entry["subset_names"]),
+                {
+                    key: subsets.validate_python(_unpacked(fields))
+                    for key, fields in entry["subsets"].items()
+                },
+            )
+            for name, entry in read_versioned(path, FORMAT)["benchmarks"].items()
+        }
+        _check_accuracies(record)
+        return record
+
+
+def pack_ids(ids: Iterable[str]) -> list[str]:
+    """Words such as `0:691` for a run of numbers. Other ids are percent-encoded."""
+    runs: list[range | str] = []
+    for example_id in ids:
+        if not _PLAIN_NUMBER.fullmatch(example_id):
+            runs.append(quote(example_id, safe="/", errors="surrogatepass"))
+            continue
+        number = int(example_id)
+        if runs and isinstance(last := runs[-1], range) and last.stop == number:
+            runs[-1] = range(last.start, number + 1)
+        else:
+            runs.append(range(number, number + 1))
+    return [
+        run if isinstance(run, str) else f"{run[0]}:{run[-1]}" if len(run) > 1 else str(run[0])
+        for run in runs
+    ]
+
+
+def unpack_ids(words: Iterable[str], count: int) -> list[str]:
+    ids: list[str] = []
+    for word in words:
+        first, colon, last = word.partition(":")
+        if not colon:
+            ids.append(unquote(word, errors="surrogatepass"))
+        elif len(ids) + int(last) - int(first) < count:
+            ids += map(str, range(int(first), int(last) + 1))
+        else:
+            raise ValueError("it has more ids than outcomes")
+    if not len(set(ids)) == len(ids) == count:
+        raise ValueError("its ids do not match its outcomes")
+    return ids
+
+
+def _fields(subset: RecordedSubset) -> dict[str, Any]:
+    return {
+        "accuracy": dict(subset.accuracy),
+        "model": subset.model,
+        "model_facts": dict(subset.model_facts),
+        "method": asdict(subset.method),
+        "rules": asdict(subset.rules),
+        "paired": subset.paired,
+        "limit": subset.limit,
+        "seed": subset.seed,
+        "group_sizes": dict(subset.group_sizes),
+        "digest": subset.digest,
+        "ids": [" ".join(words) for words in _pieces(pack_ids(subset.ids), 8)],
+        "outcomes": list(_pieces(subset.outcomes, 50)),
+        "contents": list(_pieces("".join(subset.contents), 25 * CONTENT_CHARACTERS)),
+    }
+
+
+def _unpacked(fields: dict[str, Any]) -> dict[str, Any]:
+    outcomes, contents = "".join(fields["outcomes"]), "".join(fields["contents"])
+    if not set(outcomes) <= set(MARKS):
+        raise ValueError(f"an outcome is not one of {', '.join(MARKS)}")
+    if len(contents) != CONTENT_CHARACTERS * len(outcomes):
+        raise ValueError("its contents do not match its outcomes")
+    words = (word for line in fields["ids"] for word in line.split(" "))
+    return {
+        **fields,
+        "ids": unpack_ids(words, len(outcomes)),
+        "outcomes": outcomes,
+        "contents": list(_pieces(contents, CONTENT_CHARACTERS)),
+    }
+
+
+def _check_accuracies(record: Record) -> None:
+    """They name the metrics that are gated, so a lost one would go unjudged."""
+    for name, benchmark in record.items():
+        for key, subset in benchmark.subsets.items():
+            metrics = subset_metrics(name, key, subset.rules, subset.paired)
+            if set(subset.accuracy) != set(metrics):
+                raise ValueError(f"{name}/{key} should have accuracies for {', '.join(metrics)}")
+
+
+def _pieces(items: Items, size: int) -> Iterator[Items]:
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -1,0 +1,67 @@
+"""`--vlm-update-baseline`: when a run may be recorded, and recording it."""
+
+from pathlib import Path
+
+from filelock import FileLock
+
+from pytest_vlmcomp.errors import VlmcompError
+from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.locations import cache_home
+from pytest_vlmcomp.gate.record import Record, is_cut_short, record_of, recorded_subset, updated
+from pytest_vlmcomp.gate.record_file import read_record, write_record
+from pytest_vlmcomp.gate.wording import counted, some
+from pytest_vlmcomp.results.metrics import metrics_of
+from pytest_vlmcomp.results.run import ModeRun, Run
+
+
+def obstacle(run: Run, mode_run: ModeRun, old: Record, path: Path) -> tuple[str, str] | None:
+    """A reason and an explanation, if this run must not be recorded."""
+    if run.stopped:
+        return "stopped", f"the run ended early ({run.stopped})."
+    if run.failed_items:
+        return "failed items", f"{counted(run.failed_items, 'test')} failed."
+    if pending := sum(len(section.pending) for section in mode_run.sections):
+        return "partial", (
+            f"the run is partial, with {counted(pending, 'row')} not scored. "
+            "To record only some subsets, choose them with --vlm-benchmark."
+        )
+    if not any(section.outcomes for section in mode_run.sections):
+        return "no rows", "nothing was scored."
+    for section in mode_run.sections:
+        recorded = recorded_subset(old, section)
+        if recorded and is_cut_short(section, recorded):
+            return "partial", (
+                f"the limit of {section.limit} makes the run partial: the record has "
+                f"{len(recorded.ids):,} rows of {section.benchmark}/{section.subset}. "
+                f"To shrink the record, delete {path} first."
+            )
+    for name, cause in mode_run.unavailable.items():
+        benchmark, _, subset = name.partition("/")
+        if benchmark in old and subset in old[benchmark].subsets:
+            return "no data", (
+                f"the record has {name}, whose data is missing. "
+                f"To record the rest, choose it with --vlm-benchmark.\n{cause}"
+            )
+    return None
+
+
+def save(mode_run: ModeRun, path: Path) -> None:
+    new = record_of(mode_run)
+    # The lock file lives with the caches, so that it is never committed with a baseline.
+    lock = cache_home() / "locks" / f"record-{digest_of(str(path.resolve()))[:32]}.lock"
+    try:
+        with FileLock(lock):
+            write_record(updated(read_record(path) or {}, new), path)
+    except OSError as error:
+        raise VlmcompError(f"Could not lock {path} with {lock}: {error}") from error
+
+
+def chance_warnings(mode_run: ModeRun) -> tuple[str, ...]:
+    weak = [
+        f"{metric.name} ({metric.accuracy:.1f}%, chance {metric.chance:.1f}%)"
+        for metric in metrics_of(mode_run)
+        if metric.interval[0] <= metric.chance
+    ]
+    if not weak:
+        return ()
+    return (f"Not clearly above chance, so the record guards nothing here: {some(weak, 20)}.",)
