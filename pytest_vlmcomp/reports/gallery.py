@@ -11,6 +11,7 @@ from pytest_vlmcomp.reports.flips import Flip, flips_of
 from pytest_vlmcomp.reports.printable import printable, shortened
 from pytest_vlmcomp.reports.view import ModeView
 from pytest_vlmcomp.results.outcome import Outcome
+from pytest_vlmcomp.results.tally import is_paired
 
 KINDS = ("broken", "unscored", "fixed", "wrong")
 """In the order in which they get the room."""
@@ -26,6 +27,8 @@ class Entry:
     kind: str
     outcome: Outcome
     flips: Sequence[Flip]
+    is_compared: bool
+    """The gate paired it with the record."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,12 +72,15 @@ def choose_gallery(views: Sequence[ModeView], room: int) -> Gallery:
 def _entries(views: Sequence[ModeView]) -> Iterator[Entry]:
     for position, view in enumerate(views):
         all_flips = flips_of(view.judgement)
+        compared = {name for name, verdict in view.verdicts.items() if verdict.change}
         for section in view.run.sections:
             subset = _text(f"{section.benchmark}/{section.subset}")
+            own = f"{section.rules.paired_prefix}group" if is_paired(section) else section.subset
+            is_compared = any(f"{section.benchmark}/{part}" in compared for part in (own, "all"))
             for outcome in section.outcomes:
                 flips = all_flips.get((section.benchmark, section.subset, outcome.example.id), ())
                 if kind := _kind(outcome, flips):
-                    yield Entry(position, subset, kind, outcome, flips)
+                    yield Entry(position, subset, kind, outcome, flips, is_compared)
 
 
 def _kind(outcome: Outcome, flips: Sequence[Flip]) -> str | None:
@@ -107,15 +113,17 @@ def _card(entry: Entry) -> dict[str, Any]:
 
 def _outcome(entry: Entry) -> str:
     outcome = entry.outcome
-    is_paired = len(outcome.example.images) > 1
+    has_several = len(outcome.example.images) > 1
     changes = [
-        (f"{_text(flip.metric)}: " if is_paired else "")
+        (f"{_text(flip.metric)}: " if has_several else "")
         + ("was right, now wrong." if flip.kind == "broken" else "was wrong, now right.")
         for flip in entry.flips
     ]
     if not outcome.is_scored:
-        return " ".join(["Not scored.", *changes])
-    if is_paired:
+        return "Not scored."
+    if entry.is_compared and not changes:
+        changes = ["Was wrong, still wrong."]
+    if has_several:
         text, image = (
             "right" if is_right else "wrong"
             for is_right in (outcome.text_correct, outcome.image_correct)

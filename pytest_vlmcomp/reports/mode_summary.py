@@ -160,14 +160,14 @@ def _methods(run: ModeRun) -> str:
 
 
 def _tag_line(section: Section) -> str:
-    tags = {tag for outcome in section.outcomes for tag in outcome.example.tags}
-    if not tags:
+    """Only for rows with several images, such as Winoground's. The HTML page has the rest."""
+    paired = (o.example for o in section.outcomes if len(o.example.images) > 1)
+    if not (tags := {tag for example in paired for tag in example.tags}):
         return ""
     parts = [(tag, *figures) for tag, figures in breakdown(section).items() if tag in tags]
     parts.sort(key=lambda part: -part[2])
     shown = [f"{tag} {accuracy:.1f} (n={n:,})" for tag, accuracy, n in parts[:_TAGS_SHOWN]]
     if len(parts) > _TAGS_SHOWN:
         shown.append(f"and {len(parts) - _TAGS_SHOWN:,} more in `vlmcomp report`")
-    score = "group score" if len(section.outcomes[0].example.images) > 1 else "accuracy"
     caveats = " (sample)" * section.is_sample + " (partial)" * bool(section.pending)
-    return f"{section.benchmark}/{section.subset}, {score} by tag{caveats}: {', '.join(shown)}."
+    return f"{section.benchmark}/{section.subset}, group score by tag{caveats}: {', '.join(shown)}."

@@ -93,7 +93,9 @@ def headline(run: Run, judgements: Sequence[Judgement]) -> Headline:
     )
     if counts["failed"] or run.failed_items or run.stopped or has_unscored:
         return Headline("failed", detail + " Some examples could not be scored." * has_unscored)
-    if not counts["passed"] and not counts["inconclusive"]:
+    # Recording a baseline passes without judging anything.
+    on_metrics = [v for each in judgements for v in each.verdicts if v.name != "baseline"]
+    if all(verdict.status == "skipped" for verdict in on_metrics):
         return Headline("not gated", detail)
     judged = {(each.model, each.mode) for each in judgements if each.verdicts}
     if counts["skipped"] or any((each.model, each.mode.name) not in judged for each in run.runs):

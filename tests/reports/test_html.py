@@ -48,14 +48,15 @@ def test_examples_are_sorted_into_kinds_with_old_and_new_outcome():
         verdict("pets/all", broken=[("cats", "1")]),
         verdict("pets/cats", "failed", broken=[("cats", "1")], fixed=[("cats", "2")]),
     )
-    run = make_run(make_section("1010x=."), make_section("11", "other/cats"))
+    run = make_run(make_section("1010x=."), make_section("10", "other/cats"))
     cards = data_of(render_page(run, judgements))["cards"]
     assert [(card["kind"], card["id"], card["outcome"]) for card in cards] == [
         ("broken", "1", "Was right, now wrong."),
         ("unscored", "4", "Not scored."),
         ("fixed", "2", "Was wrong, now right."),
-        ("wrong", "3", "Wrong."),
-        ("wrong", "5", "Wrong. A tie counts as wrong."),
+        ("wrong", "3", "Was wrong, still wrong."),
+        ("wrong", "1", "Wrong."),
+        ("wrong", "5", "Was wrong, still wrong. A tie counts as wrong."),
     ]
 
 

@@ -33,6 +33,7 @@ def read_rows(folder):
         (RUN, FAILED, "failed"),
         (RUN, judged(verdict("pets/cats"), verdict("pets/all", "inconclusive")), "passed"),
         (RUN, (), "not gated"),
+        (RUN, judged(verdict("baseline", "passed", "recorded")), "not gated"),
         (RUN, judged(verdict("baseline", "skipped")), "not gated"),
         (RUN, judged(verdict("pets/cats"), verdict("pets/all", "skipped")), "partly gated"),
         (
