@@ -1,1 +1,65 @@
-"""Compositionality benchmarks for vision-language models, as pytest items with a gate."""
+"""Compositionality benchmarks for vision-language models, as pytest items with a gate.
+
+The names in `__all__` are the public API. Every module below this one is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pytest_vlmcomp.benchmarks.example import Example
+    from pytest_vlmcomp.benchmarks.picture import Picture
+    from pytest_vlmcomp.errors import VlmcompError
+    from pytest_vlmcomp.models.protocols import (
+        AnsweringModel,
+        ContrastiveModel,
+        GeneratingModel,
+        LikelihoodModel,
+        LogitModel,
+    )
+    from pytest_vlmcomp.prompting.prompt import Prompt, Reply
+    from pytest_vlmcomp.results.metric import Metric
+    from pytest_vlmcomp.results.outcome import Outcome
+    from pytest_vlmcomp.runs.in_memory import Evaluation, evaluate
+
+__all__ = [
+    "AnsweringModel",
+    "ContrastiveModel",
+    "Evaluation",
+    "Example",
+    "GeneratingModel",
+    "LikelihoodModel",
+    "LogitModel",
+    "Metric",
+    "Outcome",
+    "Picture",
+    "Prompt",
+    "Reply",
+    "VlmcompError",
+    "evaluate",
+]
+
+# Every pytest run imports this package, so its names load on first use.
+_MODULES = {
+    "benchmarks.example": ("Example",),
+    "benchmarks.picture": ("Picture",),
+    "errors": ("VlmcompError",),
+    "models.protocols": (
+        "AnsweringModel",
+        "ContrastiveModel",
+        "GeneratingModel",
+        "LikelihoodModel",
+        "LogitModel",
+    ),
+    "prompting.prompt": ("Prompt", "Reply"),
+    "results.metric": ("Metric",),
+    "results.outcome": ("Outcome",),
+    "runs.in_memory": ("Evaluation", "evaluate"),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.project import Project
+
 
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path_factory, monkeypatch):
@@ -38,3 +40,15 @@ def pytest_runtest_makereport(item):
         report.outcome = "failed"
         report.longrepr = f"Skipped although VLMCOMP_TEST_DATA is set: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def project(pytester, monkeypatch):
+    project = Project(pytester, monkeypatch)
+    project.make_sugarcrepe()
+    return project
+
+
+@pytest.fixture(params=["serial", "xdist"])
+def workers(request):
+    return ("-n", "2") if request.param == "xdist" else ()

@@ -1,1 +1,78 @@
-"""Placeholder until the hooks land."""
+"""The pytest11 entry point. Until a model is given, it imports nothing else and changes nothing."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator
+from typing import TYPE_CHECKING
+
+import pytest
+
+from pytest_vlmcomp.plugin.options import add_options, claim_short_names, option_or_ini
+
+if TYPE_CHECKING:
+    from pytest_vlmcomp.plugin.vlm import Vlm
+
+MARKER = "vlm_benchmark"
+VLM_KEY: pytest.StashKey[Vlm] = pytest.StashKey()
+_NO_MODEL = (
+    "Say which model to evaluate, such as --model siglip. "
+    "If this project has a --model option of its own, use --vlm-model."
+)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add_options(parser)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None]:
+    yield
+    claim_short_names(parser, args)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        f"{MARKER}(name, columns=, split=, revision=, name=): run the test once per `example` "
+        "of a built-in benchmark, a table beside the test file, or a Hub data set (hf:ID).",
+    )
+    if config.getoption("vlm_model") and not config.option.help:
+        from pytest_vlmcomp.plugin.activation import activate
+
+        activate(config)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
+    if not config.getoption("vlm_model") or os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS"):
+        return None
+    from pytest_vlmcomp.plugin.activation import auto_workers
+
+    return auto_workers(config)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.getoption("vlm_model"):
+        return
+    evals = [item for item in items if item.get_closest_marker(MARKER)]
+    meant_to_evaluate = (
+        len(evals) == len(items)
+        or config.getoption("vlm_update_baseline")
+        or option_or_ini(config, "strict")
+    )
+    if evals and meant_to_evaluate:
+        raise pytest.UsageError(_NO_MODEL)
+    # A bare `pytest` that also finds a project's ordinary tests must still run those.
+    for item in evals:
+        item.add_marker(pytest.mark.skip(reason=_NO_MODEL))
+
+
+@pytest.fixture(scope="session")
+def vlm(pytestconfig: pytest.Config) -> Generator[Vlm]:
+    """The model under test. `vlm.evaluate(example)` returns the example's Outcome."""
+    if VLM_KEY not in pytestconfig.stash:
+        pytest.fail(_NO_MODEL, pytrace=False)
+    yield pytestconfig.stash[VLM_KEY]
+    pytestconfig.stash[VLM_KEY].unload()

@@ -9,7 +9,8 @@ from pytest_vlmcomp.prompting.shots import Shot
 
 _CHOOSE = (
     "Given this image and two candidate captions (A and B), which caption is the better description"
-    " of the given image? Clearly state your final answer only in a single character, either A or B."
+    " of the given image? Clearly state your final answer only in a single character,"
+    " either A or B."
 )
 _CHOOSE_SIMILARLY = (
     "Similarly, given an image and two captions choose the correct caption. Think step-by-step and"

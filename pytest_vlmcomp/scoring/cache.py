@@ -104,5 +104,6 @@ def _bytes_in_use(connection: sqlite3.Connection) -> int:
 
 def _drop_oldest(connection: sqlite3.Connection) -> int:
     return connection.execute(
-        "DELETE FROM scores WHERE rowid IN (SELECT rowid FROM scores ORDER BY used, rowid LIMIT 256)"
+        "DELETE FROM scores WHERE rowid IN"
+        " (SELECT rowid FROM scores ORDER BY used, rowid LIMIT 256)"
     ).rowcount

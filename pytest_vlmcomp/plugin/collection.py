@@ -1,0 +1,184 @@
+"""One test item per example, model and mode, ordered and cut into units."""
+
+import copy
+import gc
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
+
+import pytest
+
+from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, benchmark_name
+from pytest_vlmcomp.benchmarks.example import Example
+from pytest_vlmcomp.benchmarks.table_ref import TableRef
+from pytest_vlmcomp.errors import UsageError, VlmcompError, unknown_name
+from pytest_vlmcomp.plugin.capture import uncaptured
+from pytest_vlmcomp.plugin.entry import MARKER
+from pytest_vlmcomp.plugin.exchange import Exchange
+from pytest_vlmcomp.plugin.invocation import Invocation
+from pytest_vlmcomp.plugin.markers import benchmark_of
+from pytest_vlmcomp.plugin.selection import Selection
+from pytest_vlmcomp.runs.planning import plan_benchmark
+from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE
+from pytest_vlmcomp.runs.showing import is_named
+from pytest_vlmcomp.runs.tasks import Offer, Row
+from pytest_vlmcomp.runs.units import cut, in_shard, rows_of, work_order
+
+# pytest would add a skipped item for an empty list of parameters. This one is dropped instead.
+_NOTHING = object()
+
+
+class Collection:
+    def __init__(
+        self,
+        invocation: Invocation,
+        exchange: Exchange | None,
+        announce: Callable[[Selection], None] | None = None,
+    ) -> None:
+        self.invocation = invocation
+        self.offers: list[Offer] = []
+        self.units: dict[Row, list[Row]] = {}
+        """Each selected row's unit."""
+        self._exchange = exchange
+        self._announce = announce
+        self._refs: dict[str, str | TableRef] = {}
+        self._rows: dict[int, Row] = {}
+        self._parameters: dict[str, list[tuple[object, str]]] = {}
+        self._error: str | None = None
+
+    def row_of(self, item: pytest.Item) -> Row | None:
+        return self._rows.get(id(_example_of(item)))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        # Collection makes only objects that live on, so looking for garbage is a third of its time.
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return (yield)
+        finally:
+            if was_enabled:
+                gc.enable()
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        marker = metafunc.definition.get_closest_marker(MARKER)
+        if marker is None:
+            return
+        if "example" not in metafunc.fixturenames:
+            self._error = f"{metafunc.definition.nodeid} needs an `example` argument."
+            return
+        parameters: list[tuple[object, str]] = []
+        try:
+            if self._error is None:
+                ref = benchmark_of(marker, metafunc.definition.path)
+                parameters = self._parameters_for(ref, metafunc.config)
+        except VlmcompError as error:
+            self._error = str(error)
+        values, ids = zip(*parameters or [(_NOTHING, "nothing")], strict=True)
+        metafunc.parametrize("example", values, ids=ids)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        items[:] = [item for item in items if _example_of(item) is not _NOTHING]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        try:
+            self._check_names(session)
+            selection = self._select(session.items)
+        except VlmcompError as error:
+            session.items[:] = []
+            selection = Selection(error=str(error))
+        if self._exchange is not None:
+            self._exchange.once("selection", lambda: selection)
+        if self._announce is not None:
+            self._announce(selection)
+
+    def _parameters_for(
+        self, ref: str | TableRef, config: pytest.Config
+    ) -> list[tuple[object, str]]:
+        name = benchmark_name(ref)
+        if isinstance(ref, str) and ref not in BUILT_IN:
+            raise unknown_name("benchmark", ref, BUILT_IN)
+        if self._refs.setdefault(name, ref) != ref:
+            raise UsageError(f"Two benchmarks are called {name!r}. Give one marker a name=.")
+        subsets = self.invocation.settings.subsets_of(name)
+        if subsets is None:
+            return []
+        if name not in self._parameters:
+            plan = partial(self._plan, ref, subsets, config)
+            offers = self._exchange.once(f"plan {name}", plan) if self._exchange else plan()
+            if isinstance(offers, str):
+                raise UsageError(offers)
+            self.offers += offers
+            self._parameters[name] = [*self._examples(offers), *_skips(offers)]
+        return self._parameters[name]
+
+    def _plan(
+        self, ref: str | TableRef, subsets: tuple[str, ...], config: pytest.Config
+    ) -> list[Offer] | str:
+        try:
+            with uncaptured(config):  # Downloads show their progress.
+                return plan_benchmark(ref, subsets, self.invocation.specs, self.invocation.settings)
+        except VlmcompError as error:
+            return str(error)
+
+    def _examples(self, offers: list[Offer]) -> Iterator[tuple[Example, str]]:
+        shard, show = self.invocation.settings.shard, self.invocation.show
+        for offer in offers:
+            rows = rows_of(offer.tasks)
+            for row in in_shard(rows, *shard) if shard else rows:
+                if show is None or is_named(row, show):
+                    # Modes share their examples. A copy's identity tells which one an item is for.
+                    example = copy.copy(row.example)
+                    self._rows[id(example)] = row
+                    yield (
+                        example,
+                        f"{offer.model.name}-{offer.mode.name}-{example.subset}-{example.id}",
+                    )
+
+    def _check_names(self, session: pytest.Session) -> None:
+        if self._error is not None:
+            raise UsageError(self._error)
+        if session.testsfailed or session.config.getoption("lf", False):
+            return  # Some files were not read, so what they name is unknown.
+        if not self._refs:
+            raise UsageError(
+                f"A model was given, but no test here has the {MARKER} marker. "
+                "Give the path of the eval files, which `vlmcomp init` writes."
+            )
+        for selected in self.invocation.settings.selection:
+            name = selected.partition("/")[0]
+            if name in BUILT_IN and name not in self._refs:
+                raise UsageError(f"{name} was selected, but no collected eval file names it.")
+            if name not in self._refs:
+                raise unknown_name("benchmark", name, self._refs.keys() | BUILT_IN.keys())
+        if self.invocation.show is not None and not self._rows:
+            raise UsageError(
+                f"No example in this run has the id {self.invocation.show!r}. "
+                "Write it as ID, SUBSET/ID or BENCHMARK/SUBSET/ID."
+            )
+
+    def _select(self, items: list[pytest.Item]) -> Selection:
+        rows = {item: row for item in items if (row := self.row_of(item))}
+        others = [item for item in items if item not in rows]
+        items[:] = others + sorted(rows, key=lambda item: work_order(rows[item]))
+        # Several tests can ask for one row. It is scored once.
+        asked = Counter(rows[item] for item in items[len(others) :])
+        units = cut(list(asked), max(DEFAULT_BATCH_SIZE, self.invocation.settings.batch_size))
+        self.units = {row: unit for unit in units for row in unit}
+        keys = [(row.task.key, row.index) if (row := rows.get(item)) else None for item in items]
+        sizes = [1] * len(others) + [sum(asked[row] for row in unit) for unit in units]
+        return Selection(tuple(self.offers), frozenset(self._refs), tuple(keys), tuple(sizes))
+
+
+def _example_of(item: pytest.Item) -> object:
+    callspec = getattr(item, "callspec", None)
+    return callspec and callspec.params.get("example")
+
+
+def _skips(offers: list[Offer]) -> Iterator[tuple[object, str]]:
+    """One skipped item for all that cannot be had."""
+    messages = dict.fromkeys(message for offer in offers for _, message in offer.unavailable)
+    if messages:
+        yield pytest.param(None, marks=pytest.mark.skip(reason=" ".join(messages))), "unavailable"

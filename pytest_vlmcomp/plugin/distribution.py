@@ -1,0 +1,83 @@
+"""The controller's side of an xdist run: workers' devices, units and crashes."""
+
+import tempfile
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_vlmcomp.plugin.controller import Controller
+from pytest_vlmcomp.plugin.exchange import Exchange
+from pytest_vlmcomp.plugin.invocation import Invocation
+from pytest_vlmcomp.plugin.scheduler import UnitScheduling
+from pytest_vlmcomp.plugin.selection import RowKey, Selection
+
+MOST_KILLING_ROWS = 10
+"""After this many with nothing scored between them, it is not the rows: restarts count again."""
+
+
+class Distribution:
+    def __init__(
+        self, config: pytest.Config, invocation: Invocation, controller: Controller
+    ) -> None:
+        folder = tempfile.TemporaryDirectory(prefix="vlmcomp-")
+        config.add_cleanup(folder.cleanup)
+        self._config = config
+        self._controller = controller
+        self._exchange = Exchange(Path(folder.name))
+        self._exchange.write("invocation", invocation)
+        self._selection: Selection | None = None
+        self._slots: dict[object, int] = {}
+        self._suspects: set[RowKey] = set()
+        self._killing_rows = 0
+        self._scored_at_last_kill = 0
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        # A replacement takes the place, and so the GPU, of the worker that died.
+        self._slots[node] = next(slot for slot in count() if slot not in self._slots.values())
+        node.workerinput["vlmcomp_slot"] = self._slots[node]
+        node.workerinput["vlmcomp_exchange"] = str(self._exchange.folder)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self._slots.pop(node, None)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        if self._selection is None:
+            self._selection = selection = self._exchange.read("selection")
+            self._controller.begin(selection)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: object) -> UnitScheduling:
+        return UnitScheduling(config, log, lambda: self._selected.unit_sizes, self._should_retry)
+
+    @property
+    def _selected(self) -> Selection:
+        assert self._selection is not None
+        return self._selection
+
+    def _should_retry(self, items: list[int]) -> bool:
+        """After a first death a unit's rows are scored one by one, so a second names the row."""
+        key = self._selected.rows[items[0]]
+        if key is None:
+            return False
+        if key not in self._suspects:
+            self._suspects.update(filter(None, (self._selected.rows[item] for item in items)))
+            self._exchange.write("suspects", self._suspects)
+            self._give_back_restart()
+            return True
+        self._controller.record_failure(key, "Its worker process died while scoring it alone.")
+        self._give_back_restart()
+        return False
+
+    def _give_back_restart(self) -> None:
+        if self._controller.scored > self._scored_at_last_kill:
+            self._killing_rows, self._scored_at_last_kill = 0, self._controller.scored
+        self._killing_rows += 1
+        # A limit that the user set stands. xdist has no hook for its own.
+        if self._killing_rows <= MOST_KILLING_ROWS and self._config.option.maxworkerrestart is None:
+            session: Any = self._config.pluginmanager.get_plugin("dsession")
+            session._failed_nodes_count -= 1

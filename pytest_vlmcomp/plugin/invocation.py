@@ -1,0 +1,137 @@
+"""Reading what the user asked for out of pytest's options, ini file and environment."""
+
+import os
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.files.locations import cache_home
+from pytest_vlmcomp.models.resolve import resolve_specs
+from pytest_vlmcomp.models.spec import ModelSpec
+from pytest_vlmcomp.plugin.options import key_of, option_or_ini
+from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS
+from pytest_vlmcomp.runs.modes import check_modes, told_apart
+from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE, Settings
+from pytest_vlmcomp.scoring.cache import DEFAULT_MEGABYTES
+
+
+@dataclass(frozen=True)
+class Invocation:
+    settings: Settings
+    specs: tuple[ModelSpec, ...]
+    baseline_names: dict[str, str]
+    notes: tuple[str, ...]
+    show: str | None
+
+
+def read_invocation(config: pytest.Config) -> Invocation:
+    settings = _settings(config)
+    specs, baseline_names = told_apart(read_specs(config))
+    notes = (*check_modes(specs, settings), *_spaced_paths(config))
+    return Invocation(settings, specs, baseline_names, notes, config.getoption("vlm_show"))
+
+
+def read_specs(config: pytest.Config) -> tuple[ModelSpec, ...]:
+    named = path_option(config, "presets")
+    folders = [project_folder(config) / "evals"]
+    folders += [path if path.is_dir() else path.parent for path in given_paths(config)]
+    found = [folder / "models.yaml" for folder in dict.fromkeys(folders) if folder.name == "evals"]
+    return resolve_specs(
+        config.getoption("vlm_model"),
+        [named] if named else [path for path in found if path.is_file()],
+        base_url=option_or_ini(config, "base-url") or os.environ.get("OPENAI_BASE_URL"),
+        trust_remote_code=bool(option_or_ini(config, "trust-remote-code")),
+    )
+
+
+def project_folder(config: pytest.Config) -> Path:
+    """Not simply rootdir, which pytest moves when an option's value is an existing path."""
+    here = config.invocation_params.dir
+    if config.inipath is None or (here / "evals").is_dir() or (here / "baselines").is_dir():
+        return here
+    return config.inipath.parent
+
+
+def given_paths(config: pytest.Config) -> list[Path]:
+    here = config.invocation_params.dir
+    return [(here / arg.partition("::")[0]).resolve() for arg in config.args]
+
+
+def path_option(config: pytest.Config, name: str) -> Path | None:
+    value = option_or_ini(config, name)
+    return None if value is None else _origin(config, name) / Path(value).expanduser()
+
+
+def _origin(config: pytest.Config, name: str) -> Path:
+    """A path is relative to where it was written."""
+    if config.getoption(key_of(name)) is None and config.inipath is not None:
+        return config.inipath.parent
+    return config.invocation_params.dir
+
+
+def _settings(config: pytest.Config) -> Settings:
+    data_dir = path_option(config, "data")
+    if config.getoption("vlm_data") is None and os.environ.get("VLMCOMP_DATA"):
+        data_dir = config.invocation_params.dir / Path(os.environ["VLMCOMP_DATA"]).expanduser()
+    cache_dir = path_option(config, "cache") or cache_home() / "scores"
+    shots = str(option_or_ini(config, "shots") or "0").split(",")
+    return Settings(
+        shots=tuple(sorted({_whole_number("--shots", count) for count in shots})),
+        demos=tuple(dict.fromkeys(_demos(config, r) for r in option_or_ini(config, "demos") or ())),
+        selection=tuple(name.strip("/") for name in option_or_ini(config, "benchmark") or ()),
+        data_dir=data_dir and data_dir.resolve(),
+        limit=_number(config, "limit"),
+        scorer=option_or_ini(config, "scorer"),
+        protocol=option_or_ini(config, "protocol") or "standard",
+        device=option_or_ini(config, "device"),
+        dtype=option_or_ini(config, "dtype"),
+        batch_size=_number_or(config, "batch-size", DEFAULT_BATCH_SIZE),
+        seed=_number_or(config, "seed", 0),
+        cache_dir=None if config.getoption("vlm_no_cache") else cache_dir,
+        cache_megabytes=_number_or(config, "cache-size", DEFAULT_MEGABYTES),
+        blind=bool(config.getoption("vlm_blind")),
+        shard=_shard(config.getoption("vlm_shard")),
+    )
+
+
+def _demos(config: pytest.Config, ref: str) -> str:
+    path = _origin(config, "demos") / Path(ref).expanduser()
+    return str(path) if ref not in BUILT_IN_SETS and path.exists() else ref
+
+
+def _whole_number(option: str, text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise UsageError(f"{option} takes a whole number, not {text!r}.") from None
+
+
+def _number(config: pytest.Config, name: str) -> int | None:
+    text = option_or_ini(config, name)
+    return None if text is None else _whole_number(f"--vlm-{name}", text)
+
+
+def _number_or(config: pytest.Config, name: str, default: int) -> int:
+    number = _number(config, name)
+    return default if number is None else number
+
+
+def _shard(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (parts := re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)):
+        raise UsageError(f"--vlm-shard takes I/N, such as 2/4, not {text!r}.")
+    return int(parts[1]), int(parts[2])
+
+
+def _spaced_paths(config: pytest.Config) -> list[str]:
+    args = config.invocation_params.args
+    return [
+        f"Write {flag}={value}: after a space, pytest also takes that folder for a test path."
+        for flag, value in pairwise(args)
+        if flag == "--model" and Path(value).is_dir()
+    ]

@@ -1,0 +1,83 @@
+"""The command-line options and ini keys. Imported by every pytest run, so it stays light."""
+
+from typing import Any
+
+import pytest
+
+SHORT_NAMES = {"--model": "--vlm-model", "--shots": "--vlm-shots"}
+
+# Name, metavar (None for a switch), help. Each is also an ini key, `vlm_data` for `--vlm-data`.
+_WITH_INI_KEY = (
+    ("shots", "0,1,5", "Numbers of demonstrations (also --shots). Default: 0."),
+    ("data", "DIR", "Official files already on disk. Also VLMCOMP_DATA."),
+    ("limit", "N", "At most N rows of each subset, sampled by image."),
+    ("scorer", "NAME", "choice, yes, generate, mean-yes-logit or likelihood."),
+    ("protocol", "NAME", "standard (the default) or paper."),
+    ("device", "DEVICE", "cpu, mps, cuda or cuda:N. Default: the best there is."),
+    ("dtype", "DTYPE", "Default: bfloat16 where the hardware is fast at it, else float32."),
+    ("batch-size", "N", "Most rows that go to the model at once. Default: 64."),
+    ("seed", "N", "Seeds the sample and the demonstrations. Default: 0."),
+    ("baseline", "NAME", "The baseline to judge against. Default: the model's name."),
+    ("baseline-dir", "DIR", "Default: baselines."),
+    ("cache", "DIR", "The score cache. Default: in the user's cache folder."),
+    ("cache-size", "MB", "Most megabytes in the score cache. Default: 1024."),
+    ("base-url", "URL", "For served models. Also OPENAI_BASE_URL."),
+    ("presets", "FILE", "The project's model presets. Default: evals/models.yaml."),
+    ("strict", None, "Fail on a skipped benchmark or gate."),
+    ("trust-remote-code", None, "Let checkpoints run their own code."),
+)
+_REPEATABLE_WITH_INI_KEY = (
+    ("benchmark", "NAME[/SUBSET]", "Repeatable. Default: all that the collected files name."),
+    ("demos", "NAME|FILE", "Repeatable. real, synthetic, drawn or a YAML file."),
+)
+_FOR_ONE_RUN = (
+    ("out", "DIR", "Where this run's files go. Default: a new folder under .vlmcomp/runs."),
+    ("shard", "I/N", "Run part I of N, counted from 1."),
+    ("show", "ID", "Run one example, and print its prompts and scores."),
+    ("update-baseline", None, "Record this run as the baseline."),
+    ("no-cache", None, "Neither read nor write the score cache."),
+    ("blind", None, "Score with a blank image too."),
+)
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("vlmcomp", "compositionality benchmarks for vision-language models")
+    group.addoption(
+        "--vlm-model",
+        action="append",
+        metavar="SPEC",
+        help="Repeatable (also --model). A preset, PRESET@WEIGHTS, hf:ID, open_clip:ARCH/TAG, "
+        "openai:NAME or py:MODULE:FACTORY.",
+    )
+    for name, metavar, text in _WITH_INI_KEY + _FOR_ONE_RUN:
+        kind: dict[str, Any] = {"metavar": metavar} if metavar else {"action": "store_true"}
+        group.addoption(f"--vlm-{name}", help=text, default=None, **kind)
+    for name, metavar, text in _WITH_INI_KEY:
+        parser.addini(key_of(name), text, type="string" if metavar else "bool")
+    for name, metavar, text in _REPEATABLE_WITH_INI_KEY:
+        group.addoption(f"--vlm-{name}", action="append", metavar=metavar, help=text)
+        parser.addini(key_of(name), text, type="args")
+
+
+def key_of(name: str) -> str:
+    return "vlm_" + name.replace("-", "_")
+
+
+def option_or_ini(config: pytest.Config, name: str) -> Any:
+    given = config.getoption(key_of(name))
+    return config.getini(key_of(name)) or None if given is None else given
+
+
+def claim_short_names(parser: pytest.Parser, args: list[str]) -> None:
+    """Rewrite `--model` and `--shots`, unless another plugin or a conftest owns them.
+
+    Registering them would make any project that defines its own fail at start-up.
+    """
+    if not any(arg.partition("=")[0] in SHORT_NAMES for arg in args):
+        return
+    _, unknown = parser.parse_known_and_unknown_args(args)
+    free = {arg.partition("=")[0] for arg in unknown} & SHORT_NAMES.keys()
+    for place, arg in enumerate(args):
+        flag, equals, value = arg.partition("=")
+        if flag in free:
+            args[place] = SHORT_NAMES[flag] + equals + value

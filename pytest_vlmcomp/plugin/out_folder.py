@@ -1,0 +1,43 @@
+"""The folder that a run's files go to."""
+
+import tempfile
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.plugin.invocation import project_folder
+
+_RUN_FILES = (
+    "summary.json",
+    "results.jsonl",
+    "verdicts.json",
+    "summary.md",
+    "results.csv",
+    "report.html",
+)
+
+
+def prepare_out_folder(config: pytest.Config) -> Path:
+    """Made before scoring, so that a folder that cannot be written costs no work."""
+    given = config.getoption("vlm_out")
+    try:
+        if given is None:
+            return _new_folder(project_folder(config) / ".vlmcomp")
+        folder = config.invocation_params.dir / Path(given).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        # If this run is killed, an earlier one's files must not pass for its own.
+        if all((folder / name).exists() for name in _RUN_FILES[:2]):
+            for name in _RUN_FILES:
+                (folder / name).unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write results to {error.filename}: {error.strerror}.") from error
+    return folder
+
+
+def _new_folder(home: Path) -> Path:
+    (home / "runs").mkdir(parents=True, exist_ok=True)
+    (home / ".gitignore").write_text("*\n")
+    return Path(tempfile.mkdtemp(prefix=f"{datetime.now():%Y%m%d-%H%M%S}-", dir=home / "runs"))

@@ -1,0 +1,129 @@
+"""A baseline decides the exit code, and nothing that is not whole passes."""
+
+import pytest
+
+from tests.support.project import SUBSETS, output
+
+FOLDER = "baselines/py-tests.support.fake_models-Encoder"
+METRICS = [f"sugarcrepe/{name}" for name in (*SUBSETS, "all")]
+
+
+@pytest.fixture
+def recorded(project):
+    assert project.run("--vlm-update-baseline").ret == 0
+    return project
+
+
+def record_of(project):
+    return (project.path / FOLDER / "0-shot.record.json").read_bytes()
+
+
+def test_thresholds(project, workers):
+    project.setenv("FAKE_WRONG", r"swap_att [012]\.")
+    project.write(f"{FOLDER}/0-shot.yaml", "thresholds:\n  sugarcrepe/swap_att: 75\n")
+    assert project.run(*workers).ret == 0
+    assert project.verdicts()["sugarcrepe/swap_att"] == "passed"
+
+    project.write(f"{FOLDER}/0-shot.yaml", "thresholds:\n  sugarcrepe/swap_att: 75.1\n")
+    result = project.run(*workers)
+    assert result.ret == 1
+    assert project.verdicts()["sugarcrepe/swap_att"] == "failure"
+    result.stdout.fnmatch_lines(["FAILED gate::*::0-shot::sugarcrepe/swap_att*"])
+
+
+def test_equal_scores_get_nothing(project):
+    project.run(model="py:tests.support.fake_models:Indifferent")
+    assert {metric["accuracy"] for metric in project.metrics().values()} == {0}
+
+
+def test_a_regression_fails_its_metric(recorded, workers):
+    assert recorded.run("--vlm-strict", *workers).ret == 0
+    assert recorded.verdicts() == dict.fromkeys(METRICS, "passed")
+    recorded.setenv("FAKE_WRONG", "swap_att")
+    assert recorded.run(*workers).ret == 1
+    failed = {name for name, verdict in recorded.verdicts().items() if verdict == "failure"}
+    assert failed == {"sugarcrepe/swap_att", "sugarcrepe/all"}
+
+
+def test_a_small_drop_warns_and_max_drop_fails_it(recorded):
+    recorded.setenv("FAKE_WRONG", r"swap_att 1\.")
+    result = recorded.run()
+    assert result.ret == 0
+    assert "InconclusiveDropWarning" in output(result)
+    recorded.write(f"{FOLDER}/0-shot.yaml", "max_drop: 5\n")
+    assert recorded.run().ret == 1
+
+
+@pytest.mark.parametrize("args", [["-k", "not swap_obj-3"], ["--vlm-limit=6"]])
+def test_a_partial_run_never_passes_and_is_never_recorded(recorded, args):
+    before = record_of(recorded)
+    assert recorded.run(*args).ret == 0
+    assert recorded.verdicts()["sugarcrepe/swap_obj"] == "skipped"
+    assert recorded.run(*args, "--vlm-strict").ret == 1
+    recorded.setenv("FAKE_WRONG", "add_att")
+    assert recorded.run(*args, "--vlm-update-baseline").ret == 1
+    assert record_of(recorded) == before
+
+
+def test_last_failed_is_partial(recorded):
+    recorded.setenv("FAKE_RAISE", r"add_att 1\.")
+    assert recorded.run("--vlm-no-cache").ret == 1
+    recorded.delenv("FAKE_RAISE")
+    assert recorded.run("--lf").ret == 0
+    assert set(recorded.verdicts().values()) == {"skipped"}
+
+
+def test_an_interrupted_run_saves_its_rows_and_leaves_the_record(recorded):
+    before = record_of(recorded)
+    recorded.setenv("FAKE_WRONG", "add_att")
+    recorded.setenv("FAKE_INTERRUPT", r" 11\.")
+    assert recorded.run("--vlm-update-baseline").ret == 2
+    assert record_of(recorded) == before
+    assert len(recorded.results()) == 63
+
+
+def test_stopping_at_the_first_failure_passes_no_metric(recorded):
+    recorded.image(1).unlink()
+    assert recorded.run("-x").ret == 1
+    assert "passed" not in recorded.verdicts().values()
+
+
+def test_strict_fails_without_a_baseline(project):
+    assert project.run("--vlm-strict").ret == 1
+
+
+def test_a_candidate_is_judged_against_another_models_record(recorded):
+    other = "py:tests.support.fake_models:Indifferent"
+    assert recorded.run(model=other).ret == 0
+    assert recorded.run(f"--vlm-baseline={FOLDER.split('/')[1]}", model=other).ret == 1
+
+
+def test_what_paths_and_options_leave_out_is_not_gated(recorded):
+    recorded.add_eval("shapes")
+    assert recorded.run("--vlm-benchmark=sugarcrepe/add_att", "--vlm-strict").ret == 0
+    assert recorded.verdicts() == {"sugarcrepe/add_att": "passed"}
+    assert recorded.run("--vlm-limit=2", paths=["evals/test_shapes.py"]).ret == 0
+
+
+def test_a_benchmark_that_went_missing_fails(recorded):
+    recorded.add_eval("shapes")
+    source = recorded.path / "evals" / "test_sugarcrepe.py"
+    source.write_text("import pytest\npytest.importorskip('absent')\n" + source.read_text())
+    assert recorded.run("--vlm-limit=2").ret == 1
+    assert recorded.verdicts()["sugarcrepe/all"] == "failure"
+
+
+def test_data_that_the_baseline_names_must_be_there(recorded):
+    recorded.delenv("VLMCOMP_DATA")
+    result = recorded.run()
+    assert result.ret == 1
+    assert "--vlm-data" in output(result)
+
+
+def test_a_test_that_never_asks_the_model_passes_no_metric(recorded):
+    recorded.write(
+        "evals/test_sugarcrepe.py",
+        "import pytest\n@pytest.mark.vlm_benchmark('sugarcrepe')\ndef test_it(example): pass\n",
+    )
+    assert recorded.run("--vlm-strict").ret == 1
+    assert "passed" not in recorded.verdicts().values()

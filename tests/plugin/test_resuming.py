@@ -1,0 +1,109 @@
+"""The score cache, resuming and shards."""
+
+import json
+import os
+from pathlib import Path
+
+from PIL import Image
+
+from pytest_vlmcomp.cli.main import main
+from tests.support.project import CHOOSER, output
+
+
+def computed(project):
+    return {(row["subset"], row["id"]) for row in project.results() if not row.get("cached")}
+
+
+def test_a_cached_run_loads_no_model_and_says_so(project, workers):
+    project.run(out="first")
+    result = project.run(*workers)
+    assert not project.events("load")
+    assert project.scores() == project.scores("first")
+    assert "84 from the cache" in output(result).replace(" scores", "").replace(" of 84", "")
+
+
+def test_only_what_changed_is_scored_again(project):
+    project.run()
+    Image.new("RGB", (8, 8), "blue").save(project.image(4), "PNG")
+    file = project.path / "data" / "sugarcrepe" / "add_att.json"
+    file.write_text(file.read_text().replace("false add_att 7.", "false add_att seven."))
+    project.run()
+    assert {row for row in computed(project) if row[1] != "4"} == {("add_att", "7")}
+    assert len(computed(project)) == 8
+
+    project.setenv("FAKE_VERSION", "2")
+    project.run()
+    assert len(computed(project)) == 84
+
+
+def test_a_changed_demonstration_costs_only_the_modes_that_show_it(project):
+    Image.new("RGB", (8, 8), "green").save(project.path / "demo.png")
+    demos = "demonstrations:\n- {image: demo.png, caption: green, negative_caption: %s}\n"
+    project.write("mine.yaml", demos % "blue")
+    args = ("--shots=0,1", "--vlm-demos=mine.yaml")
+    project.run(*args, model=CHOOSER)
+
+    def assert_only_one_shot_is_computed():
+        project.run(*args, model=CHOOSER)
+        assert {(r["shots"], bool(r.get("cached"))) for r in project.results()} == {
+            (0, True),
+            (1, False),
+        }
+
+    project.write("mine.yaml", demos % "red")
+    assert_only_one_shot_is_computed()
+    Image.new("RGB", (8, 8), "lime").save(project.path / "demo.png")
+    assert_only_one_shot_is_computed()
+
+
+def test_a_model_without_a_fingerprint_is_not_cached(project):
+    for _ in range(2):
+        result = project.run(model="py:tests.support.fake_models:Indifferent")
+    assert len(computed(project)) == 84
+    assert "not cached" in output(result)
+
+
+def test_a_killed_run_loses_only_the_batch_in_flight(project):
+    project.setenv("FAKE_KILL", r" 5\.")
+    assert project.run("--vlm-batch-size=14").ret == -9
+    project.delenv("FAKE_KILL")
+    assert project.run().ret == 0
+    assert {int(id_) for _, id_ in computed(project)} == set(range(4, 12))
+
+
+def test_a_damaged_cache_is_named_and_changes_no_score(project):
+    project.run(out="first")
+    (cache,) = (Path(os.environ["VLMCOMP_HOME"]) / "scores").glob("*.sqlite")
+    cache.write_bytes(b"x" * 5000)
+    result = project.run()
+    assert result.ret == 0
+    assert project.scores() == project.scores("first")
+    assert "cannot be used" in " ".join(output(result).split())
+
+
+def test_shards_do_not_gate_and_their_merge_does(project):
+    project.run("--vlm-update-baseline")
+    project.setenv("FAKE_WRONG", "swap_att")
+    assert project.run("--vlm-no-cache", out="whole").ret == 1
+    for part in (1, 2, 3):
+        assert project.run(f"--vlm-shard={part}/3", "--vlm-strict", out=f"s{part}").ret == 0
+        assert not project.verdicts()
+        assert len(project.results(f"s{part}")) == 28
+        assert len({row["id"] for row in project.results(f"s{part}")}) == 4
+
+    assert main(["merge", "s1", "s2", "--out", "merged"]) == 4
+    assert main(["merge", "s3", "s1", "s2", "--out", "merged"]) == 1
+    assert project.scores("merged") == project.scores("whole")
+    merged, whole = (
+        json.loads((project.path / name / "verdicts.json").read_text())
+        for name in ("merged", "whole")
+    )
+    assert merged == whole
+
+
+def test_a_shard_with_nothing_to_do_still_merges(project):
+    project.make_sugarcrepe(images=1)
+    for part in (1, 2):
+        assert project.run(f"--vlm-shard={part}/2", out=f"s{part}").ret == 0
+    assert main(["merge", "s1", "s2", "--out", "merged"]) == 0
+    assert len(project.results("merged")) == 7
