@@ -1,0 +1,158 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pytest_vlmcomp.benchmarks import aro_order, perturbations
+from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
+from pytest_vlmcomp.benchmarks.example import DataRequest
+from pytest_vlmcomp.benchmarks.perturbations import normalise, perturb
+from tests.support.benchmark_files import parquet, png, publish, put, zipped
+
+COCO = aro_order.ORIGINS["coco_order"]
+CAPTIONS = ["A small brown dog chases a red ball across the green park.", "Dogs."]
+KARPATHY = [{"image": "val2014/a.jpg", "caption": CAPTIONS}]
+
+
+def load(data_dir=None, name="coco_order", **options):
+    return load_benchmark("aro", DataRequest(data_dir, (name,), **options))
+
+
+@pytest.fixture
+def tagger():
+    pytest.importorskip("nltk")
+    pytest.importorskip(perturbations.SPACY_MODEL)
+
+
+@pytest.fixture
+def data(tmp_path):
+    put(tmp_path / "aro" / COCO.file, KARPATHY)
+    put(tmp_path / "aro/val2014/a.jpg", png("red"))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("caption", "expected"),
+    [
+        ('A "Big"  (red) bus; stop!\n', "a big red bus stop"),
+        ("Man's t-shirt, or not?", "man's t-shirt, or not?"),
+        ("w " * 40, " ".join("w" * 30)),
+    ],
+)
+def test_normalising(caption, expected):
+    assert normalise(caption) == expected
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(["NN", "NNPS", "JJ", "JJR", "DT", "VBZ"]), min_size=1, max_size=14))
+def test_each_perturbation_moves_only_what_it_should(tags):
+    words = [str(place) for place in range(len(tags))]
+    drawn = perturb(" ".join(tags), list(zip(words, tags, strict=True)), words)
+    content, others, within, between = orders = [[int(w) for w in c.split()] for c in drawn]
+    assert all(sorted(order) == list(range(len(tags))) for order in orders)
+    for place, tag in enumerate(tags):
+        if tag[:2] in ("NN", "JJ"):
+            assert (tags[content[place]][:2], others[place]) == (tag[:2], place)
+        else:
+            assert content[place] == place
+        assert within[place] // 3 == place // 3
+        if place % 3:
+            assert between.index(place) == between.index(place - 1) + 1
+
+
+def test_karpathy_rows_depend_on_their_caption_alone(tagger, data):
+    [subset] = load(data).subsets
+    [example] = subset.examples
+    true, *false = example.captions
+    assert true == "a small brown dog chases a red ball across the green park"
+    assert [sorted(caption.split()) for caption in false] == [sorted(true.split())] * 4
+    assert (example.id, example.images[0].name, subset.is_sample) == ("0", "a.jpg", True)
+
+    put(data / "aro" / COCO.file, [{"image": "val2014/b.jpg", "caption": CAPTIONS[::-1]}])
+    [moved] = load(data, seed=7).subsets[0].examples
+    assert (moved.id, moved.captions) == ("1", example.captions)
+
+
+def test_only_the_first_run_needs_spacy(tagger, data, monkeypatch):
+    first = load(data)
+    monkeypatch.setitem(sys.modules, "spacy", None)
+    assert load(data) == first
+
+
+@pytest.mark.parametrize("missing", ["library", "model"])
+def test_without_spacy_the_subset_says_how_to_get_it(data, monkeypatch, missing):
+    if missing == "library":
+        monkeypatch.setitem(sys.modules, "spacy", None)
+    monkeypatch.setattr(perturbations, "SPACY_MODEL", "no_such_model")
+    [(_, message)] = load(data).unavailable
+    assert "pytest-vlmcomp[order]" in message
+
+
+@pytest.mark.parametrize("own", [COCO.file, "val2014/a.jpg"])
+def test_the_missing_karpathy_part_is_downloaded(tagger, server, tmp_path, monkeypatch, own):
+    monkeypatch.setitem(aro_order.SIZES, "coco_order", 2)
+    monkeypatch.setitem(aro_order.IMAGE_COUNTS, "coco_order", 1)
+    server.mirror(f"{aro_order.KARPATHY_URL}/{COCO.file}", json.dumps(KARPATHY).encode())
+    server.mirror(COCO.images_url, zipped({"val2014/a.jpg": png("red")}))
+    put(tmp_path / "aro" / own, KARPATHY)
+    [subset] = load(tmp_path).subsets
+    assert Path(subset.examples[0].images[0].location).is_file()
+    assert (subset.is_sample, len(server.requests)) == (False, 1)
+
+
+def test_flickr_photos_have_to_be_asked_for(tagger, tmp_path):
+    entry = {"image": "flickr30k-images/1.jpg", "caption": CAPTIONS}
+    put(tmp_path / "aro/flickr30k_test.json", [entry])
+    assert "forms.illinois.edu" in load(tmp_path, "flickr_order").unavailable[0][1]
+    photo = put(tmp_path / "aro/flickr30k-images/1.jpg", png("red"))
+    assert load(tmp_path, "flickr_order").subsets[0].examples[0].images[0].location == str(photo)
+
+
+TRUE = "a dog, it doesn't run"
+FALSE = ("a dog , it does n't run", "it dog , a does n't run", "dog a , run it does n't", TRUE)
+
+
+@pytest.fixture(params=aro_order.SIZES)
+def fixed_draw(request, server, monkeypatch):
+    """Three rows, whose two different photos carry one name, stand for the whole set."""
+    texts = {"correct_caption": TRUE, **{f"hard_text_{k}": c for k, c in enumerate(FALSE, 1)}}
+    photos = [{"bytes": png(colour), "path": "x.png"} for colour in ("red", "blue", "blue")]
+    copy = aro_order.ORIGINS[request.param].hub_copies[0]
+    publish(server, *copy, parquet([{"images": photo, **texts} for photo in photos]))
+    monkeypatch.setitem(aro_order.SIZES, request.param, 3)
+    return request.param
+
+
+def test_the_hub_draw_loses_the_scramblings_that_moved_nothing(fixed_draw):
+    [subset] = load(name=fixed_draw, generative=True).subsets
+    assert subset.examples[0].captions == (TRUE, *FALSE[1:3])
+    assert (subset.rules.ties_win, subset.is_sample) == (False, False)
+    red, blue, same = (example.images[0] for example in subset.examples)
+    assert red.name != blue.name == same.name
+    assert [p.open().getpixel((0, 0)) for p in (red, blue)] == [(255, 0, 0), (0, 0, 255)]
+
+
+def test_the_paper_shows_five_captions_or_the_first_two(fixed_draw):
+    [five] = load(name=fixed_draw, protocol="paper").subsets
+    [two] = load(name=fixed_draw, protocol="paper", generative=True).subsets
+    assert (five.examples[0].captions, five.rules.ties_win) == ((TRUE, *FALSE), True)
+    assert (two.examples[0].captions, two.rules.ties_win) == ((TRUE, FALSE[0]), False)
+
+
+@pytest.mark.real_data
+def test_a_fresh_process_with_another_hash_seed_draws_the_same_captions(tagger, shared, tmp_path):
+    code = (
+        "import sys, json, pathlib; from pytest_vlmcomp.benchmarks.catalogue import *;"
+        "b = load_benchmark('aro', DataRequest(pathlib.Path(sys.argv[1]), ('coco_order',)));"
+        "print(json.dumps([e.captions for e in b.subsets[0].examples]))"
+    )
+    env = {**os.environ, "PYTHONHASHSEED": "4242", "VLMCOMP_HOME": str(tmp_path)}
+    theirs = subprocess.check_output([sys.executable, "-c", code, shared / "data"], env=env)
+    ours = [list(example.captions) for example in load(shared / "data").subsets[0].examples]
+    assert len(ours) == 200
+    assert json.loads(theirs) == ours

@@ -1,0 +1,66 @@
+import pytest
+
+from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, benchmark_name, load_benchmark
+from pytest_vlmcomp.benchmarks.example import DataRequest
+from pytest_vlmcomp.benchmarks.table_ref import TableRef
+from pytest_vlmcomp.errors import UsageError
+from tests.support.benchmark_files import png, put
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("sugarcrep", {}, "Did you mean 'sugarcrepe'"),
+        ("aro", {"subsets": ("vg_relations",)}, "Did you mean 'vg_relation'"),
+        ("shapes", {"limit": 0}, "at least 1"),
+    ],
+)
+def test_a_bad_request_is_refused(name, options, message):
+    with pytest.raises(UsageError, match=message):
+        load_benchmark(name, DataRequest(**options))
+
+
+def test_a_missing_data_folder_is_not_made_up_for_by_a_download(tmp_path):
+    with pytest.raises(UsageError, match="does not exist"):
+        load_benchmark("sugarcrepe", DataRequest(tmp_path / "typo"))
+
+
+@pytest.mark.parametrize("name", ["sugarcrepe", "aro", "winoground"])
+def test_data_that_cannot_be_had_says_how_to_get_it(name):
+    benchmark = load_benchmark(name, DataRequest())
+    assert tuple(subset for subset, _ in benchmark.unavailable) == BUILT_IN[name]
+    for _, message in benchmark.unavailable:
+        assert message.count("VLMCOMP_OFFLINE") == 1
+        assert f"vlmcomp download {name}" in message
+
+
+def test_subsets_are_selected_and_limited():
+    benchmark = load_benchmark("shapes", DataRequest(subsets=("pairs", "objects"), limit=5))
+    assert benchmark.subset_names == BUILT_IN["shapes"]
+    found = [(s.name, len(s.examples), s.is_sample) for s in benchmark.subsets]
+    assert found == [("objects", 5, True), ("pairs", 5, True)]
+
+
+@pytest.fixture
+def table(tmp_path):
+    put(tmp_path / "a.png", png("red"))
+    lines = [
+        "id,subset,image,caption,negative_caption",
+        "one,good,a.png,a  cat,a dog",
+        "two,good,a.png,a  cow,a dog",
+        "three,bad,a.png,a cat,A cat.",
+    ]
+    return TableRef(str(put(tmp_path / "pets.csv", "\n".join(lines).encode())))
+
+
+def test_a_users_table_gets_the_same_selection_rules_and_limit(table):
+    [subset] = load_benchmark(table, DataRequest(subsets=("good",), limit=1)).subsets
+    assert [example.captions for example in subset.examples] == [("a cat", "a dog")]
+    assert subset.is_sample
+    assert benchmark_name(table) == "pets"
+
+
+def test_a_users_row_with_no_false_caption_left_is_named(table):
+    with pytest.raises(UsageError, match="Row 'three' of pets/bad"):
+        load_benchmark(table, DataRequest())
+    assert len(load_benchmark(table, DataRequest(protocol="paper")).subsets) == 2

@@ -1,0 +1,86 @@
+import re
+from collections import Counter
+
+import pytest
+
+from pytest_vlmcomp.benchmarks.catalogue import OFFICIAL_ROWS, load_benchmark
+from pytest_vlmcomp.benchmarks.example import DataRequest
+from pytest_vlmcomp.benchmarks.scenes import SHAPES, SIDE, draw, figures_of
+from pytest_vlmcomp.benchmarks.shapes import demonstration_examples
+from pytest_vlmcomp.files.digests import digest_of
+
+BENCHMARK = load_benchmark("shapes", DataRequest())
+EXAMPLES = [example for subset in BENCHMARK.subsets for example in subset.examples]
+
+
+def figures(picture):
+    return figures_of(picture.location.removeprefix("scene:"))
+
+
+def is_true(caption, picture):
+    """Judged from the figures' places, not from how the row was made."""
+    shown = {(figure.colour, figure.shape): figure for figure in figures(picture)}
+    named = [shown.get(thing) for thing in re.findall(r"\ban? (\w+) (\w+)", caption)]
+    if None in named:
+        return False
+    first, last = named[0], named[-1]
+    gap = first.radius + last.radius
+    relations = {
+        "left of": last.x - first.x > gap,
+        "right of": first.x - last.x > gap,
+        "above": last.y - first.y > gap,
+        "below": first.y - last.y > gap,
+    }
+    return all(holds for words, holds in relations.items() if words in caption)
+
+
+def test_it_is_whole_and_the_same_for_every_seed():
+    assert {s.name: len(s.examples) for s in BENCHMARK.subsets} == OFFICIAL_ROWS["shapes"]
+    assert not any(subset.is_sample for subset in BENCHMARK.subsets)
+    assert BENCHMARK.default_demos == "drawn"
+    assert load_benchmark("shapes", DataRequest(seed=3)) == BENCHMARK
+
+
+def test_the_rows_are_those_that_baselines_were_recorded_on():
+    rows = [([picture.location for picture in e.images], e.captions) for e in EXAMPLES]
+    assert digest_of(rows)[:16] == "3fcbd1be545fc166"
+
+
+def test_caption_k_is_true_of_image_k_and_of_no_other():
+    for example in (*EXAMPLES, *demonstration_examples()):
+        for i, picture in enumerate(example.images):
+            assert [is_true(caption, picture) for caption in example.captions] == [i == 0, i == 1]
+
+
+@pytest.mark.parametrize("subset", BENCHMARK.subsets[:3], ids=lambda subset: subset.name)
+def test_captions_alone_cannot_beat_chance(subset):
+    asked = Counter(example.captions for example in subset.examples)
+    assert all(asked[false, true] == count for (true, false), count in asked.items())
+    assert set(Counter(example.images for example in subset.examples).values()) == {2}
+
+
+def test_every_figure_is_inside_the_picture():
+    for figure in (f for example in EXAMPLES for p in example.images for f in figures(p)):
+        assert all(figure.radius < place < SIDE - figure.radius for place in (figure.x, figure.y))
+
+
+def test_demonstrations_share_no_scene_or_caption_with_the_benchmark():
+    demonstrations = demonstration_examples()
+    scenes = {example.images[0] for example in demonstrations}
+    assert len(demonstrations) == len(scenes) == 8
+    assert not scenes & {picture for example in EXAMPLES for picture in example.images}
+    captions = {caption for example in EXAMPLES for caption in example.captions}
+    assert not any(captions.intersection(example.captions) for example in demonstrations)
+
+
+def test_a_figure_is_drawn_in_its_place_and_colour():
+    image = draw("red circle 96 150 70;blue star 288 250 70")
+    places = [(96, 150), (288, 250), (192, 192)]
+    assert [image.getpixel(p) for p in places] == [(225, 25, 25), (25, 70, 230), (255, 255, 255)]
+    assert len({draw(f"red {shape} 192 192 90").tobytes() for shape in SHAPES}) == len(SHAPES)
+
+
+@pytest.mark.parametrize("description", ["", "red blob 1 2 3", "red circle 1 2", "red star a 2 3"])
+def test_a_bad_description_is_refused(description):
+    with pytest.raises(ValueError, match=r"figure|invalid literal"):
+        draw(description)

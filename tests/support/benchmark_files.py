@@ -1,0 +1,62 @@
+"""Benchmark files in their documented formats, on disk or on a loopback server."""
+
+import hashlib
+import io
+import json
+import zipfile
+
+from PIL import Image
+
+
+def png(colour, size=(8, 8)):
+    buffer = io.BytesIO()
+    Image.new("RGB", size, colour).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def zipped(files, compression=zipfile.ZIP_STORED):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", compression) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def sha256(content):
+    return hashlib.sha256(content).hexdigest()
+
+
+def put(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+    return path
+
+
+def parquet(rows):
+    """As the `datasets` library writes it, with {bytes, path} cells typed as images."""
+    import datasets
+    import pyarrow.parquet
+
+    table = datasets.Dataset.from_list(rows)
+    for column, cell in rows[0].items():
+        if isinstance(cell, dict) and "bytes" in cell:
+            table = table.cast_column(column, datasets.Image())
+    buffer = io.BytesIO()
+    pyarrow.parquet.write_table(table.data.table, buffer)
+    return buffer.getvalue()
+
+
+def publish(server, repo, revision, *shards, **options):
+    """Serve Parquet shards as a Hub data set's test split, and return their paths on the server."""
+    files = {f"data/test-{n:05}-of-{len(shards):05}.parquet": s for n, s in enumerate(shards)}
+    listing = [
+        {"type": "directory", "path": "data"},
+        {"type": "file", "path": "README.md"},
+        {"type": "file", "path": "data/train-00000-of-00001.parquet"},
+        *({"type": "file", "path": p, "lfs": {"oid": sha256(s)}} for p, s in files.items()),
+    ]
+    server.put(f"/api/datasets/{repo}/tree/{revision}", json.dumps(listing[::-1]).encode())
+    served = {f"/datasets/{repo}/resolve/{revision}/{path}": s for path, s in files.items()}
+    for path, shard in served.items():
+        server.put(path, shard, **options)
+    return list(served)
