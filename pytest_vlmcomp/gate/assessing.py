@@ -18,13 +18,16 @@ from pytest_vlmcomp.results.run import ModeRun, Run
 def assess(
     run: Run, mode_run: ModeRun, name: str, baseline: Baseline, record: Record | None, strict: bool
 ) -> Judgement:
-    """Without a record, only thresholds and unscored rows get verdicts."""
+    """Without a record, only metrics with a threshold or a fault get verdicts."""
     gathered = list(gather(mode_run, baseline, record or {}))
     shares = levels({e.tally.name: e.tally.is_total for e in gathered if e.old is not None})
     verdicts = [
         decide(evidence, baseline, shares.get(evidence.tally.name, FALSE_ALARM_RATE), strict)
         for evidence in gathered
-        if record is not None or evidence.threshold is not None or evidence.unscored
+        if record is not None
+        or evidence.threshold is not None
+        or evidence.unscored
+        or evidence.differences
     ]
     present = {evidence.tally.name for evidence in gathered}
     missing, left_out = judge_absent(run, mode_run, present, baseline, record or {}, strict)

@@ -33,13 +33,15 @@ def from_record(section: Section, recorded: RecordedSubset) -> tuple[Difference,
 
 def from_baseline(tally: Tally, baseline: Baseline) -> Iterator[Difference]:
     """Against the protocol, scorer and row counts that the thresholds hold for."""
+    methods = [section.method for section in tally.sections]
     for what, wanted, used in (
-        ("protocol", baseline.protocol, {section.method.protocol for section in tally.sections}),
-        ("scorer", baseline.scorer_of(tally.name), {s.method.scorer for s in tally.sections}),
+        ("protocol", baseline.protocol, {str(method.protocol) for method in methods}),
+        # A total may mix the scorer for one image with that for several.
+        ("scorer", baseline.scorer_of(tally.name), {method.scorer for method in methods}),
     ):
-        if wanted is not None and used != {wanted}:
+        if tally.name in baseline.thresholds and wanted is not None and wanted not in used:
             found = " and ".join(sorted(used))
-            yield Difference(what, f"The baseline holds for the {what} {wanted}, not {found}.")
+            yield Difference(what, f"The threshold holds for the {what} {wanted}, not {found}.")
     rows, in_use = baseline.rows.get(tally.name), rows_in_use(tally)
     if rows is not None and rows != in_use and not rows_beyond_limit(tally, baseline):
         yield Difference("data", f"The baseline holds for {counted(rows, 'row')}, not {in_use:,}.")

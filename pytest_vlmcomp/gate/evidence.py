@@ -1,7 +1,7 @@
 """One metric set beside its baseline: the facts that a verdict rests on."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +19,7 @@ from pytest_vlmcomp.gate.record import (
 )
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import ModeRun
-from pytest_vlmcomp.results.tally import Flags, Tally, tallies_of
+from pytest_vlmcomp.results.tally import Flags, Tally, examples_of, tallies_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ def gather(run: ModeRun, baseline: Baseline, record: Record) -> Iterator[Evidenc
             found += by_subset.get((section.benchmark, section.subset), ())
         unscored = tuple(o for s in tally.sections for o in s.outcomes if o.scores is None)
         comparable = subsets if not found else []
-        missing, best = _reach(tally, baseline, comparable)
+        missing, best = _reach(tally, baseline, record)
         yield Evidence(
             tally=tally,
             threshold=baseline.thresholds.get(tally.name),
@@ -88,25 +88,25 @@ def _old(tally: Tally, subsets: list[RecordedSubset]) -> Flags:
     return np.array(old, dtype=bool)
 
 
-def _reach(tally: Tally, baseline: Baseline, subsets: list[RecordedSubset]) -> tuple[int, float]:
+def _reach(tally: Tally, baseline: Baseline, record: Record) -> tuple[int, float]:
     """How many rows are missing, and the best accuracy that they could bring."""
-    sizes: Mapping[str, int]
-    unplaced = 0
-    if any(map(is_cut_short, tally.sections, subsets)):
-        rows = sum(subset.counted for subset in subsets)
-        sizes = subsets[0].group_sizes if tally.is_macro else {"": rows}
-    else:
-        examples = (*(outcome.example for outcome in tally.outcomes), *tally.pending)
-        sizes = Counter(_group(tally, example.group) for example in examples)
-        unplaced = differences.rows_beyond_limit(tally, baseline)
+    sizes: Counter[str] = Counter()
+    unplaced = differences.rows_beyond_limit(tally, baseline)
+    for section in tally.sections:
+        recorded = recorded_subset(record, section)
+        if recorded and is_cut_short(section, recorded):
+            sizes.update(recorded.group_sizes if tally.is_macro else {"": recorded.counted})
+            unplaced = max(0, unplaced - len(recorded.ids) + len(list(examples_of(section))))
+        else:
+            sizes.update(_group(tally, row.group) for row in examples_of(section) if row.counted)
     missing = sum(sizes.values()) + unplaced - len(tally.outcomes)
-    if not missing:
+    if missing <= 0:
         return 0, tally.percent(tally.right)
     wrong = Counter(
         _group(tally, tally.outcomes[row].example.group) for row in np.flatnonzero(~tally.right)
     )
     # Rows of unknown group may dilute any group or start new ones, so allow for both.
-    groups = len(sizes) + unplaced if tally.is_macro else 1
+    groups = max(1, len(sizes) + unplaced) if tally.is_macro else 1
     lost = sum(count / max(count, sizes.get(name, 0) + unplaced) for name, count in wrong.items())
     return missing, 100 * (1 - lost / groups)
 
