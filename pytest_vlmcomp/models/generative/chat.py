@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from itertools import groupby
-from os.path import commonprefix
 from typing import Any
 
 from pytest_vlmcomp.benchmarks.picture import BLANK
@@ -74,7 +73,7 @@ class Chat:
             return between, True
         # LLaVA's templates move every picture to the front of the turn.
         shown, bare = self._apply([BLANK, _AFTER]), self._apply([_AFTER])
-        start = len(commonprefix([shown, bare]))
+        start = next((at for at, letter in enumerate(bare) if shown[at] != letter), 0)
         return shown[start : start + len(shown) - len(bare)], False
 
     def _find_opening(self) -> tuple[str, str]:

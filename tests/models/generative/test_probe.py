@@ -1,0 +1,79 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+from pytest_vlmcomp.models.generative import shared
+from pytest_vlmcomp.models.generative.trie import build_trie
+from pytest_vlmcomp.models.hf_generative import HfGenerative
+from tests.support.generative_prompts import all_scores, few_shot
+
+FAULTS = {
+    "positions": lambda trie: replace(trie, positions=np.arange(len(trie.end))[None]),
+    "mask": lambda trie: replace(trie, end=np.full_like(trie.end, len(trie.end))),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_wrong_position_or_mask_is_caught(load, monkeypatch, fault, dtype):
+    model, processor = load(dtype=dtype)
+    assert HfGenerative(model, processor).shares
+    monkeypatch.setattr(shared, "build_trie", lambda *args: FAULTS[fault](build_trie(*args)))
+    wrapped = HfGenerative(model, processor)
+    assert not wrapped.shares
+    assert "hidden states differed by" in wrapped.notes[0]
+
+
+def test_a_model_that_mixes_tokens_outside_attention_runs_whole_prompts(load, pictures):
+    model, processor = load()
+    model.get_decoder().layers[0].mlp.register_forward_hook(lambda _, __, out: out.cumsum(1))
+    prompts, wrapped = few_shot(pictures[:1], pictures[1:3]), HfGenerative(model, processor)
+    expected = all_scores(HfGenerative(model, processor, share=False), prompts)
+    assert_allclose(all_scores(wrapped, prompts), expected)
+    (note,) = wrapped.notes
+    assert note.startswith("Every prompt runs whole")
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "reason"),
+    [
+        ("sliding_window", 2000, "do not state their windows"),
+        ("layer_types", ["full_attention", "chunked_attention"], "chunked_attention"),
+        ("rope_parameters", {"rope_type": "longrope"}, "depends on the length"),
+    ],
+)
+def test_what_a_short_probe_cannot_see_is_not_shared(load, setting, value, reason):
+    model, processor = load()
+    setattr(model.get_decoder().config, setting, value)
+    wrapped = HfGenerative(model, processor)
+    assert not wrapped.shares
+    assert reason in wrapped.notes[0]
+
+
+def test_a_pass_is_remembered_only_under_its_key(load):
+    model, processor = load()
+    passes = []
+    model.register_forward_pre_hook(lambda *_: passes.append(None))
+
+    def is_probed(key):
+        passes.clear()
+        assert HfGenerative(model, processor, probe_key=key).shares
+        return bool(passes)
+
+    keys = ["one", "one", "two", None, None]
+    assert list(map(is_probed, keys)) == [True, False, True, True, True]
+
+
+def test_running_out_of_memory_is_not_a_verdict(load):
+    model, processor = load()
+
+    def fail(*_):
+        raise torch.OutOfMemoryError
+
+    wrapped = HfGenerative(model, processor)
+    with model.register_forward_pre_hook(fail), pytest.raises(torch.OutOfMemoryError):
+        wrapped.warm_up()
+    assert wrapped.shares

@@ -1,0 +1,118 @@
+"""What the model is shown, and what is refused."""
+
+import pytest
+
+from pytest_vlmcomp.errors import ExampleError, UsageError
+from pytest_vlmcomp.models.generative.encoding import Encoder
+from pytest_vlmcomp.models.hf_generative import HfGenerative
+from pytest_vlmcomp.prompting.prompt import Prompt
+from tests.support.generative_prompts import all_scores, few_shot
+from tests.support.tiny_generative import BUILDERS
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("llava", "USER: one <image>\ntwo three <image>\nfour ASSISTANT:"),
+        (
+            "idefics3",
+            "<|im_start|>User: one <image>two three <image>four<end_of_utterance>\nAssistant:",
+        ),
+        (
+            "gemma3",
+            "<bos><start_of_turn>user\none<start_of_image>two three<start_of_image>four"
+            "<end_of_turn>\n<start_of_turn>model\n",
+        ),
+    ],
+)
+def test_pictures_stay_in_their_places_in_one_turn(load, pictures, name, expected):
+    prompt = Prompt(("one ", pictures[0], "two "), ("three ", pictures[1], "four"))
+    assert HfGenerative(*load(name)).render(prompt) == expected
+
+
+def test_a_raw_prompt_needs_no_template(load, pictures):
+    model, processor = load()
+    raw = Prompt((), ("USER: ", pictures[0], "\n a dog?\nASSISTANT:"), raw=True)
+    expected = HfGenerative(model, processor).answer_log_probs([raw], "AB")
+    processor.chat_template = None
+    wrapped = HfGenerative(model, processor)
+    assert wrapped.render(raw) == "USER: <image>\n a dog?\nASSISTANT:"
+    assert wrapped.answer_log_probs([raw], "AB") == expected
+    with pytest.raises(UsageError, match="no chat template"):
+        wrapped.check_fits(few_shot([], pictures[:1]))
+
+
+@pytest.mark.parametrize("name", ["llava", "gemma3"])
+def test_the_start_token_is_there_once(load, pictures, name):
+    _, processor = load(name)
+    (question,) = Encoder(processor, None, ()).questions(few_shot([], pictures[:1], ["a"]))
+    assert question.tokens[0] == processor.tokenizer.bos_token_id
+    assert question.tokens.count(processor.tokenizer.bos_token_id) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "raw_ending", "reply", "word"),
+    [
+        ("llava", None, "▁Yes", "▁Yes"),
+        ("llava", "ASSISTANT:", "▁Yes", "▁Yes"),
+        ("llava", "ASSISTANT: ", "Yes", "▁Yes"),
+        ("idefics3", None, "ĠYes", "ĠYes"),
+        ("qwen", None, "Yes", "Yes"),
+    ],
+)
+def test_an_answer_is_spelt_as_it_would_follow_the_prompt(load, name, raw_ending, reply, word):
+    _, processor = load(name)
+    encoder, spell = Encoder(processor, None, ()), processor.tokenizer.convert_ids_to_tokens
+    prompt = Prompt((), (raw_ending or "a dog?",), raw=bool(raw_ending))
+    assert "".join(spell(list(encoder.reply_tokens(prompt, "Yes")))) == reply
+    assert spell(encoder.word_token(prompt, "Yes")) == word
+
+
+@pytest.mark.parametrize("control", ["<image>", "</s>"])
+def test_a_caption_cannot_smuggle_in_a_control_token(load, pictures, control):
+    wrapped = HfGenerative(*load())
+    with pytest.raises(ExampleError, match=control):
+        wrapped.answer_log_probs(few_shot([], pictures[:1], [f"an {control} tag"]), "AB")
+    with pytest.raises(ExampleError, match=control):
+        wrapped.reply_log_probs(few_shot([], pictures[:1], ["a"]), [f"an {control} tag"])
+    with pytest.raises(UsageError, match=control):
+        wrapped.check_fits([Prompt((pictures[0], control), (pictures[1], "a dog?"))])
+
+
+@pytest.mark.parametrize("share", [True, False])
+def test_prompts_that_tokenise_alike_tie_exactly(load, pictures, share):
+    # Neither letter is in the tokenizer's alphabet.
+    prompts = few_shot(pictures[:1], pictures[1:2], ["a é", *(["a dog"] * 3), "b", "a ü"])
+    scores = all_scores(HfGenerative(*load(), share=share), prompts)
+    assert scores[0].tolist() == scores[-1].tolist() != scores[1].tolist()
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_a_prompt_may_fill_the_context_but_not_exceed_it(load, pictures, name):
+    model, processor = load(name)
+    prompts = few_shot(pictures[:2], pictures[2:3], ["a dog"])
+    text = HfGenerative(model, processor).render(prompts[0])
+    images = [[picture.open() for picture in pictures[:3]]]
+    ids = processor(text=[text], images=images, add_special_tokens=name != "gemma3")["input_ids"]
+    length = len(ids[0])
+
+    model.config.text_config.max_position_embeddings = length
+    HfGenerative(model, processor).check_fits(prompts)
+    model.config.text_config.max_position_embeddings = length - 1
+    with pytest.raises(UsageError, match=f"takes {length} tokens.* holds {length - 1}"):
+        HfGenerative(model, processor).check_fits(prompts)
+
+
+@pytest.mark.parametrize("share", [True, False])
+def test_too_long_a_prompt_or_reply_is_refused_at_scoring(load, pictures, share):
+    model, processor = load()
+    model.config.text_config.max_position_embeddings = 200
+    wrapped = HfGenerative(model, processor, share=share)
+    assert wrapped.shares == share
+    long = few_shot([], pictures[:1], ["dog " * 200])
+    with pytest.raises(UsageError, match="holds 200"):
+        wrapped.answer_log_probs(long, "AB")
+    with pytest.raises(UsageError, match="holds 200"):
+        wrapped.generate(long, 5)
+    with pytest.raises(UsageError, match="holds 200"):
+        wrapped.reply_log_probs(few_shot([], pictures[:1], ["dog"]), ["dog " * 200])
