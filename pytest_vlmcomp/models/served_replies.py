@@ -1,0 +1,124 @@
+"""Reading a chat completion. The client builds its reply objects without checking them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import BaseModel, Field, ValidationError
+
+from pytest_vlmcomp.models.served_endpoint import Endpoint
+from pytest_vlmcomp.models.served_faults import COSTLY, Rejected, Setback, excerpt
+
+# Some servers give tokens as the vocabulary spells them, with a sign for the leading space.
+_SPACE_SIGNS = " \u2581\u0120"
+_LEAST_PROBABILITY = 1e-12
+
+TopTokens = tuple[tuple[str, float], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    text: str
+    finished: bool
+    top_tokens: TopTokens | None
+    """The likeliest first tokens and their log-probabilities, or None if the server gave none."""
+
+
+class _Candidate(BaseModel):
+    token: str
+    logprob: float | None
+    """JSON has no minus infinity, so it may come as null."""
+
+
+class _Position(BaseModel):
+    top_logprobs: list[_Candidate] | None = None
+
+
+class _LogProbs(BaseModel):
+    content: list[_Position] | None = None
+
+
+class _Message(BaseModel):
+    content: str | None = None
+    refusal: str | None = None
+
+
+class _Choice(BaseModel):
+    message: _Message
+    finish_reason: str | None = None
+    logprobs: _LogProbs | None = None
+
+
+class _Usage(BaseModel):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class _Body(BaseModel):
+    choices: list[_Choice] = Field(min_length=1)
+    usage: _Usage | None = None
+
+
+def read_completion(content: bytes, endpoint: Endpoint) -> Completion:
+    """Count the reply's tokens, and refuse anything that is not an answer."""
+    address = endpoint.address
+    try:
+        body = _Body.model_validate_json(content)
+    except ValidationError:
+        body = None
+    if body is None:
+        said = excerpt(content.decode(errors="replace"), address)
+        raise Setback(f"sent something other than a chat completion: {said}", COSTLY)
+    if body.usage:
+        endpoint.count(**body.usage.model_dump(exclude_none=True))
+
+    choice = body.choices[0]
+    if choice.message.refusal or choice.finish_reason == "content_filter":
+        said = excerpt(choice.message.refusal or "content filter", address)
+        raise Rejected(f"The model at {address.url} refused: {said}")
+    if choice.finish_reason in ("abort", "error"):
+        raise Setback("broke off its reply", COSTLY)
+    if choice.message.content is None:
+        raise Setback("sent a reply with null content", COSTLY)
+    return Completion(
+        text=address.hide_in_reply(choice.message.content),
+        finished=choice.finish_reason != "length",
+        top_tokens=_top_tokens(choice),
+    )
+
+
+def _top_tokens(choice: _Choice) -> TopTokens | None:
+    if choice.logprobs is None or not choice.logprobs.content:
+        # A model that ends its turn at once has no first token to report.
+        return () if choice.logprobs and not choice.message.content else None
+    candidates = choice.logprobs.content[0].top_logprobs
+    if not candidates:
+        return None
+    top = tuple(
+        (candidate.token, candidate.logprob)
+        for candidate in candidates
+        if candidate.logprob is not None and candidate.logprob != -math.inf
+    )
+    if not top or not all(math.isfinite(value) for _, value in top):
+        raise Setback("sent log-probabilities that are not numbers", COSTLY)
+    return top
+
+
+def log_probs_of(answers: Sequence[str], top: TopTokens) -> list[float] | None:
+    """Sum each answer's spellings. One that is absent gets its upper bound; None if all are."""
+    found = [
+        [value for token, value in top if token.lstrip(_SPACE_SIGNS) == answer.strip()]
+        for answer in answers
+    ]
+    if not any(found):
+        return None
+    bound = min(value for _, value in top)
+    if len(top) == 1:
+        # A lone token would tie with its own bound. The others share what it leaves over.
+        bound = min(bound, math.log(max(-math.expm1(min(bound, 0.0)), _LEAST_PROBABILITY)))
+    return [_log_sum(values) if values else bound for values in found]
+
+
+def _log_sum(values: Sequence[float]) -> float:
+    most = max(values)
+    return most + math.log(math.fsum(math.exp(value - most) for value in values))
