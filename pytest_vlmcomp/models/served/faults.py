@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 
 from pytest_vlmcomp.errors import ExampleError, UsageError, VlmcompError
-from pytest_vlmcomp.models.served_address import Address
+from pytest_vlmcomp.models.served.address import Address
 
 _LONGEST_QUOTE = 300
 _UNKNOWN_MODEL = re.compile(
@@ -31,6 +31,10 @@ class TokenLimitRenamed(UsageError):
 
 class Rejected(ExampleError):
     """The server would not take this request, and would say the same again."""
+
+
+class Refused(Rejected):
+    """The model, or a filter on its reply, declined to answer."""
 
 
 class Unanswered(ExampleError):

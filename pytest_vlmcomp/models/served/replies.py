@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, Field, ValidationError
 
-from pytest_vlmcomp.models.served_endpoint import Endpoint
-from pytest_vlmcomp.models.served_faults import COSTLY, Rejected, Setback, excerpt
+from pytest_vlmcomp.models.served.endpoint import Endpoint
+from pytest_vlmcomp.models.served.faults import COSTLY, Refused, Setback, excerpt
 
 # Some servers give tokens as the vocabulary spells them, with a sign for the leading space.
 _SPACE_SIGNS = " \u2581\u0120"
@@ -75,7 +75,7 @@ def read_completion(content: bytes, endpoint: Endpoint) -> Completion:
     choice = body.choices[0]
     if choice.message.refusal or choice.finish_reason == "content_filter":
         said = excerpt(choice.message.refusal or "content filter", address)
-        raise Rejected(f"The model at {address.url} refused: {said}")
+        raise Refused(f"The model at {address.url} refused: {said}")
     if choice.finish_reason in ("abort", "error"):
         raise Setback("broke off its reply", COSTLY)
     if choice.message.content is None:

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from pytest_vlmcomp.errors import UsageError, VlmcompError
-from pytest_vlmcomp.models.served_address import Address
-from pytest_vlmcomp.models.served_faults import (
+from pytest_vlmcomp.models.served.address import Address
+from pytest_vlmcomp.models.served.faults import (
     COSTLY,
     OUTAGE,
     RATE_LIMIT,

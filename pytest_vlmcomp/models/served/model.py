@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_vlmcomp.benchmarks.picture import BLANK, Picture
 from pytest_vlmcomp.errors import ExampleError, UsageError, VlmcompError
-from pytest_vlmcomp.models.served_address import read_address
-from pytest_vlmcomp.models.served_endpoint import Endpoint
-from pytest_vlmcomp.models.served_faults import (
+from pytest_vlmcomp.models.served.address import read_address
+from pytest_vlmcomp.models.served.endpoint import Endpoint
+from pytest_vlmcomp.models.served.faults import (
     COSTLY,
     ContextOverflow,
     Rejected,
@@ -25,8 +25,8 @@ from pytest_vlmcomp.models.served_faults import (
     Unanswered,
     no_log_probs,
 )
-from pytest_vlmcomp.models.served_replies import Completion, log_probs_of, read_completion
-from pytest_vlmcomp.models.served_schedule import lanes_of, send_all
+from pytest_vlmcomp.models.served.replies import Completion, log_probs_of, read_completion
+from pytest_vlmcomp.models.served.schedule import lanes_of, send_all
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.prompting.prompt import Part, Prompt, Reply
 

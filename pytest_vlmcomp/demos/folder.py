@@ -1,0 +1,82 @@
+"""The output folder. It keeps every paid reply from the moment it arrives."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import yaml
+from filelock import FileLock, Timeout
+
+from pytest_vlmcomp.errors import UsageError, VlmcompError
+from pytest_vlmcomp.files.atomic import write_text
+from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.prompting.demonstration_sets import FILE_NAME
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.listing = path / FILE_NAME
+        self._replies = path / ".replies"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Find out before anything is paid for whether the set can be written."""
+        lock = FileLock(self._replies / "lock", timeout=0)
+        try:
+            self._replies.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise UsageError(f"Another command is writing to {self.path}.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        try:
+            if self.listing.exists() and not self._receipt(self._listed()).exists():
+                raise UsageError(
+                    f"{self.listing} was edited or was not generated here, and would be lost. "
+                    "Rename it, or choose another folder."
+                )
+            yield
+        finally:
+            lock.release()
+
+    def recall(self, request: object) -> dict[str, str] | None:
+        path = self._reply_file(request)
+        try:
+            return dict(json.loads(path.read_bytes())["reply"])
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise UsageError(f"{path} is damaged. Delete it to ask for it again.") from error
+
+    def keep(self, request: object, reply: Mapping[str, str]) -> None:
+        record = {"format": 1, "request": request, "reply": reply}
+        write_text(self._reply_file(request), json.dumps(record, indent=1) + "\n")
+
+    def write_image(self, name: str, content: bytes) -> None:
+        path, draft = self.path / name, self._replies / "image.part"
+        try:
+            path.parent.mkdir(exist_ok=True)
+            draft.write_bytes(content)
+            draft.replace(path)
+        except OSError as error:
+            raise VlmcompError(f"Could not write {path}: {error.strerror}") from error
+
+    def write_listing(self, listing: Mapping[str, object]) -> None:
+        text = yaml.safe_dump(listing, sort_keys=False, allow_unicode=True, width=100)
+        write_text(self._receipt(text), "")
+        write_text(self.listing, text)
+
+    def _listed(self) -> str:
+        try:
+            return self.listing.read_text(encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise UsageError(f"Cannot read {self.listing}: {error.strerror}.") from error
+
+    def _receipt(self, text: str) -> Path:
+        """Exists for each listing that was generated, and so can be generated again for free."""
+        return self._replies / f"{digest_of(text)[:16]}.written"
+
+    def _reply_file(self, request: object) -> Path:
+        return self._replies / f"{digest_of(request)[:16]}.json"
