@@ -82,7 +82,8 @@ class TextTower:
         def as_rows(values: Tensor) -> Tensor:
             return values.index_select(0, grid.flatten()).unflatten(0, grid.shape)
 
-        x = self.embed(tokens, cells % width)
+        # One row a node, because embedding layers refuse a row longer than the context.
+        x = self.embed(tokens[:, None], (cells % width)[:, None])[:, 0]
         *earlier, last = self.layers
         for layer in earlier:
             h = layer.norm(x)

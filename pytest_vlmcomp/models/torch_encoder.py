@@ -19,7 +19,8 @@ Pixels = Mapping[str, Tensor]
 CPU_BATCH_TOKENS = 2_048
 GPU_BATCH_TOKENS = 32_768
 
-_PROBE_CAPTIONS = ("a dog", "a dog is left of a red cube", "a cat", "two cubes")
+# Some start alike, and the last fills any usual context.
+_PROBE_CAPTIONS = ("a dog", "a dog is left of a red cube", "two cats", "a cat on a dog " * 16)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,77 @@
+"""CLIP and SigLIP through transformers, against their own forward pass."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pytest_vlmcomp.models.embedder import Embedder
+from pytest_vlmcomp.models.torch_encoder import probed
+from pytest_vlmcomp.scoring.cosine import score_cosine
+from tests.support.contrastive_scoring import cosines, loaded, transformers_cosines
+
+FAMILIES = ["clip", "siglip", "siglip2"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_cosines_equal_the_models_own(tiny, rows, family):
+    model = loaded(f"hf:{tiny(family)}")
+    expected = transformers_cosines(tiny(family), rows)
+    np.testing.assert_allclose(cosines(model, rows), expected, atol=1e-5)
+    assert model.encoder.lean_text
+    assert not model.notes
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_score_does_not_depend_on_its_neighbours(tiny, rows, family):
+    encoder = loaded(f"hf:{tiny(family)}").encoder
+    alone = [cosines(Embedder(encoder), [row])[0] for row in rows]
+    np.testing.assert_allclose(cosines(Embedder(encoder), rows[::-1])[::-1], alone, atol=1e-5)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_bfloat16_is_close_to_float32(tiny, rows, family):
+    model = loaded(f"hf:{tiny(family)}", dtype="bfloat16")
+    error = np.abs(cosines(model, rows) - transformers_cosines(tiny(family), rows)).max()
+    assert 1e-5 < error < 0.04
+    assert not model.notes
+
+
+@pytest.mark.parametrize(("family", "fits"), [("clip", 75), ("siglip", 63)])
+def test_captions_are_cut_at_the_context_and_counted(tiny, rows, family, fits):
+    captions = ("x" * fits, "x" * fits + "y", "x" * (fits + 1) + "z")
+    row = replace(rows[0], captions=captions)
+    (score,) = score_cosine(loaded(f"hf:{tiny(family)}"), [row])
+    assert score.details == {"truncated": 2}
+    assert score.matrix[0][1] == score.matrix[0][2]
+    np.testing.assert_allclose(score.matrix, transformers_cosines(tiny(family), [row]), atol=1e-5)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_captions_that_tokenise_alike_tie_exactly(tiny, rows, family):
+    row = replace(rows[0], captions=("A Red Cube", "a red cube"))
+    ((first, second),) = cosines(loaded(f"hf:{tiny(family)}", dtype="bfloat16"), [row])
+    assert first == second
+
+
+def test_a_causal_tower_computes_no_padding_and_a_common_start_once(tiny):
+    encoder = loaded(f"hf:{tiny()}").encoder
+    tower, embedded = encoder.lean_text, []
+    counting = replace(tower, embed=lambda i, at: embedded.append(i.numel()) or tower.embed(i, at))
+    Embedder(replace(encoder, lean_text=counting)).embed([], ["abcd", "abef"])
+    assert embedded == [len(["start", *"abcd", "end", *"ef", "end"])]
+
+
+def test_a_short_cut_that_differs_is_dropped_with_a_note(tiny, rows):
+    encoder = loaded(f"hf:{tiny()}").encoder
+    wrong = replace(encoder.lean_text, layers=encoder.lean_text.layers[:1])
+    model = Embedder(probed(replace(encoder, lean_text=wrong)))
+    np.testing.assert_allclose(cosines(model, rows), transformers_cosines(tiny(), rows), atol=1e-5)
+    assert [note[:14] for note in model.notes] == ["The text tower"]
+
+
+def test_a_chosen_attention_kernel_is_the_one_that_runs(tiny, rows, presets):
+    file = presets(f"eager: {{model: 'hf:{tiny()}', load_options: {{attn_implementation: eager}}}}")
+    model = loaded("eager", file)
+    assert (model.encoder.lean_text, model.encoder.lean_image) == (None, None)
+    np.testing.assert_allclose(cosines(model, rows), transformers_cosines(tiny(), rows), atol=1e-5)
