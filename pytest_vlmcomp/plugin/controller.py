@@ -18,6 +18,7 @@ from pytest_vlmcomp.plugin.progress import Progress
 from pytest_vlmcomp.plugin.scope import left_out_by_paths
 from pytest_vlmcomp.plugin.selection import RowKey, Selection
 from pytest_vlmcomp.plugin.transport import ATTRIBUTE, Parcel
+from pytest_vlmcomp.reports.printable import printable
 from pytest_vlmcomp.reports.publish import publish
 from pytest_vlmcomp.reports.terminal import render_run
 from pytest_vlmcomp.results.outcome import Outcome
@@ -97,7 +98,7 @@ class Controller:
             if self._progress is not None:
                 self._progress.advance(outcome.cached)
         if parcel.shown is not None:
-            self._summary.append(parcel.shown + "\n")
+            self._summary.append(printable(parcel.shown) + "\n")
 
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
         """Leave out the dot of an example that was scored."""

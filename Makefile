@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+QUICKSTART := evals/ --model smolvlm --shots 5 --vlm-benchmark shapes/objects --vlm-limit 24 \
+	--vlm-scorer yes --vlm-baseline quickstart
+
+.PHONY: quickstart quickstart-baseline test test-all lint
+
+# Gate a real model on drawn scenes. The first run downloads it (0.5 GB).
+quickstart: .venv/installed
+	$(BIN)/pytest $(QUICKSTART) --vlm-strict
+
+quickstart-baseline: .venv/installed
+	$(BIN)/pytest $(QUICKSTART) --vlm-dtype float32 --vlm-update-baseline
+
+test: .venv/installed
+	$(BIN)/pytest -n 2 -m "not slow and not server" $(ARGS)
+
+test-all: .venv/installed
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# One pip call, so that torch and torchvision are resolved as a pair.
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
