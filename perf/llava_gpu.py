@@ -2,12 +2,16 @@
 
     python -m perf.llava_gpu
 
-It needs no download. The weights are random, and the data has SugarCrepe's shape: 7,511 rows on
-1,560 JPEG images, each asked in both caption orders. The plain path is timed on the first rows.
+It needs no download, and 15 GB of disk. The weights are random, and the data has SugarCrepe's
+shape: 7,511 rows on 1,560 JPEG images, each asked in both caption orders. The shared path is a
+whole `pytest evals/` run. The plain path is timed on the first rows.
 """
 
 import argparse
+import json
 import random
+import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,61 +20,65 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers as tf
+import yaml
 from PIL import Image
 
-from pytest_vlmcomp.benchmarks.example import Example
-from pytest_vlmcomp.benchmarks.picture import BLANK, Picture
+from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
+from pytest_vlmcomp.benchmarks.example import DataRequest, Example
+from pytest_vlmcomp.benchmarks.picture import BLANK
+from pytest_vlmcomp.benchmarks.sugarcrepe import IMAGE_COUNT, SIZES
 from pytest_vlmcomp.models.hf_generative import HfGenerative
-from pytest_vlmcomp.prompting.demonstration import Demonstration
-from pytest_vlmcomp.prompting.shots import Shot
+from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations
+from pytest_vlmcomp.prompting.shots import draw_shots
 from pytest_vlmcomp.prompting.templates import Templates
 from pytest_vlmcomp.scoring.choice import Choice
 from tests.support.tiny_generative import llama_style_tokenizer, llava_processor
 
-ROWS, IMAGES, ROWS_PER_CALL = 7511, 1560, 64
+ROWS = sum(SIZES.values())
 WORDS = [a + b + c for a in "bdfgklmprst" for b in "aeiou" for c in "dgmnpt"]
 """Each is one token."""
 CAPTION_TOKENS = (9, 19)
-DEMONSTRATION_TOKENS = 22
+DEMONSTRATION_TOKENS = 26
 """Brings a 5-shot prompt to about the 3,909 tokens of the paper's."""
 
 
-def draw_picture(folder: Path, index: int) -> Picture:
+def draw_picture(path: Path, seed: int) -> None:
     """640 x 480, with enough grain to make a file of a photograph's size."""
-    rng = np.random.default_rng(index)
+    rng = np.random.default_rng(seed)
     smooth = Image.fromarray(rng.integers(0, 200, (12, 16, 3), np.uint8)).resize((640, 480))
-    path = folder / f"{index}.jpg"
     grainy = np.asarray(smooth) + rng.integers(0, 40, (480, 640, 3), np.uint8)
     Image.fromarray(grainy).save(path, quality=92)
-    return Picture(path.name, str(path))
 
 
-def caption_pair(rng: random.Random, length: int) -> tuple[str, str]:
+def captions(rng: random.Random, length: int) -> dict[str, str]:
     words = rng.choices(WORDS, k=length)
     changed = words.copy()
     changed[rng.randrange(length)] = rng.choice([word for word in WORDS if word not in words])
-    return " ".join(words), " ".join(changed)
+    return {"caption": " ".join(words), "negative_caption": " ".join(changed)}
 
 
-def make_data(folder: Path, rows: int) -> tuple[list[Example], tuple[Shot, ...]]:
-    rng = random.Random(0)
+def write_data(folder: Path, rows: int) -> None:
+    """Rows in SugarCrepe's layout, and five demonstrations in demos.yaml."""
+    rng, photos = random.Random(0), folder / "sugarcrepe" / "val2017"
+    photos.mkdir(parents=True, exist_ok=True)
+    names = [f"{row * IMAGE_COUNT // ROWS:012}.jpg" for row in range(rows)]
+    shown = [folder / f"demonstration-{index}.jpg" for index in range(5)]
+    paths = shown + [photos / name for name in dict.fromkeys(names)]
     with ThreadPoolExecutor() as pool:
-        count = 5 + rows * IMAGES // ROWS + 1
-        pictures = list(pool.map(lambda index: draw_picture(folder, index), range(count)))
-    shots = tuple(
-        Shot(Demonstration(picture, *caption_pair(rng, DEMONSTRATION_TOKENS)), index % 2 == 0)
-        for index, picture in enumerate(pictures[:5])
-    )
-    examples = []
-    for row in range(rows):
-        captions = caption_pair(rng, rng.randint(*CAPTION_TOKENS))
-        examples.append(Example("made", "up", str(row), (pictures[5 + row * IMAGES // ROWS],), captions))
-    return examples, shots
+        list(pool.map(draw_picture, paths, range(len(paths))))
+    entries = [{"image": path.name, **captions(rng, DEMONSTRATION_TOKENS)} for path in shown]
+    (folder / "demos.yaml").write_text(yaml.safe_dump({"demonstrations": entries}))
+    for start, subset in enumerate(SIZES):
+        content = {
+            row: {"filename": names[row], **captions(rng, rng.randint(*CAPTION_TOKENS))}
+            for row in range(start, rows, len(SIZES))
+        }
+        (photos.parent / f"{subset}.json").write_text(json.dumps(content))
 
 
-def make_model(shots: tuple[Shot, ...]):
-    prompts = (scorer_for(some).templates.choice(BLANK, "", "") for some in ((), shots))
-    tokenizer = llama_style_tokenizer([" ".join(WORDS), *(prompt.text for prompt in prompts)])
+def make_model(folder: Path):
+    texts = [scorer_for(folder, shots).templates.choice(BLANK, "", "").text for shots in (0, 5)]
+    tokenizer = llama_style_tokenizer([" ".join(WORDS), "USER: ASSISTANT: A B", *texts])
     images = tf.CLIPImageProcessor(size={"shortest_edge": 336}, crop_size=336)
     # The defaults are LLaVA-1.5-7B's: CLIP ViT-L/14 at 336 pixels, and Llama 2 7B.
     config = tf.LlavaConfig(
@@ -83,55 +91,84 @@ def make_model(shots: tuple[Shot, ...]):
     return model.eval(), llava_processor(tf.LlavaProcessor, images, tokenizer, 14)
 
 
-def scorer_for(shots: tuple[Shot, ...]) -> Choice:
-    return Choice(Templates(shots, paper=True, raw=True))
+def scorer_for(folder: Path, shots: int) -> Choice:
+    demonstrations = load_demonstrations(str(folder / "demos.yaml"), None)
+    return Choice(Templates(draw_shots(demonstrations, shots, seed=0)))
 
 
-def timed(model: HfGenerative, scorer: Choice, examples: list[Example]) -> tuple[float, np.ndarray]:
-    start, scores = time.perf_counter(), []
-    for first in range(0, len(examples), ROWS_PER_CALL):
-        scores += scorer.score(model, examples[first : first + ROWS_PER_CALL])
-    return time.perf_counter() - start, np.array([score.matrix[0][1] for score in scores])
+def first_rows(folder: Path, count: int) -> list[Example]:
+    subsets = load_benchmark("sugarcrepe", DataRequest(folder)).subsets
+    rows = (example for subset in subsets for example in subset.examples)
+    return sorted(rows, key=lambda example: int(example.id))[:count]
 
 
-def mean_length(model: HfGenerative, scorer: Choice, examples: list[Example]) -> float:
+def run_pytest(folder: Path, shots: int) -> tuple[float, float, dict[str, float]]:
+    """Seconds for the process, seconds for scoring, and each row's log-odds."""
+    out = Path(tempfile.mkdtemp(prefix=f"{shots}-shot-", dir=folder))
+    command = [
+        *(sys.executable, "-m", "pytest", "evals/", "-q", "-n", "auto", "--vlm-no-cache"),
+        f"--model=llava@{folder / 'weights'}",
+        f"--shots={shots}",
+        f"--vlm-demos={folder / 'demos.yaml'}",
+        "--vlm-benchmark=sugarcrepe",
+        f"--vlm-data={folder}",
+        f"--vlm-baseline-dir={folder / 'baselines'}",
+        f"--vlm-out={out}",
+    ]
+    start = time.perf_counter()
+    run = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    seconds = time.perf_counter() - start
+    if run.returncode or "runs whole" in run.stdout:
+        raise SystemExit(run.stdout[-3000:] + run.stderr[-3000:])
+    (summary,) = json.loads((out / "summary.json").read_text())["runs"]
+    rows = map(json.loads, (out / "results.jsonl").read_text().splitlines())
+    return seconds, summary["scoring_seconds"], {row["id"]: row["scores"][0][1] for row in rows}
+
+
+def compare(folder: Path, plain: HfGenerative, shots: int, examples: list[Example]) -> None:
+    seconds, scoring_seconds, odds = run_pytest(folder, shots)
+    scorer = scorer_for(folder, shots)
+    scorer.score(plain, examples[:2])  # CUDA's start-up belongs to loading.
+    start = time.perf_counter()
+    scores = scorer.score(plain, examples)
+    plain_seconds = time.perf_counter() - start
+    extrapolated = plain_seconds / len(examples) * len(odds)
+    gaps = [abs(odds[x.id] - score.matrix[0][1]) for x, score in zip(examples, scores, strict=True)]
     prompts = [scorer.prompts(example)[0] for example in examples]
-    encode = model.processor.tokenizer.encode
-    return float(np.mean([len(encode(model.render(p))) + 575 * len(p.pictures) for p in prompts]))
+    encode = plain.processor.tokenizer.encode
+    length = np.mean([len(encode(plain.render(p))) + 575 * len(p.pictures) for p in prompts])
+    print(
+        f"{shots} shots, {length:.0f} tokens a prompt\n"
+        f"  shared: {scoring_seconds:.1f} s scoring {len(odds)} rows, {seconds:.1f} s for the "
+        "whole process\n"
+        f"  plain:  {plain_seconds:.1f} s scoring {len(examples)} rows, so {extrapolated:.0f} s "
+        f"for all (extrapolated): {extrapolated / scoring_seconds:.1f} times as long\n"
+        f"  log-odds differ by {np.mean(gaps):.3f} on average, and their standard deviation is "
+        f"{np.std(list(odds.values())):.3f}",
+        flush=True,
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=ROWS)
-    parser.add_argument("--plain-rows", type=int, default=64)
+    parser.add_argument("--plain-rows", type=int, default=48)
+    parser.add_argument("--keep", type=Path, help="A folder for the weights, data and results.")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        examples, shots = make_data(Path(folder), args.rows)
-        model, processor = make_model(shots)
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = (args.keep or Path(temporary)).resolve()
+        write_data(folder, args.rows)
+        model, processor = make_model(folder)
+        model.save_pretrained(folder / "weights")
+        processor.save_pretrained(folder / "weights")
         print(
             f"{torch.cuda.get_device_name()}, torch {torch.__version__}, transformers "
-            f"{tf.__version__}, {model.num_parameters() / 1e9:.2f}B parameters, bfloat16"
+            f"{tf.__version__}, {model.num_parameters() / 1e9:.2f}B parameters, bfloat16",
+            flush=True,
         )
-        for some in ((), shots):
-            # New wrappers, so that no mode finds the image features of another.
-            shared, plain = HfGenerative(model, processor), HfGenerative(model, processor, share=False)
-            if not shared.shares:
-                raise SystemExit(shared.notes[0])
-            scorer, few = scorer_for(some), examples[: args.plain_rows]
-            torch.cuda.reset_peak_memory_stats()
-            seconds, scores = timed(shared, scorer, examples)
-            peak = torch.cuda.max_memory_allocated() / 2**30
-            plain_seconds, plain_scores = timed(plain, scorer, few)
-            extrapolated = plain_seconds / len(few) * len(examples)
-            print(
-                f"{len(some)} shots, {mean_length(shared, scorer, examples):.0f} tokens a prompt\n"
-                f"  shared: {seconds:.1f} s for {len(examples)} rows, peak {peak:.1f} GiB\n"
-                f"  plain:  {plain_seconds:.1f} s for {len(few)} rows, so {extrapolated:.0f} s for "
-                f"all (extrapolated): {extrapolated / seconds:.1f} times as long\n"
-                f"  log-odds differ by {np.abs(scores[: len(few)] - plain_scores).mean():.3f} on "
-                f"average, and their standard deviation is {scores.std():.3f}",
-                flush=True,
-            )
+        plain = HfGenerative(model, processor, share=False)
+        for shots in (5, 0):
+            compare(folder, plain, shots, first_rows(folder, args.plain_rows))
 
 
 if __name__ == "__main__":

@@ -32,23 +32,14 @@ class HfGenerative:
         self._encoder = Encoder(processor, context, _stop_tokens(model, processor))
         self._network = Network(model)
         self._head = Head(self._network)
-        self._plain = PlainPath(self._network, self._encoder, self._head)
-        self._path: PlainPath | SharedPath | None = None if share else self._plain
-        self._probe_key = probe_key
-        self._notes: list[str] = []
-
-    @property
-    def notes(self) -> Sequence[str]:
-        return tuple(self._notes)
+        self.notes: tuple[str, ...] = ()
+        plain = PlainPath(self._network, self._encoder, self._head)
+        self._path = self._probed_path(plain, probe_key) if share else plain
 
     @property
     def shares(self) -> bool:
         """Whether prompts take the shared path."""
-        return isinstance(self._chosen_path(), SharedPath)
-
-    def warm_up(self) -> None:
-        """Choose the path now, so that scoring does not pay for the probe."""
-        self._chosen_path()
+        return isinstance(self._path, SharedPath)
 
     def render(self, prompt: Prompt) -> str:
         return self._encoder.chat.render(prompt)
@@ -84,7 +75,7 @@ class HfGenerative:
         tokens = [self._encoder.word_token(question.prompt, answer) for question in questions]
         means: dict[int, Tensor] = {}
         with self._network.borrowed():
-            for states in self._chosen_path().states(questions):
+            for states in self._path.states(questions):
                 past, hidden = len(states.stem), torch.cat([states.stem, states.hidden])
                 needed = {tokens[index] for index in states.rows}
                 logits = {token: self._head.logit(hidden, token) for token in needed}
@@ -96,7 +87,7 @@ class HfGenerative:
     def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Reply]:
         questions, places = _distinct(self._encoder.questions(prompts))
         with self._network.borrowed():
-            replies = dict(self._chosen_path().generate(questions, max_new_tokens))
+            replies = dict(self._path.generate(questions, max_new_tokens))
         return [replies[place] for place in places]
 
     def _total_log_probs(self, pairs: Sequence[tuple[Question, Tokens]]) -> list[float]:
@@ -108,7 +99,7 @@ class HfGenerative:
         order: list[tuple[int, Tokens]] = []
         values: list[Tensor] = []
         with self._network.borrowed():
-            for states in self._chosen_path().states(questions):
+            for states in self._path.states(questions):
                 read = [(index, reply) for index in states.rows for reply in replies[index]]
                 rows = np.concatenate([states.rows[index][-len(reply) :] for index, reply in read])
                 tokens = np.concatenate([reply for _, reply in read])
@@ -119,20 +110,20 @@ class HfGenerative:
         totals = {(index, reply): sum(next(each) for _ in reply) for index, reply in order}
         return [totals[place, reply] for place, (_, reply) in zip(places, pairs, strict=True)]
 
-    def _chosen_path(self) -> PlainPath | SharedPath:
-        if self._path is None:
-            parts = self._network, self._encoder, self._head
-            with self._network.borrowed():
-                obstacle = obstacle_to_sharing(
-                    self._network, self._encoder, self._plain, SharedPath(*parts), self._probe_key
-                )
-            if obstacle:
-                self._notes.append(
-                    f"Every prompt runs whole, which is slower: work cannot be shared between "
-                    f"prompts on this model ({obstacle})."
-                )
-            self._path = self._plain if obstacle else SharedPath(*parts)
-        return self._path
+    def _probed_path(self, plain: PlainPath, key: str | None) -> PlainPath | SharedPath:
+        parts = self._network, self._encoder, self._head
+        with self._network.borrowed():
+            # The probe has a path of its own, so that nothing of it stays in memory.
+            obstacle = obstacle_to_sharing(
+                self._network, self._encoder, plain, SharedPath(*parts), key
+            )
+        if obstacle is None:
+            return SharedPath(*parts)
+        self.notes = (
+            "Every prompt runs whole, which is slower: work cannot be shared between prompts on "
+            f"this model ({obstacle}).",
+        )
+        return plain
 
 
 def _distinct(questions: Sequence[Question]) -> tuple[list[Question], list[int]]:

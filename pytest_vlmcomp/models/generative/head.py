@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -28,6 +27,8 @@ class Head:
             and not module.weight.is_meta
             and not (module._forward_hooks or module._forward_pre_hooks)
         )
+        with network.borrowed():
+            self._model_changes_logits = self._find_whether_logits_change()
 
     def log_probs(self, hidden: Tensor, rows: Indices, tokens: Indices) -> Tensor:
         """log P(tokens[k]) after hidden[rows[k]]."""
@@ -82,10 +83,10 @@ class Head:
     def _finish(self, logits: Tensor) -> Tensor:
         return self._through_model(logits) if self._model_changes_logits else logits
 
-    @cached_property
-    def _model_changes_logits(self) -> bool:
-        """Whether it caps or scales them. Configs name such settings that the code ignores."""
-        ramp = torch.linspace(-50, 50, 11, device=self._network.device)[None]
+    def _find_whether_logits_change(self) -> bool:
+        """Whether the model caps or scales them. Configs name such settings that code ignores."""
+        words = self._network.model.config.get_text_config().vocab_size
+        ramp = torch.linspace(-50, 50, words, device=self._network.device)[None]
         return not torch.equal(self._through_model(ramp), ramp)
 
     def _through_model(self, logits: Tensor) -> Tensor:

@@ -2,7 +2,7 @@ from functools import cache
 
 import pytest
 
-from tests.support.generative_prompts import noise_pictures
+from tests.support.generative_prompts import few_shot, noise_pictures
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +23,20 @@ def load(checkpoint):
 @pytest.fixture(scope="session")
 def pictures(tmp_path_factory):
     return noise_pictures(tmp_path_factory.mktemp("pictures"), 8)
+
+
+@pytest.fixture
+def prompts(pictures):
+    return few_shot(pictures[:1], pictures[1:3], ["a dog", "a dog on a cat"])
+
+
+@pytest.fixture(params=[True, False], ids=["shared", "plain"])
+def wrap(request):
+    from pytest_vlmcomp.models.hf_generative import HfGenerative
+
+    def wrap(model, processor):
+        wrapped = HfGenerative(model, processor, share=request.param)
+        assert wrapped.shares == request.param, wrapped.notes
+        return wrapped
+
+    return wrap

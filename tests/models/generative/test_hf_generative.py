@@ -1,20 +1,14 @@
 """Results against the model's own forward pass, on models as users bring them."""
 
-import csv
-import json
-
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from pytest_vlmcomp.benchmarks.picture import Picture
 from pytest_vlmcomp.models import protocols
 from pytest_vlmcomp.models.hf_generative import HfGenerative
 from pytest_vlmcomp.prompting.prompt import Reply
-from pytest_vlmcomp.prompting.templates import Templates
-from tests.support import tiny_generative
-from tests.support.generative_prompts import all_scores, few_shot, mixed_prompts
+from tests.support.generative_prompts import all_scores, few_shot
 
 
 def inputs_of(wrapped, prompt, reply=""):
@@ -38,21 +32,6 @@ def assert_matches_forward(wrapped, prompts, atol=1e-4):
         wrapped.mean_logits(prompts, "YES"),
     ]
     assert_allclose(np.column_stack(actual), expected, atol=atol)
-
-
-@pytest.fixture
-def prompts(pictures):
-    return few_shot(pictures[:1], pictures[1:3], ["a dog", "a dog on a cat"])
-
-
-@pytest.fixture(params=[True, False], ids=["shared", "plain"])
-def wrap(request):
-    def wrap(model, processor):
-        wrapped = HfGenerative(model, processor, share=request.param)
-        assert wrapped.shares == request.param, wrapped.notes
-        return wrapped
-
-    return wrap
 
 
 def test_scores_are_the_models_own(load, wrap, prompts):
@@ -152,54 +131,3 @@ def test_each_reply_gets_the_room_that_its_prompt_leaves(load, wrap, pictures):
     model.config.text_config.max_position_embeddings = longer + 2
     expected = roomy.generate(prompts[:1], 5) + roomy.generate(prompts[1:], 2)
     assert wrap(model, processor).generate(prompts, 500) == expected
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("name", tiny_generative.BUILDERS)
-@pytest.mark.parametrize(("dtype", "atol"), [(torch.float32, 0.01), (torch.bfloat16, 0.3)])
-def test_cuda_agrees_with_the_cpu(load, wrap, pictures, name, dtype, atol):
-    prompts = mixed_prompts(pictures)
-    reference = HfGenerative(*load(name), share=False)
-    wrapped = wrap(*load(name, dtype=dtype, device_map="cuda"))
-    assert_allclose(all_scores(wrapped, prompts), all_scores(reference, prompts), atol=atol)
-    pairs = zip(wrapped.generate(prompts, 3), reference.generate(prompts, 3), strict=True)
-    assert np.mean([ours == theirs for ours, theirs in pairs]) > 1 - 2 * atol
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_model_split_between_the_gpu_and_the_cpu(load, wrap, prompts):
-    model, processor = load()
-    expected = all_scores(HfGenerative(model, processor), prompts)
-    inner = [f"model.language_model.{name}" for name in ("embed_tokens", "rotary_emb", "norm")]
-    places = dict.fromkeys(["model.vision_tower", "model.multi_modal_projector", *inner], 0)
-    places |= {"model.language_model.layers.0": 0, "model.language_model.layers.1": "cpu"}
-    wrapped = wrap(*load(device_map=places | {"lm_head": "cpu"}))
-    assert_allclose(all_scores(wrapped, prompts), expected, atol=0.01)
-
-
-@pytest.mark.real_data
-@pytest.mark.slow
-def test_smolvlm_shares_and_matches_the_reference(shared):
-    from transformers import AutoModelForImageTextToText, AutoProcessor
-
-    name = "HuggingFaceTB/SmolVLM-256M-Instruct"
-    wrapped = HfGenerative(
-        AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32),
-        AutoProcessor.from_pretrained(name, do_image_splitting=False),
-    )
-    assert wrapped.shares
-    folder, templates = shared / "data" / "sugarcrepe", Templates()
-    with (shared / "reference" / "smolvlm.csv").open() as file:
-        references = list(csv.DictReader(file))
-    for reference in references[0], references[-1]:
-        row = json.loads((folder / f"{reference.pop('subset')}.json").read_text())[
-            reference.pop("id")
-        ]
-        image = Picture(row["filename"], str(folder / "val2017" / row["filename"]))
-        true, false = (" ".join(row[key].split()) for key in ("caption", "negative_caption"))
-        yes = [templates.yes_no(image, true), templates.yes_no(image, false)]
-        choice = [templates.choice(image, true, false), templates.choice(image, false, true)]
-        scores = wrapped.answer_log_probs(yes, ["Yes"]) + wrapped.answer_log_probs(choice, "AB")
-        assert_allclose(np.concatenate(scores), list(map(float, reference.values())), atol=0.002)

@@ -53,15 +53,17 @@ def test_what_a_short_probe_cannot_see_is_not_shared(load, setting, value, reaso
     assert reason in wrapped.notes[0]
 
 
-def test_a_pass_is_remembered_only_under_its_key(load):
+def test_the_probe_runs_at_loading_unless_a_pass_is_remembered_under_its_key(load):
     model, processor = load()
     passes = []
-    model.register_forward_pre_hook(lambda *_: passes.append(None))
+    model.model.vision_tower.register_forward_pre_hook(lambda *_: passes.append(None))
 
     def is_probed(key):
         passes.clear()
-        assert HfGenerative(model, processor, probe_key=key).shares
-        return bool(passes)
+        wrapped = HfGenerative(model, processor, probe_key=key)
+        probed = bool(passes)
+        assert wrapped.shares
+        return probed
 
     keys = ["one", "one", "two", None, None]
     assert list(map(is_probed, keys)) == [True, False, True, True, True]
@@ -73,7 +75,7 @@ def test_running_out_of_memory_is_not_a_verdict(load):
     def fail(*_):
         raise torch.OutOfMemoryError
 
-    wrapped = HfGenerative(model, processor)
-    with model.register_forward_pre_hook(fail), pytest.raises(torch.OutOfMemoryError):
-        wrapped.warm_up()
-    assert wrapped.shares
+    tower = model.model.vision_tower
+    with tower.register_forward_pre_hook(fail), pytest.raises(torch.OutOfMemoryError):
+        HfGenerative(model, processor)
+    assert HfGenerative(model, processor).shares

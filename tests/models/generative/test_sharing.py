@@ -52,7 +52,6 @@ def test_many_questions_on_one_picture_are_cut_into_bounded_passes(load, picture
     prompts = few_shot(pictures[:1], pictures[1:2], [f"{n} red dog" * 4 for n in range(150)])
     expected = HfGenerative(model, processor, share=False).answer_log_probs(prompts, "AB")
     shared = HfGenerative(model, processor)
-    shared.warm_up()
     passes = batch_shapes(model.get_decoder())
     assert_allclose(shared.answer_log_probs(prompts, "AB"), expected, atol=1e-4)
     assert len(passes) > 3
@@ -62,7 +61,6 @@ def test_many_questions_on_one_picture_are_cut_into_bounded_passes(load, picture
 def test_each_piece_of_work_is_done_once(load, pictures, monkeypatch):
     model, processor = load()
     shared = HfGenerative(model, processor)
-    shared.warm_up()
     opened, decode = [], Picture.open
     monkeypatch.setattr(Picture, "open", lambda self: opened.append(self) or decode(self))
     seen, passes = batch_shapes(model.model.vision_tower), batch_shapes(model.get_decoder())
@@ -82,7 +80,6 @@ def test_features_are_evicted_but_not_the_demonstrations(load, pictures, monkeyp
     prompts = few_shot(pictures[:2], pictures[2:])
     shared = HfGenerative(model, processor)
     expected = HfGenerative(model, processor, share=False).answer_log_probs(prompts, "AB")
-    shared.warm_up()
     monkeypatch.setattr(features, "CACHE_BYTES", 3 * 16 * 32 * 4)
     seen = batch_shapes(model.model.vision_tower)
     for _ in range(2):
@@ -124,7 +121,6 @@ def test_a_failed_pass_spoils_nothing(load, pictures, method, failing_pass):
     model, processor = load()
     shared, prompts = HfGenerative(model, processor), few_shot(pictures[:2], pictures[2:4])
     expected = all_scores(HfGenerative(model, processor, share=False), prompts)
-    shared.warm_up()
     calls = []
 
     def fail(*_):
