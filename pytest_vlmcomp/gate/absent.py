@@ -37,14 +37,15 @@ def judge_absent(
             reason = "missing"
             text = (
                 "the baseline gates it, but this run does not have it. Leave it out with "
-                "--vlm-benchmark or, if it is gone for good, take it out of the baseline."
+                "--vlm-benchmark or, if it is gone for good, take it out of the thresholds and "
+                "make the record anew."
             )
         threshold = baseline.thresholds.get(name)
         verdicts.append(
             Verdict(name, "failed", reason, f"{name}: {text}", threshold, recorded.get(name))
         )
     for subset, cause in mode_run.unavailable.items():
-        is_named = subset in run.selection or subset.partition("/")[0] in run.selection
+        is_named = _is_selected(subset, run)
         if subset not in explained and (is_named or strict):
             why = "--vlm-benchmark names it" if is_named else "--vlm-strict allows no skips"
             message = f"{subset}: its data is missing, and {why}.\n{cause}"
@@ -76,5 +77,11 @@ def _is_left_out(name: str, run: Run) -> bool:
         return True
     benchmark, _, subset = name.partition("/")
     if subset:
-        return bool(run.selection) and not {name, benchmark} & set(run.selection)
+        return bool(run.selection) and not _is_selected(name, run)
     return bool(run.selection) and all(s.partition("/")[0] != benchmark for s in run.selection)
+
+
+def _is_selected(subset: str, run: Run) -> bool:
+    """Selecting a benchmark's total selects every subset."""
+    benchmark = subset.partition("/")[0]
+    return not {subset, benchmark, f"{benchmark}/{TOTAL}"}.isdisjoint(run.selection)

@@ -28,6 +28,7 @@ def assess(
         or evidence.threshold is not None
         or evidence.unscored
         or evidence.differences
+        or (strict and evidence.missing)
     ]
     present = {evidence.tally.name for evidence in gathered}
     missing, left_out = judge_absent(run, mode_run, present, baseline, record or {}, strict)

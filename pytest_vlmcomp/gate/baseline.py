@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 # Three digits after a comma could be thousands, so a decimal comma takes at most two.
 _NUMBER = re.compile(r"([-+]?(?:\d+(?:\.\d*|,\d{1,2})?|\.\d+))\s*(%|points?)?")
+_LOOKS_MEANT = re.compile(r"[^.]*shot.*\.ya?ml(\.txt)?", re.IGNORECASE)
+_MODE_FILE = re.compile(r"(0-shot|[1-9]\d*-shot-.+)\.yaml")
 _COUNT = re.compile(r"\d+|\d{1,3}(?:[,_\s]\d{3})+")
 
 
@@ -62,7 +64,7 @@ Points = Annotated[float, BeforeValidator(parse_points)]
 class Baseline(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    format: int = FORMAT
+    format: Literal[1] = 1
     thresholds: dict[str, Annotated[float, BeforeValidator(_parse_threshold)]] = {}
     tolerance: Annotated[dict[str, Points], BeforeValidator(_by_name)] = {}
     max_drop: Annotated[dict[str, Points], BeforeValidator(_by_name)] = {}
@@ -98,10 +100,16 @@ class Baseline(BaseModel):
 
 
 def read_baseline(path: Path) -> Baseline | None:
-    if path.exists() or path.is_symlink():
-        return read_yaml(path, Baseline)
     if (near := path.with_suffix(".yml")).exists():
         raise UsageError(f"{near} would be ignored. Rename it to {path.name}.")
+    if path.exists() or path.is_symlink():
+        return read_yaml(path, Baseline)
+    # Beside a record, thresholds in a misnamed file would be lost without a word.
+    for other in sorted(path.parent.glob("*")):
+        if _LOOKS_MEANT.fullmatch(other.name) and not _MODE_FILE.fullmatch(other.name):
+            raise UsageError(
+                f"{other} would be ignored. Name it after its mode: this run reads {path.name}."
+            )
     return None
 
 

@@ -26,6 +26,11 @@ def compare_runs(
         text = "comparison: the two runs have no scored rows of any metric in common."
         nothing = Verdict("comparison", "failed", "nothing compared", text)
         judgements[-1] = with_verdict(judgements[-1], nothing)
+    partners = [_partner(base, part) for part in candidate.runs]
+    if unused := [part for part in base.runs if not any(part is other for other in partners)]:
+        names = some([f"{part.model} {part.mode.name}" for part in unused], 20)
+        notes = (*judgements[-1].notes, f"Only in the base, so not compared: {names}.")
+        judgements[-1] = replace(judgements[-1], notes=notes)
     return tuple(judgements)
 
 

@@ -28,7 +28,7 @@ def decide(evidence: Evidence, baseline: Baseline, level: float, strict: bool) -
         status = "failed"
         lines.append("--vlm-strict makes that a failure.")
     if change:
-        lines += _describe(change, tally, level)
+        lines += _describe(change, tally, level, status == "inconclusive")
     message = f"{tally.name}: " + "\n".join(lines)
     return Verdict(
         tally.name, status, reason, message, evidence.threshold, evidence.recorded, change
@@ -49,10 +49,7 @@ def _findings(
     if evidence.differences:
         reason = f"other {evidence.differences[0].what}"
         details = "\n".join(difference.detail for difference in evidence.differences)
-        advice = (
-            "Run it the way the baseline was made. If the change is meant, edit the baseline "
-            "or record again with --vlm-update-baseline."
-        )
+        advice = "Run it the way the baseline was made or, if the change is meant, renew that."
         yield "failed", reason, f"refused, because the baseline is for {reason}.\n{details}"
         yield "failed", reason, advice
     if evidence.unscored or evidence.differences:
@@ -74,8 +71,7 @@ def _findings(
         )
         yield "skipped", "partial", f"partial, with {rows} scored. Only a whole metric can pass."
     if evidence.threshold is None and evidence.recorded is None:
-        advice = "Add it with --vlm-update-baseline."
-        yield "skipped", "not recorded", f"not in the record, and it has no threshold. {advice}"
+        yield "skipped", "not recorded", "not in the record, and it has no threshold."
     if drop > tolerance + ROUNDING:
         yield "inconclusive", "inconclusive", f"{beyond}, but the drop is not significant."
     accuracy = f"{evidence.best:.2f}%"
@@ -109,7 +105,11 @@ def _change(evidence: Evidence, baseline: Baseline, level: float) -> Change | No
     if old is None:
         return None
     pairs = old, tally.right, tally.weights, tally.clusters
+    p_value = drop_p_value(*pairs)
+    drop = tally.percent(old) - tally.percent(tally.right)
     detectable = significant_drop(*pairs, level)
+    if is_significant_drop(drop, p_value, 0.0, level):
+        detectable = drop if detectable is None else min(detectable, drop)
     if detectable is not None:
         detectable = max(detectable, baseline.tolerance_of(tally.name))
     max_drop = baseline.max_drop_of(tally.name)
@@ -119,7 +119,7 @@ def _change(evidence: Evidence, baseline: Baseline, level: float) -> Change | No
         old=tally.percent(old),
         new=tally.percent(tally.right),
         interval=change_interval(*pairs),
-        p_value=drop_p_value(*pairs),
+        p_value=p_value,
         detectable=detectable,
         broken=_examples(tally, old & ~tally.right),
         fixed=_examples(tally, ~old & tally.right),
@@ -132,7 +132,7 @@ def _examples(tally: Tally, chosen: Flags) -> tuple[tuple[str, str], ...]:
     return tuple((example.subset, example.id) for example in examples)
 
 
-def _describe(change: Change, tally: Tally, level: float) -> Iterator[str]:
+def _describe(change: Change, tally: Tally, level: float, inconclusive: bool) -> Iterator[str]:
     low, high = change.interval
     yield (
         f"{change.old:.2f}% -> {change.new:.2f}% on {counted(len(tally.outcomes), 'row')}: "
@@ -147,6 +147,8 @@ def _describe(change: Change, tally: Tally, level: float) -> Iterator[str]:
         yield "There are too few rows to detect any drop. A threshold or max_drop would guard it."
     else:
         yield f"The smallest drop that this run could detect is {change.detectable:.2f} points."
+        if inconclusive and change.old - change.new > change.detectable - ROUNDING:
+            yield "This one is not spread over enough images to tell it from chance."
     if change.broken:
         yield f"Broken: {some([f'{subset}/{name}' for subset, name in change.broken])}."
 

@@ -9,9 +9,9 @@ from pytest_vlmcomp.gate.assessing import assess, not_gated, with_verdict
 from pytest_vlmcomp.gate.baseline import Baseline, KnownMetrics, check_names, read_baseline
 from pytest_vlmcomp.gate.record import Record, accuracies_in
 from pytest_vlmcomp.gate.record_file import read_record
-from pytest_vlmcomp.gate.updating import chance_warnings, obstacle, save
+from pytest_vlmcomp.gate.updating import chance_warnings, lowering_warnings, obstacle, save
 from pytest_vlmcomp.gate.verdict import Judgement, Verdict
-from pytest_vlmcomp.results.run import Mode, ModeRun, Run
+from pytest_vlmcomp.results.run import Gating, Mode, ModeRun, Run
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +21,11 @@ class GateOptions:
     """A name to use in place of each model's own."""
     strict: bool = False
     update: bool = False
+
+    def as_seen_from(self, here: Path) -> Gating:
+        folder = self.baseline_dir
+        shown = folder.relative_to(here) if folder.is_relative_to(here) else folder
+        return Gating(shown.as_posix(), self.baseline, self.strict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +89,11 @@ def _judge(run: Run, mode_run: ModeRun, files: _Files, strict: bool) -> Judgemen
         text = f"{files.name} has no threshold or record for any metric of this run. {how}"
         return with_verdict(judgement, not_gated("nothing gated", text, strict))
     if files.record is None and (baseline.max_drop or baseline.tolerance):
-        note = f"Only thresholds apply until {files.record_path} exists. {how}"
+        text = f"Only thresholds apply until {files.record_path} exists. {how}"
+        return replace(judgement, warnings=(*judgement.warnings, text))
+    reasons = [verdict.reason for verdict in judgement.verdicts]
+    if files.record is not None and any(r.startswith(("not recorded", "other ")) for r in reasons):
+        note = "To judge later runs by this one, record it with --vlm-update-baseline."
         return replace(judgement, notes=(*judgement.notes, note))
     return judgement
 
@@ -114,7 +123,8 @@ def _update(
             text = f"Recorded {files.record_path}."
             verdict = Verdict("baseline", "passed", "recorded", f"baseline: {text}")
             notes = (*judgement.notes, text)
-            judgement = replace(judgement, notes=notes, warnings=chance_warnings(part))
+            warnings = (*lowering_warnings(part, files.record or {}), *chance_warnings(part))
+            judgement = replace(judgement, notes=notes, warnings=warnings)
         results.append(with_verdict(judgement, verdict))
     return tuple(results)
 

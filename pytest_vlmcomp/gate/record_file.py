@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote
 from pydantic import TypeAdapter
 
 from pytest_vlmcomp.files.atomic import write_text
+from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.gate.record import (
     CONTENT_CHARACTERS,
     MARKS,
@@ -18,7 +19,6 @@ from pytest_vlmcomp.gate.record import (
     RecordedBenchmark,
     RecordedSubset,
 )
-from pytest_vlmcomp.results.names import subset_metrics
 from pytest_vlmcomp.results.versioned import read_versioned, reading
 
 FORMAT = 1
@@ -32,7 +32,10 @@ def write_record(record: Record, path: Path) -> None:
         name: {
             "total": benchmark.total,
             "subset_names": benchmark.subset_names,
-            "subsets": {key: _fields(benchmark.subsets[key]) for key in sorted(benchmark.subsets)},
+            "subsets": {
+                key: _fields(f"{name}/{key}", subset)
+                for key, subset in sorted(benchmark.subsets.items())
+            },
         }
         for name, benchmark in sorted(record.items())
     }
@@ -44,18 +47,18 @@ def read_record(path: Path) -> Record | None:
         return None
     with reading(path, "Restore it, or delete it and record again with --vlm-update-baseline."):
         names, subsets = TypeAdapter(tuple[str, ...]), TypeAdapter(RecordedSubset)
-        record = {
+        return {
             name: RecordedBenchmark(
                 names.validate_python(entry["subset_names"]),
                 {
-                    key: subsets.validate_python(_unpacked(fields))
+                    key: _checked(
+                        f"{name}/{key}", subsets.validate_python(_unpacked(fields)), fields
+                    )
                     for key, fields in entry["subsets"].items()
                 },
             )
             for name, entry in read_versioned(path, FORMAT)["benchmarks"].items()
         }
-        _check_accuracies(record)
-        return record
 
 
 def pack_ids(ids: Iterable[str]) -> list[str]:
@@ -91,7 +94,7 @@ def unpack_ids(words: Iterable[str], count: int) -> list[str]:
     return ids
 
 
-def _fields(subset: RecordedSubset) -> dict[str, Any]:
+def _fields(name: str, subset: RecordedSubset) -> dict[str, Any]:
     return {
         "accuracy": dict(subset.accuracy),
         "model": subset.model,
@@ -103,6 +106,7 @@ def _fields(subset: RecordedSubset) -> dict[str, Any]:
         "seed": subset.seed,
         "group_sizes": dict(subset.group_sizes),
         "digest": subset.digest,
+        "checksum": _checksum(name, subset),
         "ids": [" ".join(words) for words in _pieces(pack_ids(subset.ids), 8)],
         "outcomes": list(_pieces(subset.outcomes, 50)),
         "contents": list(_pieces("".join(subset.contents), 25 * CONTENT_CHARACTERS)),
@@ -124,13 +128,16 @@ def _unpacked(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _check_accuracies(record: Record) -> None:
-    """They name the metrics that are gated, so a lost one would go unjudged."""
-    for name, benchmark in record.items():
-        for key, subset in benchmark.subsets.items():
-            metrics = subset_metrics(name, key, subset.rules, subset.paired)
-            if set(subset.accuracy) != set(metrics):
-                raise ValueError(f"{name}/{key} should have accuracies for {', '.join(metrics)}")
+def _checked(name: str, subset: RecordedSubset, fields: dict[str, Any]) -> RecordedSubset:
+    if fields["checksum"] != _checksum(name, subset):
+        raise ValueError(f"{name} does not match its checksum, as after an edit or a git merge")
+    return subset
+
+
+def _checksum(name: str, subset: RecordedSubset) -> str:
+    """Ties the accuracies, which people read, to the outcomes, which the gate judges by."""
+    parts = dict(subset.accuracy), dict(subset.group_sizes), subset.ids, subset.outcomes
+    return digest_of([name, *parts])[:16]
 
 
 def _pieces(items: Items, size: int) -> Iterator[Items]:

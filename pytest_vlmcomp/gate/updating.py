@@ -7,11 +7,20 @@ from filelock import FileLock
 from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.files.locations import cache_home
-from pytest_vlmcomp.gate.record import Record, is_cut_short, record_of, recorded_subset, updated
+from pytest_vlmcomp.gate.baseline import DEFAULT_TOLERANCE
+from pytest_vlmcomp.gate.record import (
+    Record,
+    accuracies_in,
+    is_cut_short,
+    record_of,
+    recorded_subset,
+    updated,
+)
 from pytest_vlmcomp.gate.record_file import read_record, write_record
 from pytest_vlmcomp.gate.wording import counted, some
 from pytest_vlmcomp.results.metrics import metrics_of
 from pytest_vlmcomp.results.run import ModeRun, Run
+from pytest_vlmcomp.results.tally import tallies_of
 
 
 def obstacle(run: Run, mode_run: ModeRun, old: Record, path: Path) -> tuple[str, str] | None:
@@ -54,6 +63,17 @@ def save(mode_run: ModeRun, path: Path) -> None:
             write_record(updated(read_record(path) or {}, new), path)
     except OSError as error:
         raise VlmcompError(f"Could not lock {path} with {lock}: {error}") from error
+
+
+def lowering_warnings(mode_run: ModeRun, old: Record) -> tuple[str, ...]:
+    """An update is not judged by the record that it replaces, so say what it gives up."""
+    before = accuracies_in(old)
+    lower = [
+        f"{tally.name} ({before[tally.name]:.1f}% -> {accuracy:.1f}%)"
+        for tally in tallies_of(mode_run)
+        if (accuracy := tally.percent(tally.right)) < before.get(tally.name, 0) - DEFAULT_TOLERANCE
+    ]
+    return (f"Lower than the record that it replaces: {some(lower, 20)}.",) if lower else ()
 
 
 def chance_warnings(mode_run: ModeRun) -> tuple[str, ...]:

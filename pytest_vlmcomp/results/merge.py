@@ -1,9 +1,9 @@
 """Putting the shards of a run together."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import islice
 
 from pytest_vlmcomp.benchmarks.example import Example
 from pytest_vlmcomp.errors import UsageError
@@ -54,10 +54,11 @@ def _in_order(runs: Sequence[Run]) -> list[Run]:
         if index in numbered:
             raise UsageError(f"Shard {index}/{count} is given twice.")
         numbered[index] = run
-    missing = [f"{index}/{count}" for index in range(1, count + 1) if index not in numbered]
-    if missing:
-        more = f" and {len(missing) - 10} more" if len(missing) > 10 else ""
-        raise UsageError(f"Missing shards: {', '.join(missing[:10])}{more}.")
+    absent = (f"{index}/{count}" for index in range(1, count + 1) if index not in numbered)
+    if missing := list(islice(absent, 10)):
+        rest = count - len(numbered) - len(missing)
+        more = f" and {rest:,} more" if rest > 0 else ""
+        raise UsageError(f"Missing shards: {', '.join(missing)}{more}.")
     return [numbered[index] for index in range(1, count + 1)]
 
 
@@ -75,9 +76,9 @@ def _merge_modes(runs: Sequence[ModeRun]) -> ModeRun:
             for run in runs
         ],
     )
-    # A shard that was given no rows may never have looked at its model.
-    witness = next(filter(_has_outcomes, runs), runs[0])
-    _require_same(where, [_facts(run if _has_outcomes(run) else witness) for run in runs])
+    # A shard that scored no row may never have looked at its model.
+    witness = next(filter(_has_scores, runs), runs[0])
+    _require_same(where, [(run if _has_scores(run) else witness).model_facts for run in runs])
     usage: Counter[str] = Counter()
     for run in runs:
         usage.update(run.usage)
@@ -119,13 +120,8 @@ def _merge_sections(sections: Sequence[Section], where: str) -> Section:
     )
 
 
-def _has_outcomes(run: ModeRun) -> bool:
-    return any(section.outcomes for section in run.sections)
-
-
-def _facts(run: ModeRun) -> dict[str, str]:
-    """Which of a machine's GPUs a shard was given does not matter."""
-    return {key: re.sub(r"\bcuda:\d+", "cuda", value) for key, value in run.model_facts.items()}
+def _has_scores(run: ModeRun) -> bool:
+    return any(outcome.is_scored for section in run.sections for outcome in section.outcomes)
 
 
 def _rows(section: Section) -> dict[str, object]:

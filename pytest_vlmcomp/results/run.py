@@ -73,6 +73,16 @@ class ModeRun:
 
 
 @dataclass(frozen=True, slots=True)
+class Gating:
+    """The baseline options that a run was given. Shards hand them on to `vlmcomp merge`."""
+
+    baseline_dir: str = "baselines"
+    """Relative to the working directory, if it lies inside."""
+    baseline: str | None = None
+    strict: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Run:
     runs: tuple[ModeRun, ...]
     shard: tuple[int, int] | None = None
@@ -85,3 +95,4 @@ class Run:
     """Benchmarks, or `benchmark/subset`, that the given paths or options left out on purpose."""
     selection: tuple[str, ...] = ()
     """The values of `--vlm-benchmark`. Empty for all."""
+    gating: Gating = Gating()

@@ -115,6 +115,7 @@ def _summary(run: Run) -> dict[str, Any]:
         "failed_items": run.failed_items,
         "left_out": run.left_out,
         "selection": run.selection,
+        "gating": asdict(run.gating),
         "runs": [_mode_summary(mode_run) for mode_run in run.runs],
     }
 
@@ -133,6 +134,7 @@ def _mode_summary(run: ModeRun) -> dict[str, Any]:
         "metrics": {
             metric.name: {key: value for key, value in asdict(metric).items() if key != "name"}
             for metric in metrics_of(run)
+            if metric.n  # Without rows there is no accuracy, and 0 would pass for one.
         },
         "baseline_name": run.baseline_name,
         "preset": run.preset,
