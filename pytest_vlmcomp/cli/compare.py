@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pytest_vlmcomp.cli.concluding import conclude
+    from pytest_vlmcomp.cli.concluding import conclude, discard_reports
     from pytest_vlmcomp.gate.baseline import Baseline
     from pytest_vlmcomp.gate.comparing import compare_runs
     from pytest_vlmcomp.results.store import read_run, write_run
@@ -43,9 +43,12 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"--out {args.out} would overwrite the base. Choose another folder.")
     base, candidate = read_run(args.base), read_run(args.candidate)
     judgements = compare_runs(base, candidate, margins, args.strict)
+    folder = args.candidate if args.save else args.out
+    if folder:
+        discard_reports(folder)
     if args.out:
         write_run(candidate, args.out)
-    return conclude(candidate, judgements, args.candidate if args.save else args.out)
+    return conclude(candidate, judgements, folder)
 
 
 def _margin(option: str, text: str | None) -> dict[str, float]:

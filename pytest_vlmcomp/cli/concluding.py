@@ -3,12 +3,22 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_vlmcomp.gate.store import write_judgements
+from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.gate.store import VERDICTS, write_judgements
 from pytest_vlmcomp.gate.verdict import Judgement
 from pytest_vlmcomp.gate.wording import counted
 from pytest_vlmcomp.reports.publish import publish
 from pytest_vlmcomp.reports.terminal import render_run, render_verdicts
 from pytest_vlmcomp.results.run import Run
+
+
+def discard_reports(folder: Path) -> None:
+    """An earlier run's verdicts must not pass for this one's."""
+    try:
+        for name in (VERDICTS, "summary.md", "results.csv", "report.html"):
+            (folder / name).unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write results to {folder}: {error.strerror}.") from error
 
 
 def conclude(run: Run, judgements: Sequence[Judgement], folder: Path | None) -> int:

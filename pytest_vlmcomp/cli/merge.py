@@ -1,11 +1,15 @@
 """`vlmcomp merge RUN... --out DIR`."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from pytest_vlmcomp.errors import UsageError
 
 HELP = "join the shards of a run, and gate the whole"
+
+T = TypeVar("T", bound=str | None)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,23 +22,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--baseline",
         dest="baseline",
         metavar="NAME",
-        help="the baseline to judge by (default: the model's name)",
+        help="the baseline to judge by (default: as the shards were told, else the model's name)",
     )
     parser.add_argument(
         "--vlm-baseline-dir",
         "--baseline-dir",
         dest="baseline_dir",
         type=Path,
-        default=Path("baselines"),
         metavar="DIR",
-        help="where baselines are (default: baselines)",
+        help="where baselines are (default: as the shards were told, else baselines)",
     )
     parser.add_argument(
         "--vlm-strict",
         "--strict",
         dest="strict",
         action="store_true",
-        help="a skipped benchmark or gate is a failure",
+        help="a skipped benchmark or gate is a failure (on if any shard had it)",
     )
     parser.add_argument(
         "--vlm-update-baseline",
@@ -47,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
-    from pytest_vlmcomp.cli.concluding import conclude
+    from pytest_vlmcomp.cli.concluding import conclude, discard_reports
     from pytest_vlmcomp.gate.judging import GateOptions, check_baseline, gate_run
     from pytest_vlmcomp.results.merge import merge_runs
     from pytest_vlmcomp.results.metrics import metric_names_in
@@ -55,10 +58,29 @@ def run(args: argparse.Namespace) -> int:
 
     if args.out.resolve() in {folder.resolve() for folder in args.runs}:
         raise UsageError(f"--out {args.out} would overwrite a shard. Choose another folder.")
-    merged = merge_runs([read_run(folder) for folder in args.runs])
-    options = GateOptions(args.baseline_dir, args.baseline, args.strict, args.update)
+    shards = [read_run(folder) for folder in args.runs]
+    merged = merge_runs(shards)
+    # This command reads no ini file, and must not gate more loosely than pytest would have.
+    told = [shard.gating for shard in shards]
+    options = GateOptions(
+        args.baseline_dir or Path(_agreed("--vlm-baseline-dir", {g.baseline_dir for g in told})),
+        _agreed("--vlm-baseline", {g.baseline for g in told})
+        if args.baseline is None
+        else args.baseline,
+        strict=args.strict or any(gating.strict for gating in told),
+        update=args.update,
+    )
+    merged = replace(merged, gating=options.as_seen_from(Path.cwd()))
     unloaded = dict.fromkeys([*BUILT_IN, *(name.partition("/")[0] for name in merged.left_out)])
     for part in merged.runs:
         check_baseline(part.baseline_name, part.mode, options, unloaded | metric_names_in(part))
+    discard_reports(args.out)
     write_run(merged, args.out)
     return conclude(merged, gate_run(merged, options), args.out)
+
+
+def _agreed(option: str, values: set[T]) -> T:
+    if len(values) > 1:
+        found = " and ".join(sorted(value or "none" for value in values))
+        raise UsageError(f"The shards differ in {option}: {found}. Give merge the one to use.")
+    return values.pop()

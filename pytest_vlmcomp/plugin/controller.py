@@ -57,7 +57,12 @@ class Controller:
         try:
             if selection.error is not None:
                 raise UsageError(selection.error)
-            self._left_out = tuple(sorted(left_out_by_paths(self._config, selection.named)))
+            unselected = {
+                n for n in selection.named if self._invocation.settings.subsets_of(n) is None
+            }
+            self._left_out = tuple(
+                sorted(left_out_by_paths(self._config, selection.named) | unselected)
+            )
             self._check_baselines(selection)
             if not self._config.option.collectonly:
                 self._folder = prepare_out_folder(self._config)
@@ -149,6 +154,7 @@ class Controller:
             failed_items=session.testsfailed,
             left_out=self._left_out,
             selection=self._invocation.settings.selection,
+            gating=self._gate.as_seen_from(self._config.invocation_params.dir),
         )
         try:
             write_run(run, self._folder)
