@@ -23,11 +23,17 @@ from pytest_vlmcomp.benchmarks.downloads import data_home, from_url
 from pytest_vlmcomp.benchmarks.example import DataRequest, Example, Rules, Subset
 from pytest_vlmcomp.benchmarks.hub import HubCopy, hub_source
 from pytest_vlmcomp.benchmarks.sources import Route, Source
+from pytest_vlmcomp.errors import DataUnavailable
 
 SIZES = {"vg_relation": 23_937, "vg_attribution": 28_748}
 IMAGE_COUNTS = {"vg_relation": 5316, "vg_attribution": 4517}
 FEWEST_ROWS_PER_ATTRIBUTE_PAIR = 25
 IMAGES_DRIVE_ID = "1qaPlrwhGNMrR3a11iopZUT_GPP_LrgP9"
+
+_FILTERS = {
+    "vg_relation": "ARO leaves out all of their relations",
+    "vg_attribution": f"ARO needs {FEWEST_ROWS_PER_ATTRIBUTE_PAIR} rows of one attribute pair",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +151,8 @@ def _build(name: str, request: DataRequest, rows: list[_Row], folder: Path) -> S
     groups = [row.group(name) for row in rows]
     over_rows = request.protocol == "paper" and request.generative
     uncounted = frozenset() if over_rows else _uncounted_groups(name, request, groups)
+    if uncounted.issuperset(groups):
+        raise DataUnavailable(f"None of the {len(rows):,} rows counts: {_FILTERS[name]}.")
     examples = tuple(
         Example(
             "aro",

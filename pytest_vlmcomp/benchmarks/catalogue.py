@@ -36,12 +36,8 @@ def load_benchmark(ref: str | TableRef, request: DataRequest) -> Benchmark:
     """Download what is missing, then apply the protocol's caption rules and the limit."""
     if request.limit is not None and request.limit < 1:
         raise UsageError(f"The limit must be at least 1, not {request.limit}.")
-    is_built_in = isinstance(ref, str)
     benchmark = _load_built_in(ref, request) if isinstance(ref, str) else _load_own(ref, request)
-    subsets = benchmark.subsets
-    if request.protocol == "standard":
-        subsets = tuple(_standardised(subset, may_drop_rows=is_built_in) for subset in subsets)
-    limited = tuple(limit_rows(subset, request.limit, request.seed) for subset in subsets)
+    limited = tuple(limit_rows(subset, request.limit, request.seed) for subset in benchmark.subsets)
     return replace(benchmark, subsets=limited)
 
 
@@ -59,7 +55,7 @@ def _load_built_in(name: str, request: DataRequest) -> Benchmark:
     subsets, unavailable = [], []
     for subset, route in routes_of(name, request).items():
         try:
-            subsets.append(route.read())
+            subsets.append(_under_protocol(route.read(), request, may_drop_rows=True))
         except DataUnavailable as error:
             unavailable.append((subset, str(error)))
     demos = "drawn" if name == shapes.NAME else "real"
@@ -74,7 +70,12 @@ def _load_own(ref: TableRef, request: DataRequest) -> Benchmark:
         names = request.subsets or ("all",)
         return Benchmark(table_name(ref), names, (), tuple((name, str(error)) for name in names))
     wanted = _wanted(table.name, table.subset_names, request)
-    return replace(table, subsets=tuple(s for s in table.subsets if s.name in wanted))
+    subsets = tuple(
+        _under_protocol(subset, request, may_drop_rows=False)
+        for subset in table.subsets
+        if subset.name in wanted
+    )
+    return replace(table, subsets=subsets)
 
 
 def _wanted(benchmark: str, known: Collection[str], request: DataRequest) -> set[str]:
@@ -84,14 +85,15 @@ def _wanted(benchmark: str, known: Collection[str], request: DataRequest) -> set
     return set(request.subsets or known)
 
 
-def _standardised(subset: Subset, *, may_drop_rows: bool) -> Subset:
-    kept = []
-    for example in map(standardise, subset.examples):
-        if len(example.captions) > 1:
-            kept.append(example)
-        elif not may_drop_rows:
-            raise UsageError(
-                f"Row {example.id!r} of {example.benchmark}/{subset.name} has no false caption "
-                f"whose words differ from the true one, {example.captions[0][:200]!r}."
-            )
-    return replace(subset, examples=tuple(kept))
+def _under_protocol(subset: Subset, request: DataRequest, *, may_drop_rows: bool) -> Subset:
+    if request.protocol == "paper":
+        return subset
+    examples = [standardise(example) for example in subset.examples]
+    kept = tuple(example for example in examples if len(example.captions) > 1)
+    if len(kept) < len(examples) and not (may_drop_rows and kept):
+        example = next(example for example in examples if len(example.captions) == 1)
+        raise UsageError(
+            f"Row {example.id!r} of {example.benchmark}/{subset.name} has no false caption "
+            f"whose words differ from the true one, {example.captions[0][:200]!r}."
+        )
+    return replace(subset, examples=kept)

@@ -58,12 +58,16 @@ def fetch(
     with locked(target):
         if is_there():
             return target
-        announce(f"Downloading {url}")
+        # Headers carry the user's token, which is not the mirror's to see.
+        mirror = os.environ.get("VLMCOMP_MIRROR") if headers is None else None
+        address = f"{mirror.rstrip('/')}/{url.partition('://')[2]}" if mirror else url
+        shown = f"{url} through VLMCOMP_MIRROR" if mirror else url
+        announce(f"Downloading {shown}")
         draft = target.with_name(f"{target.name}.part")
         try:
-            _download(url, draft, headers, lambda path: _verify(path, sha256, check))
+            _download(address, draft, headers, lambda path: _verify(path, sha256, check))
         except ValueError as error:
-            raise DataUnavailable(f"Could not download {url}: {error}.") from error
+            raise DataUnavailable(f"Could not download {shown}: {error}.") from error
         return draft.replace(target)
 
 
@@ -128,10 +132,6 @@ def _verify(path: Path, sha256: str | None, check: Check | None) -> None:
 def _transfer(url: str, draft: Path, offset: int, headers: Mapping[str, str] | None) -> None:
     import requests
 
-    mirror = os.environ.get("VLMCOMP_MIRROR")
-    # Headers carry the user's token, which is not the mirror's to see.
-    if mirror and headers is None:
-        url = f"{mirror.rstrip('/')}/{url.partition('://')[2]}"
     sent = {**(headers or {}), "Accept-Encoding": "identity"}
     if offset:
         sent["Range"] = f"bytes={offset}-"
@@ -141,8 +141,7 @@ def _transfer(url: str, draft: Path, offset: int, headers: Mapping[str, str] | N
         raise ValueError(f"the server could not be reached ({type(error).__name__})") from error
     with response:
         if offset and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            draft.unlink()
-            raise _Interrupted
+            return  # The draft may be whole already. Verifying it tells.
         if not response.ok:
             raise ValueError(f"the server answered HTTP {response.status_code}")
         if response.headers.get("Content-Type", "").startswith("text/html"):

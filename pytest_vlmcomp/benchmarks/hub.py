@@ -150,6 +150,8 @@ def _list_shards(copy: HubCopy) -> list[_Entry]:
     address = f"api/datasets/{copy.repo}/tree/{copy.revision}?recursive=true"
     listing = _fetch(address, None, copy.folder / "shards" / "listing.json", _read_listing)
     shards = [entry for entry in _read_listing(listing) if _TEST_SHARD.fullmatch(entry.path)]
+    # What a gated data set lists can depend on the token, so the next attempt asks again.
+    listing.unlink()
     if not shards:
         raise ValueError("it has no Parquet files for the test split")
     return sorted(shards, key=lambda entry: entry.path)

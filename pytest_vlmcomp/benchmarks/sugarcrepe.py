@@ -1,5 +1,6 @@
 """SugarCrepe (Hsieh et al. 2023): a COCO photo, its caption and one hard negative."""
 
+import hashlib
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +19,6 @@ from pytest_vlmcomp.benchmarks.archives import ImageFolder
 from pytest_vlmcomp.benchmarks.downloads import data_home, from_url
 from pytest_vlmcomp.benchmarks.example import DataRequest, Example, Subset
 from pytest_vlmcomp.benchmarks.sources import Route, Source
-from pytest_vlmcomp.files.digests import file_digest
 
 NAME = "sugarcrepe"
 SIZES = {
@@ -101,4 +101,11 @@ def _read(name: str, file: AnnotationFile[dict[str, _Row]], images: ImageFolder)
         )
         for key, row in rows.items()
     )
-    return Subset(name, examples, is_sample=file_digest(file.path) != SHA256[name])
+    return Subset(name, examples, is_sample=not _is_official(name, file.path))
+
+
+def _is_official(name: str, path: Path) -> bool:
+    """Git on Windows and editors change a file's line ends and leave its rows as they are."""
+    plain = path.read_text(encoding="utf-8-sig").rstrip("\n").encode()
+    forms = (path.read_bytes(), plain, plain + b"\n")
+    return any(hashlib.sha256(form).hexdigest() == SHA256[name] for form in forms)

@@ -9,8 +9,6 @@ from pytest_vlmcomp.errors import DataUnavailable, unknown_name
 
 HELP = "Download benchmarks and demonstration sets ahead of a run."
 
-_DEMONSTRATION_SETS = ("real", "synthetic", "drawn")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -36,17 +34,18 @@ def add_data_option(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
+    from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS
 
     subsets = [f"{name}/{subset}" for name in BUILT_IN for subset in BUILT_IN[name]]
-    known = [*BUILT_IN, *subsets, *_DEMONSTRATION_SETS]
-    names = list(dict.fromkeys(args.names or (*BUILT_IN, *_DEMONSTRATION_SETS)))
+    known = [*BUILT_IN, *subsets, *BUILT_IN_SETS]
+    names = list(dict.fromkeys(args.names or (*BUILT_IN, *BUILT_IN_SETS)))
     for name in names:
         if name not in known:
             raise unknown_name("benchmark or demonstration set", name, known)
 
     missing: dict[str, list[str]] = {}
     for name in names:
-        fetch = _fetch_demonstrations if name in _DEMONSTRATION_SETS else _fetch_benchmark
+        fetch = _fetch_demonstrations if name in BUILT_IN_SETS else _fetch_benchmark
         for part, message in fetch(name, args.data):
             missing.setdefault(message, []).append(part)
     for message, parts in missing.items():
@@ -57,12 +56,14 @@ def run(args: argparse.Namespace) -> int:
 def _fetch_benchmark(selection: str, data_dir: Path | None) -> list[tuple[str, str]]:
     from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
     from pytest_vlmcomp.benchmarks.example import DataRequest
+    from pytest_vlmcomp.gate.wording import counted
 
     name, *subsets = selection.split("/")
     benchmark = load_benchmark(name, DataRequest(data_dir, tuple(subsets)))
     for subset in benchmark.subsets:
         sample = " (sample)" if subset.is_sample else ""
-        print(f"{name}/{subset.name}: {len(subset.examples):,} rows{sample}, {subset.source}")
+        rows = counted(len(subset.examples), "row")
+        print(f"{name}/{subset.name}: {rows}{sample}, {subset.source}")
     return [(f"{name}/{subset}", message) for subset, message in benchmark.unavailable]
 
 

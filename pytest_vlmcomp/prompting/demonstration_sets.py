@@ -100,13 +100,29 @@ def load_demonstrations(ref: str, data_dir: Path | None) -> DemonstrationSet:
     return DemonstrationSet(set_name(ref), tuple(demonstrations))
 
 
-def _real(data_dir: Path | None) -> list[Demonstration]:
-    listing = read_yaml(_SETS / "real.yaml", _RealSet)
+def is_on_disk(name: str, data_dir: Path | None) -> bool:
+    """Whether a built-in set needs no download."""
+    if name == "real":
+        photos = read_yaml(_SETS / "real.yaml", _RealSet).photos
+        files = [photo.image for photo in photos if not _users_photo(photo.image, data_dir)]
+    elif name == "synthetic":
+        files = list(read_yaml(_SETS / "synthetic.yaml", _SyntheticSet).sha256)
+    else:
+        files = []
+    return all(_cached(name, file).is_file() for file in files)
+
+
+def _users_photo(name: str, data_dir: Path | None) -> Path | None:
     # The photos are part of val2017, which anyone who has SugarCrepe has.
     folders = [data_dir / "demos", data_dir / "sugarcrepe" / "val2017"] if data_dir else []
+    return next((folder / name for folder in folders if (folder / name).exists()), None)
+
+
+def _real(data_dir: Path | None) -> list[Demonstration]:
+    listing = read_yaml(_SETS / "real.yaml", _RealSet)
     demonstrations = []
     for photo in listing.photos:
-        path = next((f / photo.image for f in folders if (f / photo.image).exists()), None)
+        path = _users_photo(photo.image, data_dir)
         if path is None:
             try:
                 path = _fetch("real", listing.base_url, photo.image, photo.sha256)
@@ -141,7 +157,11 @@ def _synthetic() -> list[Demonstration]:
 
 
 def _fetch(set_: str, base_url: str, name: str, sha256: str) -> Path:
-    return fetch(base_url + name, data_home() / "demos" / set_ / name, sha256)
+    return fetch(base_url + name, _cached(set_, name), sha256)
+
+
+def _cached(set_: str, name: str) -> Path:
+    return data_home() / "demos" / set_ / name
 
 
 def _find_file(ref: str) -> Path:

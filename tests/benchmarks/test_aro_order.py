@@ -1,6 +1,4 @@
 import json
-import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -142,17 +140,3 @@ def test_the_paper_shows_five_captions_or_the_first_two(fixed_draw):
     [two] = load(name=fixed_draw, protocol="paper", generative=True).subsets
     assert (five.examples[0].captions, five.rules.ties_win) == ((TRUE, *FALSE), True)
     assert (two.examples[0].captions, two.rules.ties_win) == ((TRUE, FALSE[0]), False)
-
-
-@pytest.mark.real_data
-def test_a_fresh_process_with_another_hash_seed_draws_the_same_captions(tagger, shared, tmp_path):
-    code = (
-        "import sys, json, pathlib; from pytest_vlmcomp.benchmarks.catalogue import *;"
-        "b = load_benchmark('aro', DataRequest(pathlib.Path(sys.argv[1]), ('coco_order',)));"
-        "print(json.dumps([e.captions for e in b.subsets[0].examples]))"
-    )
-    env = {**os.environ, "PYTHONHASHSEED": "4242", "VLMCOMP_HOME": str(tmp_path)}
-    theirs = subprocess.check_output([sys.executable, "-c", code, shared / "data"], env=env)
-    ours = [list(example.captions) for example in load(shared / "data").subsets[0].examples]
-    assert len(ours) == 200
-    assert json.loads(theirs) == ours

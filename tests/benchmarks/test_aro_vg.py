@@ -1,30 +1,20 @@
-import io
 import json
 import subprocess
 import sys
 
 import pytest
-from PIL import Image
 
 from pytest_vlmcomp.benchmarks import aro_vg
 from pytest_vlmcomp.benchmarks.aro_relations import UNCOUNTED_RELATIONS
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
 from pytest_vlmcomp.benchmarks.example import DataRequest
 from pytest_vlmcomp.errors import UsageError
-from tests.support.benchmark_files import parquet, png, publish, put, zipped
+from tests.support.benchmark_files import boxed_png, parquet, png, publish, put, zipped
 
 CAPTIONS = {"true_caption": "the cup is on the mat", "false_caption": "the mat is on the cup"}
 BOX = {"bbox_x": 2, "bbox_y": 3, "bbox_w": 4, "bbox_h": 5}
 RELATION = aro_vg.ORIGINS["vg_relation"]
 MTEB, PREDECESSOR = RELATION.hub_copies
-
-
-def photo():
-    """Red, with blue inside the box."""
-    image, buffer = Image.new("RGB", (10, 10), "red"), io.BytesIO()
-    image.paste("blue", (2, 3, 6, 8))
-    image.save(buffer, "PNG")
-    return buffer.getvalue()
 
 
 def row(**columns):
@@ -37,7 +27,7 @@ def load(name, data_dir=None, **options):
 
 def load_rows(folder, name, rows, **options):
     put(folder / "aro" / aro_vg.ORIGINS[name].file, rows)
-    put(folder / "aro/images/1.jpg", photo())
+    put(folder / "aro/images/1.jpg", boxed_png())
     return load(name, folder, **options).subsets[0]
 
 
@@ -86,6 +76,20 @@ def test_the_25_rows_are_counted_before_the_limit(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "rows", "cause"),
+    [
+        ("vg_attribution", ATTRIBUTES[:24], "needs 25 rows"),
+        ("vg_relation", RELATIONS[-10:], "leaves out all"),
+    ],
+)
+def test_a_sample_in_which_no_row_counts_says_why(tmp_path, name, rows, cause):
+    put(tmp_path / "aro" / aro_vg.ORIGINS[name].file, rows)
+    put(tmp_path / "aro/images/1.jpg", boxed_png())
+    [(_, message)] = load(name, tmp_path, limit=5).unavailable
+    assert cause in message
+
+
+@pytest.mark.parametrize(
     ("bad", "cause"),
     [
         (row(), "row 0, 'relation_name'"),
@@ -109,7 +113,7 @@ def hub(server, monkeypatch):
 
 def hub_row(*without, **columns):
     cells = {
-        "image": {"bytes": photo(), "path": "1.jpg"},
+        "image": {"bytes": boxed_png(), "path": "1.jpg"},
         "bbox": {"x": 2, "y": 3, "w": 4, "h": 5},
         "relation_name": "on",
         **CAPTIONS,
@@ -137,7 +141,8 @@ def test_a_hub_copy_is_unpacked_once_into_plain_files(hub, monkeypatch, tmp_path
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "4 set()\n"
 
 
-def test_an_attribution_copy_may_have_the_authors_box_columns(hub):
+def test_an_attribution_copy_may_have_the_authors_box_columns(hub, monkeypatch):
+    monkeypatch.setattr(aro_vg, "FEWEST_ROWS_PER_ATTRIBUTE_PAIR", 4)
     rows = [hub_row("bbox", "relation_name", attributes=["red", "big"], **BOX)] * 4
     publish(hub, *aro_vg.ORIGINS["vg_attribution"].hub_copies[0], parquet(rows))
     example = load("vg_attribution").subsets[0].examples[0]
@@ -159,7 +164,7 @@ def test_a_copy_that_lacks_a_column_is_passed_over_at_its_first_shard(hub, lacki
 
 def test_the_authors_files_come_last(hub):
     hub.mirror(aro_vg.drive_url(RELATION.drive_id), json.dumps(RELATIONS[:4]).encode())
-    hub.mirror(aro_vg.drive_url(aro_vg.IMAGES_DRIVE_ID), zipped({"images/1.jpg": photo()}))
+    hub.mirror(aro_vg.drive_url(aro_vg.IMAGES_DRIVE_ID), zipped({"images/1.jpg": boxed_png()}))
     [subset] = load("vg_relation").subsets
     assert_shows_the_box(subset.examples[0])
     assert not subset.is_sample
@@ -168,7 +173,7 @@ def test_the_authors_files_come_last(hub):
 
 
 def test_the_users_photos_are_used_with_a_downloaded_file(hub, tmp_path):
-    put(tmp_path / "aro/images/1.jpg", photo())
+    put(tmp_path / "aro/images/1.jpg", boxed_png())
     hub.mirror(aro_vg.drive_url(RELATION.drive_id), json.dumps(RELATIONS[:4]).encode())
     assert_shows_the_box(load("vg_relation", tmp_path).subsets[0].examples[0])
     assert len(hub.requests) == 1
@@ -200,6 +205,7 @@ def test_a_bad_drive_file_is_unavailable(hub, reply, cause):
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
+        ("401", "HTTP 401"),
         ("404", "HTTP 404"),
         ("page", "HTML page"),
         ("page for the listing", "not valid JSON"),
@@ -227,6 +233,7 @@ def test_a_bad_copy_is_unavailable_and_does_not_block_a_good_one(hub, fault, cau
     if fault == "page for the listing":
         hub.put("/api/datasets/{}/tree/{}".format(*MTEB), b"<html>")
     replies = {
+        "401": {"status": 401},
         "404": {"status": 404},
         "page": {"content_type": "text/html"},
         "other bytes": {"body": good[::-1]},

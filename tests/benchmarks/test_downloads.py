@@ -69,6 +69,13 @@ def test_a_stale_file_is_replaced(server, tmp_path, name, stale):
     assert fetch(URL, tmp_path / "data.bin", sha256(BODY)).read_bytes() == BODY
 
 
+def test_a_draft_that_was_whole_is_not_downloaded_again(server, tmp_path):
+    server.mirror(URL, BODY)
+    put(tmp_path / "data.bin.part", BODY)
+    assert fetch(URL, tmp_path / "data.bin", sha256(BODY)).read_bytes() == BODY
+    assert [r.headers.get("Range") for r in server.requests] == [f"bytes={len(BODY)}-"]
+
+
 def test_offline_makes_no_request_but_uses_what_is_there(server, tmp_path, monkeypatch):
     monkeypatch.setenv("VLMCOMP_OFFLINE", "1")
     with pytest.raises(DataUnavailable, match="VLMCOMP_OFFLINE"):
@@ -80,7 +87,7 @@ def test_offline_makes_no_request_but_uses_what_is_there(server, tmp_path, monke
 def test_a_server_that_is_down_is_one_message(server, tmp_path, monkeypatch):
     with serving() as stopped:
         monkeypatch.setenv("VLMCOMP_MIRROR", stopped.url)
-    with pytest.raises(DataUnavailable, match="could not be reached"):
+    with pytest.raises(DataUnavailable, match="VLMCOMP_MIRROR: the server could not be reached"):
         fetch(URL, tmp_path / "data.bin", None)
 
 

@@ -58,6 +58,25 @@ def test_an_edited_file_is_a_sample_even_at_the_official_size(official, tmp_path
     assert load(tmp_path).subsets[0].is_sample
 
 
+@pytest.mark.parametrize(("start", "end"), [(b"", b""), (b"\xef\xbb\xbf", b"\r\n")])
+def test_an_official_file_saved_on_windows_is_still_whole(
+    official, tmp_path, monkeypatch, start, end
+):
+    text = json.dumps(json.loads(FILE), indent=4).encode()
+    monkeypatch.setitem(sugarcrepe.SHA256, "swap_obj", sha256(text))
+    put(tmp_path / "sugarcrepe/swap_obj.json", start + text.replace(b"\n", b"\r\n") + end)
+    assert not load(tmp_path).subsets[0].is_sample
+
+
+def test_a_row_with_no_false_caption_is_left_out_unless_it_is_the_only_kind(official, tmp_path):
+    same = {**ROW, "negative_caption": "A cat on a mat."}
+    put(tmp_path / "sugarcrepe/swap_obj.json", {"0": same, "1": ROW})
+    assert [example.id for example in load(tmp_path).subsets[0].examples] == ["1"]
+    put(tmp_path / "sugarcrepe/swap_obj.json", {"0": same})
+    with pytest.raises(UsageError, match="Row '0' of sugarcrepe/swap_obj has no false caption"):
+        load(tmp_path)
+
+
 def test_a_download_with_another_checksum_is_unavailable(official):
     official.mirror(FILE_URL, FILE + b" ")
     [(name, message)] = load().unavailable

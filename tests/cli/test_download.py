@@ -26,7 +26,7 @@ def test_what_is_downloaded_is_there_offline(tmp_path, monkeypatch, capsys):
         assert run("sugarcrepe/swap_obj") == 0
     monkeypatch.setenv("VLMCOMP_OFFLINE", "1")
     assert run("sugarcrepe/swap_obj") == 0
-    assert "sugarcrepe/swap_obj: 1 rows (sample)" in capsys.readouterr().out
+    assert "sugarcrepe/swap_obj: 1 row (sample)" in capsys.readouterr().out
 
 
 def test_a_failure_is_told_once_and_does_not_stop_the_rest(capsys):

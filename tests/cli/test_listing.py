@@ -18,6 +18,9 @@ def test_it_shows_subsets_and_presets_without_downloading(tmp_path, monkeypatch,
         "sugarcrepe/swap_obj 245 yes: swap_obj.json in the data folder",
         "sugarcrepe/swap_att 666 no",
         "aro/vg_relation 23,937 no",
+        "real no",
+        "synthetic no",
+        "drawn yes",
         "siglip hf:google/siglip-base-patch16-224",
     }
     assert server.requests == []

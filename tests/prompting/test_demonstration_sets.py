@@ -9,7 +9,7 @@ from PIL import Image
 
 from pytest_vlmcomp.errors import DataUnavailable, UsageError
 from pytest_vlmcomp.prompting import demonstration_sets
-from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations, set_name
+from pytest_vlmcomp.prompting.demonstration_sets import is_on_disk, load_demonstrations, set_name
 from tests.support.file_server import serving_downloads
 
 REAL = yaml.safe_load((demonstration_sets._SETS / "real.yaml").read_bytes())
@@ -114,6 +114,7 @@ def test_synthetic_is_downloaded_once_and_read_in_order(server, tmp_path, monkey
     assert loaded.demonstrations[0].image.open().size == (2, 2)
     assert load_demonstrations("synthetic", None) == loaded
     assert len(server.requests) == 6
+    assert is_on_disk("synthetic", None)
 
 
 @pytest.mark.real_data
@@ -121,6 +122,7 @@ def test_the_real_photos_from_disk_and_by_download(shared, server):
     on_disk = load_demonstrations("real", shared / "data").demonstrations
     assert len(on_disk) == 8
     assert not server.requests
+    assert (is_on_disk("real", shared / "data"), is_on_disk("real", None)) == (True, False)
     for path in (shared / "data" / "demos").iterdir():
         server.mirror(REAL["base_url"] + path.name, path.read_bytes())
     fetched = load_demonstrations("real", None).demonstrations

@@ -14,6 +14,14 @@ def png(colour, size=(8, 8)):
     return buffer.getvalue()
 
 
+def boxed_png():
+    """Red, with blue inside the box at x 2, y 3 that is 4 wide and 5 high."""
+    image, buffer = Image.new("RGB", (10, 10), "red"), io.BytesIO()
+    image.paste("blue", (2, 3, 6, 8))
+    image.save(buffer, "PNG")
+    return buffer.getvalue()
+
+
 def zipped(files, compression=zipfile.ZIP_STORED):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", compression) as archive:
