@@ -77,9 +77,12 @@ class Collection:
         values, ids = zip(*parameters or [(_NOTHING, "nothing")], strict=True)
         metafunc.parametrize("example", values, ids=ids)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        items[:] = [item for item in items if _example_of(item) is not _NOTHING]
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pycollect_makeitem(self) -> Generator[None, object, object]:
+        made = yield
+        if isinstance(made, list):
+            return [item for item in made if _example_of(item) is not _NOTHING]
+        return made
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:

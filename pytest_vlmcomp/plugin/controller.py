@@ -20,7 +20,7 @@ from pytest_vlmcomp.plugin.selection import RowKey, Selection
 from pytest_vlmcomp.plugin.transport import ATTRIBUTE, Parcel
 from pytest_vlmcomp.reports.printable import printable
 from pytest_vlmcomp.reports.publish import publish
-from pytest_vlmcomp.reports.terminal import render_run
+from pytest_vlmcomp.reports.terminal import render_run, render_skips
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Run
 from pytest_vlmcomp.results.store import write_run
@@ -103,7 +103,7 @@ class Controller:
             if self._progress is not None:
                 self._progress.advance(outcome.cached)
         if parcel.shown is not None:
-            self._summary.append(printable(parcel.shown) + "\n")
+            self._summary.append(printable(parcel.shown))
 
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
         """Leave out the dot of an example that was scored."""
@@ -116,7 +116,8 @@ class Controller:
         try:
             result = yield
         except BaseException as stop:
-            if self._fatal is None or not isinstance(stop, session.Failed | session.Interrupted):
+            # xdist passes a worker's stop on as a KeyboardInterrupt.
+            if self._fatal is None or not isinstance(stop, session.Failed | KeyboardInterrupt):
                 self._finish(session, str(stop) or "interrupted")
                 raise
             result = True
@@ -132,7 +133,7 @@ class Controller:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._summary:
             terminalreporter.section("vlmcomp")
-            terminalreporter.write_line("\n".join(self._summary))
+            terminalreporter.write_line("\n\n".join(self._summary))
 
     def _check_baselines(self, selection: Selection) -> None:
         for (model, mode), offers in by_model_and_mode(selection.offers).items():
@@ -162,7 +163,7 @@ class Controller:
                 raise self._fatal
             judgements = gate_run(run, self._gate)
             report_verdicts(session, judgements)
-            self._summary.append(render_run(run, judgements))
+            self._summary += filter(None, [render_run(run, judgements), render_skips(judgements)])
             write_judgements(judgements, self._folder)
             publish(run, judgements, self._folder)
         except UsageError as error:
@@ -174,5 +175,5 @@ class Controller:
             self._folder.relative_to(here) if self._folder.is_relative_to(here) else self._folder
         )
         self._summary.append(
-            f"\nResults are in {folder}. For a page of them: vlmcomp report {folder}"
+            f"Results are in {folder}. For a page of them: vlmcomp report {folder}"
         )

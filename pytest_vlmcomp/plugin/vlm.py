@@ -63,7 +63,7 @@ class Vlm:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         row = self._collection.row_of(item)
-        self._running = row and (row, Parcel(row.task.key, row.index))
+        self._running = (row, Parcel(row.task.key, row.index)) if row else None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(

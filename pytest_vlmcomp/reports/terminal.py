@@ -41,6 +41,16 @@ def render_verdicts(judgements: Sequence[Judgement]) -> str:
     )
 
 
+def render_skips(judgements: Sequence[Judgement]) -> str:
+    """One message for each reason to skip, since pytest shows none."""
+    messages: dict[str, str] = {}
+    for judgement in judgements:
+        for verdict in judgement.verdicts:
+            if verdict.status == "skipped":
+                messages.setdefault(verdict.reason, verdict.message)
+    return wrapped(messages.values())
+
+
 def wrapped(notes: Iterable[str]) -> str:
     """Options, paths and addresses stay whole, so that they can be copied."""
     return "\n".join(

@@ -19,7 +19,7 @@ def test_a_cached_run_loads_no_model_and_says_so(project, workers):
     result = project.run(*workers)
     assert not project.events("load")
     assert project.scores() == project.scores("first")
-    assert "84 from the cache" in output(result).replace(" scores", "").replace(" of 84", "")
+    assert "84 of 84 scores came from the cache" in output(result)
 
 
 def test_only_what_changed_is_scored_again(project):
