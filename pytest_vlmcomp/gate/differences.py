@@ -1,5 +1,6 @@
 """Why a run cannot be judged by a baseline, and how the two models differ."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -67,13 +68,18 @@ def model_notes(run: ModeRun, record: Record) -> list[str]:
         if recorded := recorded_subset(record, section):
             then = {"model": recorded.model, **recorded.model_facts}
             changes = [
-                f"{key} {then.get(key, 'none')} -> {now.get(key, 'none')}"
+                f"{key} {_brief(then.get(key))} -> {_brief(now.get(key))}"
                 for key in then | now
                 if then.get(key) != now.get(key)
             ]
             if changes:
                 notes.append(f"Changed since the record: {'; '.join(changes)}.")
     return list(dict.fromkeys(notes))
+
+
+def _brief(fact: str | None) -> str:
+    """Digests and commits are cut as git cuts them."""
+    return "none" if fact is None else re.sub(r"\b([0-9a-f]{12})[0-9a-f]{28,}\b", r"\1", fact)
 
 
 def _method_differences(section: Section, recorded: RecordedSubset) -> Iterator[Difference]:

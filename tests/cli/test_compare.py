@@ -1,0 +1,139 @@
+"""`vlmcomp compare`."""
+
+import pytest
+
+from pytest_vlmcomp.cli.main import main
+from pytest_vlmcomp.gate.store import read_judgements
+from pytest_vlmcomp.results.run import Mode, Run
+from pytest_vlmcomp.results.store import read_run, write_run
+from tests.support.runs import CHOICE, make_mode_run, make_run, make_section
+
+
+def pets(broken=0, **fields):
+    return make_section("0" * broken + "1" * (100 - broken), "pets/all", **fields)
+
+
+BASE = make_run(pets())
+FIVE_SHOTS = make_mode_run(pets(), mode=Mode(5, "real"))
+
+
+@pytest.fixture
+def compare(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def compare(base, candidate, *options):
+        write_run(base, tmp_path / "base")
+        write_run(candidate, tmp_path / "candidate")
+        code = main(["compare", "base", "candidate", *options])
+        return code, " ".join("".join(capsys.readouterr()).split())
+
+    return compare
+
+
+@pytest.mark.parametrize(
+    ("broken", "options", "code", "text"),
+    [
+        (0, [], 0, "passed"),
+        (3, [], 0, "inconclusive"),
+        (8, [], 1, "8 broken, 0 fixed"),
+        (8, ["--tolerance=10%"], 0, "passed"),
+        (3, ["--max-drop=2"], 1, "more than max_drop of 2"),
+        (0, ["--max-drop=nan"], 4, "--max-drop: expected a number"),
+        (0, ["--tolerance=-1"], 4, "--tolerance: expected a number from 0 to 100"),
+        (0, ["--out=base"], 4, "would overwrite the base"),
+    ],
+)
+def test_exit_codes(compare, broken, options, code, text):
+    found, output = compare(BASE, make_run(pets(broken), model="tuned"), *options)
+    assert found == code
+    assert text in output
+
+
+@pytest.mark.parametrize(
+    ("candidate", "text"),
+    [
+        (make_run(pets(method=CHOICE)), "The scorer is cosine in the record and choice"),
+        (make_run(make_section("1" * 99, "pets/all")), "The data of pets/all differs"),
+        (make_run(make_section("1" * 99 + "x", "pets/all")), "could not be scored"),
+        (make_run(make_section("1", "toys/all")), "pets/all: the baseline gates it"),
+        (make_run(make_section("1", "toys/all"), selection=("toys",)), "no scored rows"),
+        (make_run(make_section("." * 100, "pets/all")), "no scored rows"),
+        (Run((FIVE_SHOTS,)), "the base has no tiny 5-shot-real"),
+        (make_run(pets(), stopped="interrupted"), "the run ended early (interrupted)"),
+        (make_run(pets(), failed_items=1), "1 test of the run failed"),
+    ],
+)
+def test_an_unsound_or_unlike_candidate_fails(compare, candidate, text):
+    code, output = compare(BASE, candidate)
+    assert code == 1
+    assert text in output
+
+
+def test_a_partial_candidate_is_skipped_unless_strict(compare):
+    partial = make_run(make_section("1" * 99 + ".", "pets/all"))
+    code, output = compare(BASE, partial)
+    assert (code, "skipped: partial" in output) == (0, True)
+    assert compare(BASE, partial, "--vlm-strict")[0] == 1
+
+
+def test_what_is_partial_in_the_base_is_not_compared(compare):
+    base = make_run(pets(), make_section("1.", "toys/all"))
+    candidate = make_run(pets(), make_section("00", "toys/all"))
+    assert "Partial in the base, so not compared: toys/all" in compare(base, candidate)[1]
+    assert compare(base, candidate, "--vlm-strict")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("base", "candidate", "text"),
+    [
+        (make_run(pets(), shard=(1, 2)), BASE, "The base is one shard"),
+        (BASE, make_run(pets(), shard=(1, 2)), "The candidate is one shard"),
+        (BASE, Run(()), "The candidate has no results"),
+        (make_run(make_section("1x")), BASE, "The base cannot be a baseline"),
+    ],
+)
+def test_runs_that_cannot_be_compared(compare, base, candidate, text):
+    code, output = compare(base, candidate)
+    assert code == 4
+    assert text in output
+
+
+def test_a_folder_without_a_run(tmp_path, capsys):
+    assert main(["compare", str(tmp_path), str(tmp_path)]) == 4
+    assert "not the folder of a finished run" in capsys.readouterr().err
+
+
+def test_several_models_are_paired_by_name(compare, tmp_path):
+    base = Run((make_mode_run(pets(), model="a"), make_mode_run(pets(20), model="b")))
+    candidate = Run((make_mode_run(pets(20), model="b"), make_mode_run(pets(20), model="a")))
+    assert compare(base, candidate, "--save")[0] == 1
+    judgements = read_judgements(tmp_path / "candidate")
+    assert [(each.model, each.failed) for each in judgements] == [("b", False), ("a", True)]
+
+
+def test_a_mode_that_only_the_base_has_is_listed(compare):
+    output = compare(Run((*BASE.runs, FIVE_SHOTS)), BASE)[1]
+    assert "Only in the base, so not compared: tiny 5-shot-real." in output
+
+
+def test_files_are_written_only_on_request(compare, tmp_path):
+    stale = tmp_path / "out" / "report.html"
+    stale.parent.mkdir()
+    stale.write_text("All passed.")
+    candidate = make_run(pets(8))
+    compare(BASE, candidate)
+    compare(BASE, candidate, "--out=out")
+    assert read_judgements(tmp_path / "candidate") == ()
+    assert read_run(tmp_path / "out") == candidate
+    assert read_judgements(tmp_path / "out")[0].failed
+    assert not stale.exists()
+
+
+def test_two_pytest_runs_get_the_gates_own_verdicts(project):
+    project.run("--vlm-update-baseline", out="base")
+    project.setenv("FAKE_WRONG", r"swap_att|add_obj 1\.")
+    assert project.run(out="candidate").ret == 1
+    assert main(["compare", "base", "candidate", "--out=compared"]) == 1
+    (gated,), (compared,) = (read_judgements(project.path / n) for n in ("candidate", "compared"))
+    assert compared.verdicts == gated.verdicts
+    assert main(["compare", "candidate", "base"]) == 0

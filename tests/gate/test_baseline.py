@@ -1,0 +1,139 @@
+"""`<mode>.yaml`, as people write it."""
+
+import pytest
+
+from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.gate.baseline import read_baseline
+from pytest_vlmcomp.gate.judging import GateOptions, check_baseline
+from pytest_vlmcomp.results.run import Mode
+from tests.support.runs import make_section
+
+KNOWN = {"pets": {"pets/cats", "pets/all"}, "aro": None}
+
+
+@pytest.fixture
+def read(gate):
+    def read(text):
+        gate.write(text)
+        check_baseline("tiny", Mode(), GateOptions(gate.folder), KNOWN)
+        return read_baseline(gate.yaml_path)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("written", "percent"),
+    [
+        *((text, 70) for text in ("70", "70.0", "70%", "70 %", "'70'", "070", "7e1")),
+        ("70,5", 70.5),
+        ("0.7%", 0.7),
+        ("0", 0),
+        ("100", 100),
+    ],
+)
+def test_ways_to_write_a_threshold(read, written, percent):
+    assert read(f"thresholds:\n  pets/cats: {written}").thresholds == {"pets/cats": percent}
+
+
+@pytest.mark.parametrize(
+    ("written", "message"),
+    [
+        *((text, "looks like a fraction.*Write 70, or 0.7%") for text in ("0.7", "0,7", "'.7'")),
+        ("1.0", "looks like a fraction.*Write 100"),
+        *((text, "from 0 to 100") for text in ("-1", "101", ".nan", ".inf")),
+        *((text, "expected a number") for text in ("yes", "7,000", "1:10", "[70]", "high")),
+        ("", "found nothing"),
+    ],
+)
+def test_a_doubtful_threshold_is_refused_with_its_line(read, written, message):
+    with pytest.raises(UsageError, match=f"0-shot.yaml, line 2: thresholds.pets/cats: .*{message}"):
+        read(f"thresholds:\n  pets/cats: {written}")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("threshold:\n  pets/cats: 70", "line 1: .*Did you mean 'thresholds'"),
+        ("max-drop: 3", "Did you mean 'max_drop'"),
+        ("thresholds:\npets/cats: 70", "line 2: Unknown key 'pets/cats'"),
+        ("thresholds:\n  pets/cats: 70\n  pets/cats: 7", "line 3: .*repeated from line 2"),
+        ("tolerance: 1\ntolerance: 9", "line 2: .*repeated"),
+        ("thresholds: 70", "expected `key: value` lines"),
+        ("thresholds: {pets/cat: 70}", "thresholds: .*Did you mean 'pets/cats'"),
+        ("thresholds: {pets: 70}", "Did you mean 'pets/all'"),
+        ("thresholds: {aor/vg_relation: 70}", "Did you mean 'aro/vg_relation'"),
+        ("max_drop: {pet: 1}", "max_drop: .*Did you mean 'pets'"),
+        ("tolerance: {pets/cast: 1}", "tolerance: .*Did you mean 'pets/cats'"),
+        ("rows: {pets/cats: 1.5}", "expected a number of rows"),
+        ("max_drop: off", "expected a number"),
+        ("protocol: papers", "'standard' or 'paper'"),
+        ("format: 2\nnew_key: 1", "has format 2.*Upgrade"),
+        ("format: '2'", "format: Input should be 1"),
+    ],
+)
+def test_a_mistake_is_named(read, text, message):
+    with pytest.raises(UsageError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize("text", ["", "# Nothing yet.", "thresholds:\n  # pets/cats: 70\n"])
+def test_every_key_is_optional(read, text):
+    baseline = read(text)
+    assert baseline.thresholds == {}
+    assert (baseline.tolerance_of("pets/cats"), baseline.max_drop_of("pets/cats")) == (0.5, None)
+
+
+def test_the_most_specific_margin_holds(read):
+    baseline = read("tolerance: {pets: 2, pets/cats: 0}\nmax_drop: 5%\nrows:\n  aro/x: 25,010")
+    names = "pets/cats", "pets/all", "aro/x"
+    assert [baseline.tolerance_of(name) for name in names] == [0, 2, 0.5]
+    assert [baseline.max_drop_of(name) for name in names] == [5, 5, 5]
+    assert baseline.rows == {"aro/x": 25010}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows(gate, encoding):
+    gate.write("")
+    gate.yaml_path.write_bytes("thresholds:\r\n  pets/café: 70%\r\n".encode(encoding))
+    assert read_baseline(gate.yaml_path).thresholds == {"pets/café": 70}
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["0-shot.yml", "0-shots.yaml", "0shot.yaml", "0_Shot.yaml", "0-shot.yaml.txt", "5-shot.yaml"],
+)
+def test_a_misnamed_file_beside_a_record_is_not_ignored(gate, name):
+    gate.record(make_section("10"))
+    gate.yaml_path.with_name(name).write_text("thresholds: {pets/cats: 90}")
+    with pytest.raises(UsageError, match=f"{name} would be ignored.*0-shot.yaml"):
+        gate.judge(make_section("10"))
+
+
+@pytest.mark.parametrize("name", ["5-shot-real.yaml", "notes.yaml", "._0-shot.yaml", "README.md"])
+def test_other_files_may_lie_beside_a_record(gate, name):
+    gate.record(make_section("10"))
+    gate.yaml_path.with_name(name).write_text("thresholds: {pets/cats: 90}")
+    assert not gate.judge(make_section("10")).failed
+
+
+def test_a_dangling_link_is_not_taken_for_no_baseline(gate):
+    gate.record(make_section("10"))
+    gate.yaml_path.symlink_to("gone.yaml")
+    with pytest.raises(UsageError, match="Cannot read"):
+        gate.judge(make_section("10"))
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("tinny", "Did you mean 'tiny'"), ("baselines/tiny", "cannot name a baseline")],
+)
+def test_a_baseline_that_is_asked_for_must_exist(gate, name, message):
+    gate.record(make_section("10"))
+    with pytest.raises(UsageError, match=message):
+        gate.judge(make_section("10"), baseline=name)
+
+
+def test_a_baseline_that_is_asked_for_must_have_the_mode(gate):
+    gate.record(make_section("10"))
+    with pytest.raises(UsageError, match=r"neither 5-shot-real\.yaml nor"):
+        gate.judge(make_section("10"), baseline="tiny", mode=Mode(5, "real"))

@@ -1,0 +1,117 @@
+"""`--vlm-update-baseline`."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from pytest_vlmcomp.errors import UsageError, VlmcompError
+from pytest_vlmcomp.gate.judging import GateOptions, gate_run
+from pytest_vlmcomp.gate.record import accuracies_in
+from pytest_vlmcomp.gate.record_file import read_record
+from pytest_vlmcomp.results.run import Mode, Run
+from tests.support.runs import CHOICE, make_mode_run, make_run, make_section
+
+PETS = {"pets": ("cats", "dogs")}
+
+
+def recorded(gate):
+    return accuracies_in(read_record(gate.record_path))
+
+
+def snapshot(gate):
+    return {path: path.read_bytes() for path in gate.folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def both(gate):
+    gate.record(make_section("1111"), make_section("1100", "pets/dogs"))
+    return gate
+
+
+@pytest.mark.parametrize(
+    ("section", "fields", "why"),
+    [
+        (make_section("000."), {}, "partial, with 1 row not scored"),
+        (make_section("00", limit=2), {}, "the limit of 2 makes the run partial"),
+        (make_section("000x"), {}, "pets/cats did not pass (unscored)"),
+        (make_section("0000"), {"stopped": "interrupted"}, "ended early (interrupted)"),
+        (make_section("0000"), {"failed_items": 2}, "2 tests failed"),
+        (make_section("0000"), {"unavailable": {"pets/dogs": "Fetch."}}, "data is missing"),
+    ],
+)
+def test_an_unsound_run_changes_nothing(both, section, fields, why):
+    before = snapshot(both)
+    verdict = both.verdicts(section, update=True, subset_names=PETS, **fields)["baseline"]
+    assert verdict.status == "failed"
+    assert why in verdict.message
+    assert snapshot(both) == before
+
+
+def test_a_run_below_a_threshold_is_not_recorded(gate):
+    gate.write("thresholds: {pets/cats: 80}")
+    assert gate.judge(make_section("10"), update=True).failed
+    assert not gate.record_path.exists()
+
+
+def test_one_unsound_mode_keeps_every_record_from_being_written(gate):
+    run = Run(
+        (make_mode_run(make_section("11")), make_mode_run(make_section("1x"), mode=Mode(1, "real")))
+    )
+    assert [each.failed for each in gate_run(run, GateOptions(gate.folder, update=True))] == [1, 1]
+    assert snapshot(gate) == {}
+
+
+def test_a_shard_is_not_recorded(gate):
+    gate_run(make_run(make_section("1"), shard=(1, 1)), GateOptions(gate.folder, update=True))
+    assert snapshot(gate) == {}
+
+
+def test_two_models_cannot_share_a_record(gate):
+    run = Run(tuple(make_mode_run(make_section("1"), model=name) for name in "ab"))
+    with pytest.raises(UsageError, match="a and b would both be recorded as the baseline 'main'"):
+        gate_run(run, GateOptions(gate.folder, "main", update=True))
+
+
+def test_an_update_keeps_other_benchmarks_and_subsets_and_the_yaml(both):
+    both.write("# Mine.\ntolerance: 1%\n")
+    both.record(make_section("10", "toys/all"), selection=("toys",))
+    both.record(make_section("1000"), subset_names=PETS, selection=("pets/cats",))
+    assert recorded(both) == {"pets/cats": 25, "pets/dogs": 50, "pets/all": 37.5, "toys/all": 50}
+    assert both.yaml_path.read_text() == "# Mine.\ntolerance: 1%\n"
+
+
+def test_an_update_takes_a_new_method_and_drops_a_subset_that_is_gone(both):
+    both.record(make_section("111", method=CHOICE))
+    assert set(both.reasons(make_section("111", method=CHOICE)).values()) == {"passed"}
+
+
+def test_updates_at_the_same_time_keep_each_other(gate):
+    names = [f"table{number}/all" for number in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda name: gate.record(make_section("10", name)), names))
+    assert list(recorded(gate)) == names
+
+
+def test_a_full_disk_leaves_the_record_as_it_was(both, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    before = snapshot(both)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(VlmcompError, match="No space left"):
+        both.record(make_section("0000"))
+    assert snapshot(both) == before
+
+
+@pytest.mark.parametrize(("right", "warns"), [(20, True), (55, True), (70, False)])
+def test_a_record_at_chance_guards_nothing(gate, right, warns):
+    warnings = gate.record(make_section(("1" * right).ljust(100, "0"))).warnings
+    assert any("guards nothing" in warning for warning in warnings) is warns
+
+
+def test_an_update_says_what_it_lowers(gate):
+    gate.record(make_section("1" * 100, "pets/all"))
+    assert gate.record(make_section("1" * 90 + "0" * 10, "pets/all")).warnings == (
+        "Lower than the record that it replaces: pets/all (100.0% -> 90.0%).",
+    )

@@ -1,0 +1,54 @@
+"""The intervals cover the truth 95% of the time, also for clustered rows and macro means."""
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+from pytest_vlmcomp.results.intervals import accuracy_interval, change_interval
+from pytest_vlmcomp.results.tally import weights_of
+
+ROWS = np.arange(400)
+EQUAL = weights_of(np.zeros(400, dtype=int))
+LAYOUTS = {
+    "independent": (EQUAL, ROWS),
+    "eight rows an image": (EQUAL, ROWS // 8),
+    "macro": (weights_of(np.repeat(range(4), (300, 50, 30, 20))), ROWS),
+}
+
+
+def draws(rng, clusters):
+    """Uniform, and in seven rows of ten the same for the whole image."""
+    return np.where(rng.random(400) < 0.7, rng.random(400)[clusters], rng.random(400))
+
+
+@pytest.mark.parametrize("right", [0, 1, 140, 399, 400])
+def test_independent_rows_get_wilsons_interval(right):
+    wilson = binomtest(right, 400).proportion_ci(method="wilson")
+    found = accuracy_interval(right > ROWS, EQUAL, ROWS)
+    assert found == pytest.approx((100 * wilson.low, 100 * wilson.high))
+
+
+@pytest.mark.parametrize("right", [280, 400])
+def test_copies_of_a_row_do_not_narrow_the_interval(right):
+    copied = accuracy_interval(right > ROWS, EQUAL, ROWS // 8)
+    assert copied == pytest.approx(accuracy_interval(right > ROWS[::8], EQUAL[::8] * 8, ROWS[:50]))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_coverage(layout):
+    weights, clusters = LAYOUTS[layout]
+    rng = np.random.default_rng(0)
+    accuracy = change = 0
+    for _ in range(1000):
+        low, high = accuracy_interval(draws(rng, clusters) < 0.7, weights, clusters)
+        accuracy += low <= 70 <= high
+        drawn = draws(rng, clusters)
+        low, high = change_interval(drawn < 0.95, drawn >= 0.1, weights, clusters)
+        change += low <= -5 <= high
+    assert 925 <= accuracy <= 980
+    assert 925 <= change <= 980
+
+
+def test_no_flips_is_not_certainty():
+    low, high = change_interval(ROWS < 300, ROWS < 300, EQUAL, ROWS)
+    assert -1 < low == -high < 0
