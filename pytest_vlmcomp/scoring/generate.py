@@ -36,7 +36,7 @@ class Generate:
 
     @property
     def version(self) -> str:
-        return f"1, order seed {self.one_order_seed}"
+        return f"2, order seed {self.one_order_seed}"
 
     def prompts(self, example: Example) -> list[Prompt]:
         if self.several_images:
