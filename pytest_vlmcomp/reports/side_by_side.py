@@ -20,10 +20,15 @@ _COLUMNS_PER_TABLE = 7
 
 
 def side_by_side(views: Sequence[ModeView]) -> list[Table]:
-    """Nothing for a single model and mode, unless it has published figures to stand beside."""
+    """Nothing for a single model and mode, unless it has published figures or the paper's Avg."""
     if len(views) > 1:
         return [table for table in (_paper_table(views), *_other_tables(views)) if table.rows]
-    return [_paper_table(views)] if any(map(_published_for, views)) else []
+    return [_paper_table(views)] if any(_published_for(v) or _has_avg(v) for v in views) else []
+
+
+def _has_avg(view: ModeView) -> bool:
+    as_in_paper = all(section.method.protocol == "paper" for section in view.run.sections)
+    return as_in_paper and len(_paper_metrics(view)) == len(PAPER_COLUMNS)
 
 
 def _paper_metrics(view: ModeView) -> dict[str, Metric]:

@@ -60,7 +60,14 @@ def test_published_figures_stand_beside_a_single_model():
     ids=["other weights", "none published", "sample", "partial", "unscored", "other mode"],
 )
 def test_published_figures_need_the_same_weights_mode_and_the_full_set(mode_run):
-    assert tables(mode_run) == []
+    assert all(len(table.rows) == 1 for table in tables(mode_run))
+
+
+def test_a_single_model_gets_its_average_under_the_papers_protocol():
+    [table] = tables(make_mode_run(*paper_sections()))
+    assert [row["Avg"] for row in cells(table)] == ["71.4"]
+    assert tables(make_mode_run(*paper_sections(method=COSINE))) == []
+    assert tables(make_mode_run(*paper_sections()[:-1])) == []
 
 
 def test_only_the_full_cells_get_a_published_figure():
