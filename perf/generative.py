@@ -1,6 +1,6 @@
 """Time `choice` on SmolVLM against one forward pass per prompt, as in the paper's code.
 
-    python perf/generative.py DATA [--images 30]
+    python perf/generative.py DATA [--images N]
 
 DATA holds `sugarcrepe/` and `demos/`. Both sides use the same weights, dtype and threads, decode
 their own images, and leave loading out. The plain loop is timed on a few prompts.
@@ -34,7 +34,7 @@ class Timing:
     forward_seconds: float
 
 
-def calls_on_first_images(data: Path, count: int) -> list[list[Example]]:
+def calls_on_first_images(data: Path, count: int | None) -> list[list[Example]]:
     """Every row of the first images by name, in calls of whole images."""
     by_image: dict[str, list[Example]] = {}
     for subset in load_benchmark("sugarcrepe", DataRequest(data)).subsets:
@@ -50,7 +50,7 @@ def calls_on_first_images(data: Path, count: int) -> list[list[Example]]:
 
 def time_ours(model, processor, scorer: Choice, calls: list[list[Example]]) -> Timing:
     # A new wrapper, so that no mode finds the image features of another.
-    wrapped = HfGenerative(model, processor, probe_key=f"perf {model.name_or_path} {model.dtype}")
+    wrapped = HfGenerative(model, processor)
     if not wrapped.shares:
         raise SystemExit(wrapped.notes[0])
     entered: list[float] = []
@@ -72,7 +72,7 @@ def time_ours(model, processor, scorer: Choice, calls: list[list[Example]]) -> T
 @torch.inference_mode()
 def time_plain_loop(model, processor, prompts: list[Prompt]) -> float:
     """Seconds a prompt."""
-    render = HfGenerative(model, processor).render
+    render = HfGenerative(model, processor, share=False).render
     start = time.perf_counter()
     for prompt in prompts:
         images = [picture.open() for picture in prompt.pictures]
@@ -84,15 +84,16 @@ def time_plain_loop(model, processor, prompts: list[Prompt]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--images", type=int, default=30)
-    parser.add_argument("--plain-prompts", type=int, default=4)
+    parser.add_argument("--images", type=int, help="Use the first N images. Default: all.")
+    parser.add_argument("--plain-prompts", type=int, default=8)
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-256M-Instruct")
-    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--dtype", default="bfloat16")
     args = parser.parse_args()
     model = AutoModelForImageTextToText.from_pretrained(args.model, dtype=args.dtype)
     processor = AutoProcessor.from_pretrained(args.model, do_image_splitting=False)
     data = args.data.resolve()
-    calls, demonstrations = calls_on_first_images(data, args.images), load_demonstrations("real", data)
+    calls = calls_on_first_images(data, args.images)
+    demonstrations = load_demonstrations("real", data)
     rows = [example for call in calls for example in call]
     print(
         f"{args.model}, {args.dtype}, {torch.get_num_threads()} threads: {len(rows)} rows on "
@@ -105,7 +106,8 @@ def main() -> None:
         scorer = Choice(Templates(draw_shots(demonstrations, shots, seed=0)))
         prompts = [prompt for row in rows for prompt in scorer.prompts(row)]
         sample = prompts[:: max(1, len(prompts) // args.plain_prompts)][: args.plain_prompts]
-        ours, each = time_ours(model, processor, scorer, calls), time_plain_loop(model, processor, sample)
+        ours = time_ours(model, processor, scorer, calls)
+        each = time_plain_loop(model, processor, sample)
         plain, steady = each * len(prompts), ours.seconds - ours.prefix_seconds
         print(
             f"{shots} shots\n"

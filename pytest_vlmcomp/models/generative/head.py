@@ -12,8 +12,8 @@ from pytest_vlmcomp.models.generative.network import Indices, Network, send
 
 _ROWS = 256
 """Positions whose logits over the whole vocabulary are held at once."""
-_WORDS = 16384
-"""Rows of the head that are held in float32 at once."""
+_CPU_WEIGHTS, _GPU_WEIGHTS = 2**19, 2**26
+"""Weights that are held in float32 at once. On a CPU, few enough to stay in its cache."""
 
 
 class Head:
@@ -67,8 +67,10 @@ class Head:
         if not self._is_plain:
             logits: Tensor = self._module(hidden)
             return logits.to(hidden.device, torch.float32)
-        starts = range(0, self._module.out_features, _WORDS)
-        return torch.cat([self._linear(hidden, slice(at, at + _WORDS)) for at in starts], dim=-1)
+        weight = self._module.weight
+        step = max(1, (_CPU_WEIGHTS if weight.is_cpu else _GPU_WEIGHTS) // weight.shape[1])
+        hidden, starts = hidden.float(), range(0, len(weight), step)
+        return torch.cat([self._linear(hidden, slice(at, at + step)) for at in starts], dim=-1)
 
     def _linear(self, hidden: Tensor, words: slice) -> Tensor:
         weight, bias = self._module.weight, self._module.bias

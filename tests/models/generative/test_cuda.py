@@ -53,7 +53,9 @@ def test_the_card_is_not_waited_for_row_by_row(load, pictures):
                 wrapped.answer_log_probs(prompts, "AB")
         finally:
             torch.cuda.set_sync_debug_mode("default")
-        return [f"{w.filename}:{w.lineno}" for w in caught if "synchronizing CUDA" in str(w.message)]
+        return [
+            f"{w.filename}:{w.lineno}" for w in caught if "synchronizing CUDA" in str(w.message)
+        ]
 
     assert waits(40) == waits(1) != []
 

@@ -13,7 +13,9 @@ from tests.support.generative_prompts import all_scores, few_shot
 
 def inputs_of(wrapped, prompt, reply=""):
     images = [picture.open() for picture in prompt.pictures]
-    return wrapped.processor(text=wrapped.render(prompt) + reply, images=images, return_tensors="pt")
+    return wrapped.processor(
+        text=wrapped.render(prompt) + reply, images=images, return_tensors="pt"
+    )
 
 
 @torch.no_grad()
