@@ -113,6 +113,17 @@ def tiny_idefics3(folder, seed=0, context=4096) -> Path:
 
 def tiny_qwen(folder, seed=0, context=4096) -> Path:
     """Qwen2.5-VL: positions on three axes, and as many tokens as a picture's shape needs."""
+    vision = {"fullatt_block_indexes": [1]}
+    return _qwen(folder, seed, context, tf.Qwen2_5_VLConfig, tf.Qwen2_5_VLProcessor, vision)
+
+
+def tiny_qwen3(folder, seed=0, context=4096) -> Path:
+    """Qwen3-VL adds picture features to its early layers, which the shared path does not."""
+    vision = {"deepstack_visual_indexes": [0], "patch_size": 14, "num_position_embeddings": 16}
+    return _qwen(folder, seed, context, tf.Qwen3VLConfig, tf.Qwen3VLProcessor, vision, head_dim=8)
+
+
+def _qwen(folder, seed, context, config_class, processor_class, vision, **text):
     names = {
         "image_token_id": "<|image_pad|>",
         "video_token_id": "<|video_pad|>",
@@ -123,21 +134,46 @@ def tiny_qwen(folder, seed=0, context=4096) -> Path:
         ["<|im_start|>", *names.values()], eos_token="<|im_end|>", pad_token="<|endoftext|>"
     )
     images = tf.Qwen2VLImageProcessor(size={"shortest_edge": 56 * 56, "longest_edge": 140 * 140})
-    processor = tf.Qwen2_5_VLProcessor(
+    processor = processor_class(
         images, tokenizer, tf.Qwen2VLVideoProcessor(), chat_template=QWEN_TEMPLATE
     )
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
-    config = tf.Qwen2_5_VLConfig(
+    config = config_class(
         vision_config={
             "depth": 2,
             "hidden_size": 16,
             "intermediate_size": 32,
             "num_heads": 2,
             "out_hidden_size": 32,
-            "fullatt_block_indexes": [1],
+            **vision,
         },
-        text_config={**_text(tokenizer, context), "rope_parameters": rope},
+        text_config={**_text(tokenizer, context), "rope_parameters": rope, **text},
         **{name: tokenizer.convert_tokens_to_ids(token) for name, token in names.items()},
+    )
+    return _save(folder, seed, config, processor)
+
+
+def tiny_mllama(folder, seed=0, context=4096) -> Path:
+    """Llama 3.2 Vision reads pictures by cross-attention, under a mask with a row per token."""
+    tokenizer = _byte_level_tokenizer(
+        ["<|im_start|>", "<|image|>", "<|python_tag|>"],
+        bos_token="<|begin_of_text|>",
+        eos_token="<|im_end|>",
+        pad_token="<pad>",
+    )
+    template = QWEN_TEMPLATE.replace("<|vision_start|><|image_pad|><|vision_end|>", "<|image|>")
+    images = tf.MllamaImageProcessor(size={"height": 32, "width": 32})
+    processor = tf.MllamaProcessor(images, tokenizer, chat_template="{{ bos_token }}" + template)
+    config = tf.MllamaConfig(
+        vision_config={
+            **VISION,
+            "attention_heads": 2,
+            "num_global_layers": 1,
+            "intermediate_layers_indices": [0],
+            "vision_output_dim": 32,
+        },
+        text_config={**_text(tokenizer, context), "cross_attention_layers": [1]},
+        image_token_index=tokenizer.convert_tokens_to_ids("<|image|>"),
     )
     return _save(folder, seed, config, processor)
 
@@ -263,6 +299,8 @@ def _save(folder, seed, config, processor):
         for weight in model.parameters():
             if weight.ndim > 1:
                 weight.normal_(std=weight[0].numel() ** -0.5)
+            elif weight.numel() == 1:  # A gate, which starts shut.
+                weight.fill_(1)
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return Path(folder)

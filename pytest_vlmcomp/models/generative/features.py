@@ -1,7 +1,7 @@
 """Each picture through the processor and the vision tower once."""
 
 from collections import OrderedDict
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -15,6 +15,8 @@ from pytest_vlmcomp.models.generative.network import Indices, Network
 from pytest_vlmcomp.models.generative.prefetch import prefetched
 
 CACHE_BYTES = 512 * 2**20
+_REPRODUCED = {"inputs_embeds", "attention_mask", "position_ids", "cache_position"}
+"""The language model's inputs that the shared path builds for itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +77,7 @@ class FeatureCache:
         network, core = self._network, expansion.core
         inputs = network.place(expansion.inputs)
         _, given = network.arguments_of(network.model.get_decoder(), inputs)
+        _refuse_side_inputs(given, expansion.inputs.keys())
         positions = np.arange(expansion.width)[None]
         if given.get("position_ids") is not None:
             # A fourth axis, where there is one, comes first and only counts tokens.
@@ -85,3 +88,10 @@ class FeatureCache:
             two_way = expansion.inputs["token_type_ids"][0, core].numpy() == 1
         embeddings = given["inputs_embeds"][0, core].to(network.device)
         return Features(embeddings, positions - positions.min(), two_way, expansion.edges)
+
+
+def _refuse_side_inputs(given: Mapping[str, object], passed_through: Collection[str]) -> None:
+    """A picture that also enters by another way could change too little to fail the probe."""
+    for name in sorted(given.keys() - _REPRODUCED - set(passed_through)):
+        if isinstance(given[name], Tensor | list | tuple):
+            raise NotImplementedError(f"its language model also takes {name}")

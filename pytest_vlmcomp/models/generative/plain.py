@@ -107,4 +107,10 @@ def _append_forced(inputs: dict[str, Any], batch: Sequence[Question]) -> list[in
         forced = slice(length, length + len(question.forced))
         inputs["input_ids"][row, forced] = torch.tensor(question.forced)
         inputs["attention_mask"][row, forced] = 1
+    if (seen := inputs.get("cross_attention_mask")) is not None:
+        # The reply sees the pictures that the prompt's last token sees.
+        places = torch.arange(inputs["input_ids"].shape[1])
+        inputs["cross_attention_mask"] = torch.stack(
+            [own[places.clamp(max=length - 1)] for own, length in zip(seen, lengths, strict=True)]
+        )
     return [length + len(question.forced) for question, length in zip(batch, lengths, strict=True)]

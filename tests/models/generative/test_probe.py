@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from pytest_vlmcomp.models.generative import shared
 from pytest_vlmcomp.models.generative.trie import build_trie
 from pytest_vlmcomp.models.hf_generative import HfGenerative
+from tests.support import tiny_generative
 from tests.support.generative_prompts import all_scores, few_shot
 
 FAULTS = {
@@ -79,3 +80,24 @@ def test_running_out_of_memory_is_not_a_verdict(load):
     with tower.register_forward_pre_hook(fail), pytest.raises(torch.OutOfMemoryError):
         HfGenerative(model, processor)
     assert HfGenerative(model, processor).shares
+
+
+@pytest.mark.parametrize(
+    ("name", "side_input"), [("qwen3", "deepstack_visual_embeds"), ("mllama", "cross_attention")]
+)
+def test_a_model_that_takes_pictures_another_way_gets_its_own_scores(
+    tmp_path, prompts, name, side_input
+):
+    model, processor = tiny_generative.load(getattr(tiny_generative, f"tiny_{name}")(tmp_path))
+    wrapped = HfGenerative(model, processor)
+    assert f"also takes {side_input}" in wrapped.notes[0]
+    reply, expected = processor.tokenizer.encode("a red dog"), []
+    for prompt in prompts:
+        images = [[picture.open() for picture in prompt.pictures]]
+        text = wrapped.render(prompt) + "a red dog"
+        with torch.no_grad():
+            logits = model(**processor(text=[text], images=images, return_tensors="pt")).logits[0]
+        expected.append(logits.log_softmax(-1)[range(-len(reply) - 1, -1), reply].mean())
+    found = wrapped.reply_log_probs(prompts, ["a red dog"] * len(prompts))
+    assert_allclose(found, expected, atol=1e-4)
+    assert wrapped.generate(prompts, 3)[:1] == wrapped.generate(prompts[:1], 3)
