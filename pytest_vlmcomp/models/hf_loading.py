@@ -12,8 +12,9 @@ from pytest_vlmcomp.models import hf_sources
 from pytest_vlmcomp.models.checkpoints import Checkpoint
 from pytest_vlmcomp.models.embedder import Embedder
 from pytest_vlmcomp.models.hf_encoder import hf_encoder
-from pytest_vlmcomp.models.quantizing import int8_weights
+from pytest_vlmcomp.models.quantizing import int8_weights, quantize_in_place
 from pytest_vlmcomp.models.spec import ModelSpec, Runtime
+from pytest_vlmcomp.models.vocabulary import require_vocabulary
 
 _GENERATIVE_CLASSES = ("AutoModelForImageTextToText", "AutoModelForCausalLM", "AutoModel")
 
@@ -24,6 +25,8 @@ def load_hf(spec: ModelSpec, runtime: Runtime, probe_key: str | None) -> object:
     model = _load_weights(spec, runtime, auto_class)
     if adapter := hf_sources.adapter_of(spec):
         model = _load_adapter(model, adapter, runtime)
+    if spec.quantize and spec.kind == "contrastive":  # transformers cannot quantise CLIP itself.
+        quantize_in_place(model)
     return wrap_hf(model.eval().requires_grad_(False), processor, probe_key)
 
 
@@ -110,6 +113,7 @@ def _load_processor(spec: ModelSpec) -> Any:
         processor.tokenizer = transformers.AutoTokenizer.from_pretrained(
             weights.location, revision=weights.commit, trust_remote_code=spec.trust_remote_code
         )
+    require_vocabulary(processor.tokenizer, source.location)
     return processor
 
 
@@ -118,7 +122,8 @@ def _load_weights(spec: ModelSpec, runtime: Runtime, auto_class: Any) -> Any:
     if spec.quantize:
         if "quantization_config" in {**hf_sources.config_of(spec), **options}:
             raise UsageError(f"{spec.source} is quantised already. Remove `quantize`.")
-        options["quantization_config"] = transformers.TorchAoConfig(int8_weights())
+        if spec.kind == "generative":
+            options["quantization_config"] = transformers.TorchAoConfig(int8_weights())
     if isinstance(limits := options.get("max_memory"), dict):  # Presets hold keys as text.
         options["max_memory"] = {int(k) if k.isdecimal() else k: v for k, v in limits.items()}
     model, report = auto_class.from_pretrained(
@@ -135,6 +140,14 @@ def _load_weights(spec: ModelSpec, runtime: Runtime, auto_class: Any) -> Any:
         raise UsageError(
             f"{spec.source} has weights that do not fit its config: {_some(misshapen)}."
         )
+    if unused := report["unexpected_keys"]:
+        warnings.warn(
+            f"{spec.source} has weights that its config does not use: {_some(unused)}.",
+            stacklevel=1,
+        )
+    if hf_sources.weights_of(spec).is_local:
+        # On a CPU the weights are a view of the file, and would change if it were overwritten.
+        model._apply(lambda tensor: tensor.clone() if tensor.is_cpu else tensor)
     return model
 
 

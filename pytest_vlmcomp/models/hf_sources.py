@@ -23,7 +23,7 @@ PROCESSOR_SOURCE = "pretrained_model_name_or_path"
 
 def complete(spec: ModelSpec, original: ModelSpec | None) -> ModelSpec:
     """Fill in the kind, and what an adapter or a bare set of weights leaves to other files."""
-    if spec.kind and not weights_of(spec).is_local:
+    if spec.kind and not spec.adapter and not weights_of(spec).is_local:
         return spec
     if adapter_config := _adapter_config(weights_of(spec)):
         spec = _onto_base(spec, adapter_config, original)

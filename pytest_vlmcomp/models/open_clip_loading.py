@@ -5,14 +5,15 @@ from typing import Any
 
 import open_clip
 
-from pytest_vlmcomp.errors import UsageError, unknown_name
+from pytest_vlmcomp.errors import unknown_name
 from pytest_vlmcomp.models import open_clip_sources as sources
 from pytest_vlmcomp.models.checkpoints import Checkpoint
 from pytest_vlmcomp.models.embedder import Embedder
 from pytest_vlmcomp.models.open_clip_encoder import open_clip_encoder
-from pytest_vlmcomp.models.quantizing import int8_weights
+from pytest_vlmcomp.models.quantizing import quantize_in_place
 from pytest_vlmcomp.models.spec import ModelSpec, Runtime
 from pytest_vlmcomp.models.spec_text import LOCAL_DIR, TAG_OPTION
+from pytest_vlmcomp.models.vocabulary import require_vocabulary
 
 _PRECISIONS = {"float32": "fp32", "bfloat16": "pure_bf16", "float16": "pure_fp16"}
 _PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
@@ -22,11 +23,6 @@ def load_open_clip(spec: ModelSpec, runtime: Runtime) -> Embedder:
     for key in spec.processor_options.keys() - {*_PREPROCESSING, TAG_OPTION}:
         raise unknown_name("OpenCLIP processor option", key, [*_PREPROCESSING, TAG_OPTION])
     source = sources.source_of(spec)
-    text_config = sources.text_config(source)
-    if text_config.get("hf_trust_remote_code") and not spec.trust_remote_code:
-        raise UsageError(
-            f"{spec.text} runs its own code. To allow that, use --vlm-trust-remote-code."
-        )
     # Files are fetched here, not by OpenCLIP, so that they are those of the fingerprinted commit.
     weights = sources.weight_file(source)
     name = source.architecture or f"{LOCAL_DIR}{weights.parent}"
@@ -46,11 +42,9 @@ def load_open_clip(spec: ModelSpec, runtime: Runtime) -> Embedder:
     )
     model.eval().requires_grad_(False)
     if spec.quantize:
-        recipe = int8_weights()
-        from torchao.quantization import quantize_
-
-        quantize_(model, recipe)
+        quantize_in_place(model)
     tokenizer = _tokenizer(name, source, spec.load_options.get("force_context_length"))
+    require_vocabulary(tokenizer, spec.source)
     return Embedder(open_clip_encoder(model, transform, tokenizer), list(_notes(spec, source)))
 
 

@@ -17,7 +17,7 @@ BUILT_IN_FILE = Path(__file__).with_name("presets.yaml")
 
 _SETTINGS_OF = {
     "hf": {"revision", "adapter", "quantize", "processor_options", "trust_remote_code"},
-    "open_clip": {"revision", "quantize", "processor_options", "trust_remote_code"},
+    "open_clip": {"revision", "quantize", "processor_options"},
     "openai": {"revision", "base_url", "concurrency"},
     "py": set(),
 }

@@ -19,8 +19,8 @@ Pixels = Mapping[str, Tensor]
 CPU_BATCH_TOKENS = 2_048
 GPU_BATCH_TOKENS = 32_768
 
-# Some start alike, and the last fills any usual context.
-_PROBE_CAPTIONS = ("a dog", "a dog is left of a red cube", "two cats", "a cat on a dog " * 16)
+# Two start alike, and together they are longer than any usual context, as a real batch is.
+_PROBE_CAPTIONS = ("a dog", "a dog is left of a red cube " * 5, "two cats on it " * 10)
 
 
 @dataclass(frozen=True, slots=True)

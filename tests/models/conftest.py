@@ -38,3 +38,23 @@ def presets(tmp_path):
         return tmp_path / "models.yaml"
 
     return write
+
+
+@pytest.fixture
+def hub_cache(tmp_path, monkeypatch):
+    """Puts a folder in an offline Hub cache of the test's own, as if it had been downloaded."""
+    from huggingface_hub import constants
+
+    from pytest_vlmcomp.models.checkpoints import _commit
+
+    def publish(repository, folder, commit="a" * 40):
+        home = tmp_path / "hub" / f"models--{repository.replace('/', '--')}"
+        shutil.copytree(folder, home / "snapshots" / commit)
+        (home / "refs").mkdir(exist_ok=True)
+        (home / "refs" / "main").write_text(commit)
+        _commit.cache_clear()
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    yield publish
+    _commit.cache_clear()

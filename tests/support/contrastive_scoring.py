@@ -63,7 +63,11 @@ def transformers_cosines(folder, rows, model=None):
     found = []
     for row in rows:
         text = processor.tokenizer(
-            list(row.captions), padding="max_length", max_length=length, truncation=True
+            list(row.captions),
+            padding="max_length",
+            padding_side="right",
+            max_length=length,
+            truncation=True,
         )
         inputs = dict(processor.image_processor(row.images[0].open(), return_tensors="pt"))
         inputs["input_ids"] = torch.tensor(text["input_ids"])
