@@ -51,6 +51,7 @@ class Endpoint:
         self.last_reply = -math.inf
         """When a request last succeeded, on the monotonic clock."""
         self.stopped: VlmcompError | None = None
+        self._last_check = -math.inf
         self._stopping = threading.Event()
         self._usage: Counter[str] = Counter()
         self._lock = threading.Lock()
@@ -93,12 +94,12 @@ class Endpoint:
             self.stopped = self.stopped or reason
         self._stopping.set()
 
-    def check_alive(self) -> None:
+    def check_alive(self, waiting_since: float) -> None:
         """Tell a frozen server from a slow one. Any answer will do, even "no such route"."""
         import openai
 
         asked = time.monotonic()
-        if asked - self.last_reply < self.silence:
+        if asked - max(waiting_since, self.last_reply, self._last_check) < self.silence:
             return
         try:
             self._client.models.with_raw_response.list(timeout=self.silence)
@@ -109,7 +110,8 @@ class Endpoint:
                     f"{2 * self.silence:.0f} s. If it is only slow, raise {TIMEOUT_VARIABLE}."
                 ) from None
         except openai.APIError:
-            return
+            pass
+        self._last_check = time.monotonic()
 
     def count(self, **counts: int) -> None:
         with self._lock:
@@ -146,10 +148,13 @@ class Endpoint:
     def _given_up(self, setback: Setback, tries: int) -> Exception:
         message = f"The server at {self.address.url} {setback}"
         if setback.retry_after:
-            message += f", and asked for a wait of {setback.retry_after:.3g} s"
+            message += f", and asked for a wait of {math.ceil(min(setback.retry_after, 1e9)):,} s"
         message += f" (gave up after try {tries})."
         if setback.patience is RATE_LIMIT:
             return VlmcompError(f"{message} Lower the model's concurrency, or run later.")
+        if setback.retry_after:
+            # Another request, even one to see whether the server works, would ignore its wish.
+            return VlmcompError(f"{message} Run later.")
         return Unanswered(message)
 
 

@@ -17,6 +17,8 @@ _UNKNOWN_MODEL = re.compile(
     r"|model\b.{0,200}\b(not found|does not exist|not served)"
 )
 _OVERFLOW = re.compile(r"context[ _](length|size|window)|max_model_len|maximum model length")
+# llama.cpp's words when concurrent requests fill the cache that they share. Each fits alone.
+_CROWDED = "context size has been exceeded"
 _TOO_MANY_IMAGES = re.compile(r"at most \d+ image|too many images")
 _LOG_PROBS = re.compile(r"log[ _-]?prob")
 
@@ -82,7 +84,7 @@ def fault_of(status: int, body: object, headers: Mapping[str, str], address: Add
         return Setback(f"answered {said}", RATE_LIMIT, _retry_after(headers))
     if status in (402, 429):
         return VlmcompError(f"{server} says that the account has no credit left ({said}).")
-    if _OVERFLOW.search(wording):
+    if _OVERFLOW.search(wording) and _CROWDED not in wording:
         return ContextOverflow(
             f"A prompt does not fit the context of the server at {address.url} ({said}). "
             "Use fewer shots, or start the server with a longer context."

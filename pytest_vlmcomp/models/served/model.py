@@ -38,6 +38,15 @@ TOP_LOG_PROBS = 20
 """The most that the hosted API and vLLM give by default."""
 REMEMBERED_PROMPTS = 4096
 _REMEMBERED_DEMONSTRATIONS = 256
+_OWN_FIELDS = {
+    "model",
+    "messages",
+    "stream",
+    "n",
+    "logprobs",
+    "max_tokens",
+    "max_completion_tokens",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +61,8 @@ class ServedModel:
     def __init__(self, spec: ModelSpec) -> None:
         if spec.concurrency < 1:
             raise UsageError(f"The concurrency of {spec.name} must be at least 1.")
+        if taken := sorted(spec.load_options.keys() & _OWN_FIELDS):
+            raise UsageError(f"The load_options of {spec.name} cannot set {taken[0]!r}.")
         self._spec = spec
         self._endpoint = Endpoint(read_address(spec.base_url, "--vlm-base-url"))
         self._demonstration_url = functools.lru_cache(_REMEMBERED_DEMONSTRATIONS)(data_url)
@@ -122,15 +133,16 @@ class ServedModel:
             send=send,
             concurrency=self._spec.concurrency,
             watch=self._endpoint.check_alive,
-            watch_every=self._endpoint.silence,
+            watch_every=self._endpoint.silence / 10,
         )
+        lanes = lanes_of(prompts)
         try:
             if prompts[0].prefix != self._cached_prefix:
                 # Alone, so that a wrong setting costs one request and the demonstrations are
                 # in the server's cache before the rest arrive.
-                send_lanes([prompts[:1]])
-                self._cached_prefix, prompts = prompts[0].prefix, prompts[1:]
-            send_lanes(lanes_of(prompts))
+                send_lanes([[lanes[0].pop(0)]])
+                self._cached_prefix = prompts[0].prefix
+            send_lanes([lane for lane in lanes if lane])
         except VlmcompError as error:
             self._endpoint.stop(error)
             raise
@@ -168,10 +180,14 @@ class ServedModel:
             options[self._token_limit_name] = question.max_tokens
         if question.log_probs:
             options |= {"logprobs": True, "top_logprobs": TOP_LOG_PROBS}
+        extra = dict(self._spec.load_options)
+        if not question.log_probs:
+            extra.pop("top_logprobs", None)
         response = client.chat.completions.with_raw_response.create(
             model=self._spec.source,
             messages=[{"role": "user", "content": content}],
             temperature=0,
+            extra_body=extra,
             **options,
         )
         completion = read_completion(response.content, self._endpoint)

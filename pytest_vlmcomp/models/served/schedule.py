@@ -1,6 +1,7 @@
 """Sending prompts concurrently, in an order that hits the server's prefix cache."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 
@@ -69,20 +70,23 @@ def send_all(
     send: Callable[[Prompt], None],
     *,
     concurrency: int,
-    watch: Callable[[], None],
+    watch: Callable[[float], None],
     watch_every: float,
 ) -> None:
-    """Call `send` on every prompt. The first exception, from it or `watch`, ends the call at once."""
+    """Call `send` on every prompt. The first exception, from it or `watch`, ends the call.
+
+    `watch` is told when the call began, on the monotonic clock.
+    """
     workers = min(concurrency, sum(map(len, lanes)))
     if not workers:
         return
-    schedule = _Schedule(lanes)
+    schedule, began = _Schedule(lanes), time.monotonic()
     try:
         for _ in range(workers):
             # Daemons, unlike a pool's threads, let Ctrl-C end the process while a request hangs.
             threading.Thread(target=schedule.work, args=(send,), daemon=True).start()
         while not schedule.ended.wait(watch_every):
-            watch()
+            watch(began)
     finally:
         schedule.end()
     if schedule.error:
