@@ -81,6 +81,6 @@ def run(args: argparse.Namespace) -> int:
 
 def _agreed(option: str, values: set[T]) -> T:
     if len(values) > 1:
-        found = " and ".join(sorted(value or "none" for value in values))
+        found = " and ".join(sorted(str(value or "none") for value in values))
         raise UsageError(f"The shards differ in {option}: {found}. Give merge the one to use.")
     return values.pop()

@@ -8,6 +8,11 @@ from pytest_vlmcomp.gate.verdict import Verdict
 from pytest_vlmcomp.results.names import TOTAL, possible_metrics
 from pytest_vlmcomp.results.run import ModeRun, Run
 
+_MISSING = (
+    "gates it, but this run does not have it. Leave it out with --vlm-benchmark or, if it is gone "
+    "for good, take it out of the thresholds and make the record anew."
+)
+
 
 def judge_absent(
     run: Run,
@@ -34,12 +39,7 @@ def judge_absent(
             causes = "\n".join(dict.fromkeys(mode_run.unavailable[key] for key in unavailable))
             reason, text = "no data", f"the baseline gates it, but its data is missing.\n{causes}"
         else:
-            reason = "missing"
-            text = (
-                "the baseline gates it, but this run does not have it. Leave it out with "
-                "--vlm-benchmark or, if it is gone for good, take it out of the thresholds and "
-                "make the record anew."
-            )
+            reason, text = "missing", f"the baseline {_MISSING}"
         threshold = baseline.thresholds.get(name)
         verdicts.append(
             Verdict(name, "failed", reason, f"{name}: {text}", threshold, recorded.get(name))
@@ -51,6 +51,26 @@ def judge_absent(
             message = f"{subset}: its data is missing, and {why}.\n{cause}"
             verdicts.append(Verdict(subset, "failed", "no data", message))
     return verdicts, left_out
+
+
+def judge_other_mode(
+    run: Run, mode_run: ModeRun, mode: str, gated: Collection[str]
+) -> list[Verdict]:
+    """`mode` has as many shots and other demonstrations, and did not run.
+
+    Benchmarks have their own demonstrations, so one that goes missing can take its mode with it.
+    """
+    offered = {
+        benchmark
+        for part in run.runs
+        if (part.model, part.mode.shots) == (mode_run.model, mode_run.mode.shots)
+        for benchmark in part.subset_names
+    }
+    return [
+        Verdict(name, "failed", "missing", f"{name}: the baseline of {mode} {_MISSING}")
+        for name in gated
+        if (benchmark := name.partition("/")[0]) not in offered and not _is_left_out(benchmark, run)
+    ]
 
 
 def _absent_subsets(metric: str, run: Run, mode_run: ModeRun, record: Record) -> list[str]:

@@ -127,7 +127,7 @@ def _change(evidence: Evidence, baseline: Baseline, level: float) -> Change | No
 
 
 def _examples(tally: Tally, chosen: Flags) -> tuple[tuple[str, str], ...]:
-    examples = [tally.outcomes[row].example for row in np.flatnonzero(chosen)]
+    examples = [tally.outcomes[row].example for row in np.flatnonzero(chosen).tolist()]
     examples.sort(key=lambda example: (example.subset, id_order(example.id)))
     return tuple((example.subset, example.id) for example in examples)
 
@@ -144,7 +144,7 @@ def _describe(change: Change, tally: Tally, level: float, inconclusive: bool) ->
         f"{p}, significant at {level:.2g} or less."
     )
     if change.detectable is None:
-        yield "There are too few rows to detect any drop. A threshold or max_drop would guard it."
+        yield "There are too few right rows for the paired test to detect any drop."
     else:
         yield f"The smallest drop that this run could detect is {change.detectable:.2f} points."
         if inconclusive and change.old - change.new > change.detectable - ROUNDING:

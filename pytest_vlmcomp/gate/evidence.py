@@ -103,7 +103,8 @@ def _reach(tally: Tally, baseline: Baseline, record: Record) -> tuple[int, float
     if missing <= 0:
         return 0, tally.percent(tally.right)
     wrong = Counter(
-        _group(tally, tally.outcomes[row].example.group) for row in np.flatnonzero(~tally.right)
+        _group(tally, tally.outcomes[row].example.group)
+        for row in np.flatnonzero(~tally.right).tolist()
     )
     # Rows of unknown group may dilute any group or start new ones, so allow for both.
     groups = max(1, len(sizes) + unplaced) if tally.is_macro else 1

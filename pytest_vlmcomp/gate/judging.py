@@ -1,10 +1,11 @@
 """The gate: finds each model's baseline, judges a run by it, and records on request."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
+from pytest_vlmcomp.gate.absent import judge_other_mode
 from pytest_vlmcomp.gate.assessing import assess, not_gated, with_verdict
 from pytest_vlmcomp.gate.baseline import Baseline, KnownMetrics, check_names, read_baseline
 from pytest_vlmcomp.gate.record import Record, accuracies_in
@@ -36,15 +37,18 @@ class _Files:
     baseline: Baseline | None
     record: Record | None
 
+    @property
+    def gated(self) -> list[str]:
+        return list(accuracies_in(self.record or {}) | (self.baseline or Baseline()).thresholds)
+
 
 def check_baseline(
     baseline_name: str, mode: Mode, options: GateOptions, known_metrics: KnownMetrics
 ) -> frozenset[str]:
     """Refuse a bad baseline before any scoring. Returns the metrics that it gates."""
     files = _load(baseline_name, mode, options)
-    baseline = files.baseline or Baseline()
-    check_names(baseline, files.yaml_path, known_metrics)
-    return frozenset(baseline.thresholds | accuracies_in(files.record or {}))
+    check_names(files.baseline or Baseline(), files.yaml_path, known_metrics)
+    return frozenset(files.gated)
 
 
 def check_one_model_per_record(models: Iterable[tuple[str, str]], options: GateOptions) -> None:
@@ -75,7 +79,29 @@ def gate_run(run: Run, options: GateOptions) -> tuple[Judgement, ...]:
     loaded = [(part, _load(part.baseline_name, part.mode, options)) for part in run.runs]
     if options.update:
         return _update(run, loaded, options)
-    return tuple(_judge(run, part, files, options.strict) for part, files in loaded)
+    judgements = []
+    for part, files in loaded:
+        judgement = _judge(run, part, files, options.strict)
+        lost = {verdict.name: verdict for verdict in _lost_with_a_mode(run, part, files, options)}
+        verdicts = lost | {verdict.name: verdict for verdict in judgement.verdicts}
+        judgements.append(replace(judgement, verdicts=tuple(verdicts.values())))
+    return tuple(judgements)
+
+
+def _lost_with_a_mode(
+    run: Run, mode_run: ModeRun, files: _Files, options: GateOptions
+) -> Iterator[Verdict]:
+    prefix = f"{mode_run.mode.shots}-shot-"
+    sets = {
+        path.name.removeprefix(prefix).removesuffix(suffix)
+        for suffix in (".yaml", ".record.json")
+        for path in files.yaml_path.parent.glob(f"{prefix}*{suffix}")
+    }
+    ran = {part.mode.name for part in run.runs if part.model == mode_run.model}
+    for mode in (Mode(mode_run.mode.shots, demos) for demos in sorted(sets)):
+        if mode.name not in ran:
+            gated = _load(files.name, mode, options).gated
+            yield from judge_other_mode(run, mode_run, mode.name, gated)
 
 
 def _judge(run: Run, mode_run: ModeRun, files: _Files, strict: bool) -> Judgement:

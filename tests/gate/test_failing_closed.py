@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from pytest_vlmcomp.benchmarks.example import Rules
+from pytest_vlmcomp.results.run import Mode
 from tests.support.runs import CHOICE, COSINE, make_example, make_section, with_outcomes
 
 PETS = {"subset_names": {"pets": ("cats", "dogs")}}
@@ -205,6 +206,16 @@ def test_a_benchmark_that_is_gone_fails(both):
     both.write("thresholds: {aro/vg_relation: 50}")
     reasons = both.reasons(make_section("1", "toys/all"))
     assert {reasons[name] for name in ("pets/all", "aro/vg_relation")} == {"failed: missing"}
+
+
+def test_a_benchmark_that_takes_its_mode_with_it_is_missing(gate):
+    toys, drawn = make_section("1", "toys/all"), Mode(5, "drawn")
+    gate.record(pets(), mode=Mode(5, "real"))
+    gate.record(toys, mode=drawn)
+    assert gate.reasons(toys, mode=drawn) == {"pets/all": "failed: missing", "toys/all": "passed"}
+    assert not gate.judge(toys, mode=drawn, left_out=("pets",)).failed
+    assert not gate.judge(toys, pets(), mode=drawn).failed
+    assert not gate.judge(toys, mode=Mode(1, "drawn")).failed
 
 
 def test_what_is_left_out_is_listed_and_not_gated(both):

@@ -111,12 +111,13 @@ def test_a_total_counts_pairs_by_their_group_score():
 
 def test_random_scores_give_winoground_its_chance():
     rng = random.Random(0)
-    section = make_section("1" * 10_000, "winoground/all", paired=True)
+    section = make_section("1" * 10_000, "winoground/pairs", paired=True)
     outcomes = tuple(
         replace(outcome, scores=((rng.random(), rng.random()), (rng.random(), rng.random())))
         for outcome in section.outcomes
     )
-    found = metrics(replace(section, outcomes=outcomes)).values()
+    by_name = metrics(replace(section, outcomes=outcomes))
+    found = [by_name[f"winoground/{part}"] for part in ("text", "image", "group")]
     assert [metric.chance for metric in found] == pytest.approx([25, 25, 100 / 6])
     # Three standard errors.
     assert [metric.accuracy for metric in found] == pytest.approx([25, 25, 100 / 6], abs=1.3)
