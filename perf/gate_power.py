@@ -11,7 +11,7 @@ images. Which rows share an image is drawn at random, unless a CSV with the colu
 import argparse
 import csv
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -55,18 +55,15 @@ class Layout:
     metrics: list[SimulatedMetric]
 
 
-def lay_out(benchmark, subsets, total=None):
+def lay_out(benchmark, subsets):
     """`subsets` maps a name to its rows' images and groups."""
     metrics, start = [], 0
     for name, (images, groups) in subsets.items():
         rows = slice(start, start + len(images))
-        metrics.append(
-            SimulatedMetric(f"{benchmark}/{name}", rows, weights_of(groups), name == total)
-        )
+        metrics.append(SimulatedMetric(f"{benchmark}/{name}", rows, weights_of(groups), False))
         start = rows.stop
-    if total is None:
-        weights = np.full(start, 1 / start)
-        metrics.append(SimulatedMetric(f"{benchmark}/all", slice(0, start), weights, True))
+    weights = np.full(start, 1 / start)
+    metrics.append(SimulatedMetric(f"{benchmark}/all", slice(0, start), weights, True))
     return Layout(np.concatenate([images for images, _ in subsets.values()]), metrics)
 
 
@@ -99,8 +96,11 @@ def aro(rng):
 
 
 def winoground():
+    """The three scores flip independently, and the total is the group score again."""
     rows = np.arange(400), np.zeros(400, dtype=int)
-    return lay_out("winoground", dict.fromkeys(("text", "image", "group"), rows), total="group")
+    layout = lay_out("winoground", dict.fromkeys(("text", "image", "group"), rows))
+    layout.metrics[-1] = replace(layout.metrics[-2], name="winoground/all", is_total=True)
+    return layout
 
 
 def flips(rng, images, broken, fixed):

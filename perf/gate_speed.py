@@ -57,7 +57,9 @@ def simulated_run(flipping):
         for m in layout.metrics
         if not m.is_total
     ]
-    sections.append(section("winoground/all", range(400), [0] * 400, right(400), images_per_row=2))
+    sections.append(
+        section("winoground/pairs", range(400), [0] * 400, right(400), images_per_row=2)
+    )
     names = {s.benchmark: () for s in sections}
     for part in sections:
         names[part.benchmark] += (part.subset,)
