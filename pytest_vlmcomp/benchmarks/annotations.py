@@ -107,6 +107,8 @@ def validate(schema: TypeAdapter[T], value: object) -> T:
         first = error.errors()[0]
         place = ", ".join(repr(part) for part in first["loc"])
         cause = first["msg"].removeprefix("Value error, ")
+        if first["type"] == "string_pattern_mismatch":
+            cause = "it is empty"
         raise ValueError(f"row {place}: {cause}" if place else cause) from error
 
 

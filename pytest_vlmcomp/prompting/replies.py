@@ -149,7 +149,7 @@ def _before_the_cut(text: str, grammar: _Grammar) -> str | None:
 
 def _from_prose(text: str, labels: set[str]) -> str | None:
     """A letter that starts a line or is plainly praised, unless the other stays possible."""
-    favoured, possible = set(labels), set()
+    favoured, possible = set(labels), set[str]()
     for sentence in _SENTENCE_END.split(text):
         for claim in _CONTRAST.split(sentence):
             praised, is_denied = _PRAISED_LETTER.findall(claim), _DENIAL.search(claim)

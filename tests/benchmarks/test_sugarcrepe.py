@@ -102,7 +102,7 @@ def test_with_no_photos_every_subset_gets_the_same_advice_after_one_request(serv
         ({}, "no rows"),
         ([ROW], "dictionary"),
         ({"7": {"filename": "1.jpg", "caption": "x"}}, "row '7', 'negative_caption'"),
-        ({"7": {**ROW, "caption": " "}}, "row '7', 'caption'"),
+        ({"7": {**ROW, "caption": " "}}, "row '7', 'caption': it is empty"),
         ({"7": {**ROW, "filename": "../1.jpg"}}, "outside its folder"),
     ],
 )
