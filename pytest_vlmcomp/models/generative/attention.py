@@ -17,6 +17,7 @@ from transformers import AttentionInterface
 
 _NAME = "vlmcomp_blocks"
 _GROWTH = 512
+_TILE_ROWS = 64
 _MASK_ALIGNMENT = 16
 """CUDA's kernel copies a mask whose rows are not aligned, once for each layer."""
 
@@ -48,6 +49,15 @@ class Memory:
 
 
 @dataclass(frozen=True, slots=True)
+class Tile:
+    """Some of a block's rows, and the columns that any of them sees."""
+
+    rows: slice
+    columns: slice | Tensor
+    mask: Tensor
+
+
+@dataclass(frozen=True, slots=True)
 class Block:
     """Neighbouring tokens that attend to the memory and to each other."""
 
@@ -55,18 +65,32 @@ class Block:
     """One row per token, and one column per remembered token and then per token."""
     depths: Tensor
     """For each column, how many tokens precede it in its own prompt."""
-    _masks: dict[object, Tensor] = field(default_factory=dict)
+    _tiles: dict[object, list[Tile]] = field(default_factory=dict)
 
-    def mask(self, window: int | None, like: Tensor) -> Tensor:
-        if (window, like.device) not in self._masks:
-            rows, columns = self.visible.shape
+    def tiles(self, window: int | None, like: Tensor) -> list[Tile]:
+        if (window, like.device) not in self._tiles:
             visible = self.visible
             if window is not None:
-                visible = visible & (self.depths > self.depths[-rows:, None] - window)
-            mask = like.new_zeros((rows, columns + -columns % _MASK_ALIGNMENT))[:, :columns]
-            mask.masked_fill_(~visible.to(like.device), -torch.inf)
-            self._masks[window, like.device] = mask[None, None]
-        return self._masks[window, like.device]
+                visible = visible & (self.depths > self.depths[-len(visible) :, None] - window)
+            self._tiles[window, like.device] = list(_cut(visible.to(like.device), like))
+        return self._tiles[window, like.device]
+
+
+def _cut(visible: Tensor, like: Tensor) -> Iterator[Tile]:
+    """A CPU spends as long on a hidden column as on a visible one, and a trie hides most."""
+    if not like.is_cpu or len(visible) <= _TILE_ROWS:
+        yield Tile(slice(None), slice(None), _mask(visible, like))
+        return
+    for start in range(0, len(visible), _TILE_ROWS):
+        rows = slice(start, start + _TILE_ROWS)
+        columns = visible[rows].any(0).nonzero()[:, 0]
+        yield Tile(rows, columns, _mask(visible[rows, columns], like))
+
+
+def _mask(visible: Tensor, like: Tensor) -> Tensor:
+    rows, columns = visible.shape
+    mask = like.new_zeros((rows, columns + -columns % _MASK_ALIGNMENT))[:, :columns]
+    return mask.masked_fill_(~visible, -torch.inf)[None, None]
 
 
 _current: ContextVar[tuple[Memory, Sequence[Block], bool]] = ContextVar(_NAME)
@@ -105,12 +129,13 @@ def _attend(
     for block in blocks:
         rows = slice(rows.stop, rows.stop + len(block.visible))
         seen = memory.followed_by(module, key[0, :, rows], value[0, :, rows])
-        keys, values = seen[:, :, None].expand(-1, -1, grouped.shape[1], -1, -1)
-        mask = block.mask(options.get("sliding_window"), query)
-        attended = scaled_dot_product_attention(
-            grouped[:, :, rows], keys, values, mask, scale=scaling
-        )
-        output[0, rows].unflatten(1, grouped.shape[:2]).copy_(attended.permute(2, 0, 1, 3))
+        asking, answers = grouped[:, :, rows], output[0, rows].unflatten(1, grouped.shape[:2])
+        for tile in block.tiles(options.get("sliding_window"), query):
+            keys, values = seen[:, :, None, tile.columns].expand(-1, -1, grouped.shape[1], -1, -1)
+            attended = scaled_dot_product_attention(
+                asking[:, :, tile.rows], keys, values, tile.mask, scale=scaling
+            )
+            answers[tile.rows] = attended.permute(2, 0, 1, 3)
     if keep and len(blocks) > 1:
         memory.followed_by(module, key[0], value[0])
     return output, None

@@ -78,9 +78,8 @@ class SharedPath:
         replies: list[list[int]] = [[] for _ in paths]
         active, stops = np.arange(len(paths)), self._encoder.stops
         for step in range(wanted):
-            for row, token in zip(
-                active, self._head.logits(hidden).argmax(-1).tolist(), strict=True
-            ):
+            chosen = self._head.logits(hidden).argmax(-1).tolist()
+            for row, token in zip(active.tolist(), chosen, strict=True):
                 replies[row].append(token)
             going = np.flatnonzero(
                 [replies[row][-1] not in stops and step + 1 < rooms[row] for row in active]
@@ -96,9 +95,10 @@ class SharedPath:
         return replies
 
     def _stem(self, batch: _Batch) -> Stem:
-        stem = self._stems[batch.prefix] = self._stems.pop(batch.prefix, None) or Stem(
-            self._network
-        )
+        if batch.prefix not in self._stems:
+            self._stems[batch.prefix] = Stem(self._network)
+        self._stems.move_to_end(batch.prefix)
+        stem = self._stems[batch.prefix]
         if len(self._stems) > _STEMS:
             self._stems.popitem(last=False)
         stem.become(batch.stem, batch.pictures)
