@@ -1,5 +1,6 @@
 """Loading a transformers checkpoint, with its adapter and processor."""
 
+import inspect
 import warnings
 from collections.abc import Collection
 from typing import Any
@@ -93,13 +94,8 @@ def _load_processor(spec: ModelSpec) -> Any:
     if not (hasattr(processor, "tokenizer") and hasattr(processor, "image_processor")):
         raise UsageError(f"{source.location} has no processor for both images and text.")
     # transformers passes over an option that it does not know.
-    known = {
-        "backend",
-        "use_fast",
-        *getattr(processor.image_processor, "valid_kwargs", object).__dict__.get(
-            "__annotations__", ()
-        ),
-    }
+    declared = getattr(processor.image_processor, "valid_kwargs", object)
+    known = {"backend", "use_fast", *inspect.get_annotations(declared)}
     for part in (processor, processor.image_processor, processor.tokenizer):
         known.update(name for name in dir(part) if not name.startswith("_"))
     for key in settings.keys() - known:
@@ -171,7 +167,7 @@ def _load_adapter(model: Any, adapter: Checkpoint, runtime: Runtime) -> Any:
             )
         except UserWarning as warning:
             raise UsageError(
-                f"The adapter {adapter.location} does not fit its base model: {str(warning):.300}"
+                f"The adapter {adapter.location} does not fit its base model: {warning!s:.300}"
             ) from warning
     return adapted_model(adapted)
 

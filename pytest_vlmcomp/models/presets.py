@@ -53,6 +53,14 @@ class _Entry(BaseModel):
     base_url: str | None = None
     concurrency: int = Field(16, ge=1, le=1024)
 
+    @field_validator("model", "revision", "adapter", "quantize", mode="before")
+    @classmethod
+    def _not_empty(cls, value: object) -> object:
+        """A template that left one blank would score other weights under this name."""
+        if value is None or value == "":
+            raise ValueError("give it a value, or remove the line")
+        return value
+
     @field_validator("load_options", "processor_options")
     @classmethod
     def _not_set_elsewhere(cls, options: dict[str, JsonValue]) -> dict[str, JsonValue]:
