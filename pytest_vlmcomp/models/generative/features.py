@@ -76,7 +76,8 @@ class FeatureCache:
         """Let the model prepare the picture its own way, and stop it at the language model."""
         network, core = self._network, expansion.core
         inputs = network.place(expansion.inputs)
-        _, given = network.arguments_of(network.model.get_decoder(), inputs)
+        with network.patch_by_patch():
+            _, given = network.arguments_of(network.model.get_decoder(), inputs)
         _refuse_side_inputs(given, expansion.inputs.keys())
         positions = np.arange(expansion.width)[None]
         if given.get("position_ids") is not None:

@@ -1,7 +1,7 @@
 """Running parts of a transformers model without changing it or knowing its architecture."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,11 @@ class Network:
         self.generation_budget = self.token_budget + 4096
         """Tokens whose keys and values are held while generating, beside the shared prefix."""
         self._stateful = [module for module in model.modules() if "rope_deltas" in vars(module)]
+        self._patchers = [
+            module
+            for module in model.modules()
+            if isinstance(module, torch.nn.Conv2d) and module.kernel_size == module.stride != (1, 1)
+        ]
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -56,6 +61,17 @@ class Network:
         finally:
             for module, offset in zip(self._stateful, offsets, strict=True):
                 module.rope_deltas = offset
+
+    @contextmanager
+    def patch_by_patch(self) -> Iterator[None]:
+        """Keep each patch's values together in memory.
+
+        SigLIP's towers transpose their patches without a copy, and every layer then pays for one.
+        """
+        with ExitStack() as hooks:
+            for module in self._patchers:
+                hooks.enter_context(module.register_forward_hook(_channels_last))
+            yield
 
     def hidden_states(self, inputs: Mapping[str, Any]) -> Tensor:
         """What the output head would be given. It does not run."""
@@ -85,6 +101,10 @@ class Network:
                 moved = send(value, self.device)
                 placed[name] = moved.to(self.dtype) if moved.is_floating_point() else moved
         return placed
+
+
+def _channels_last(_module: object, _inputs: object, output: Tensor) -> Tensor:
+    return output.contiguous(memory_format=torch.channels_last)
 
 
 def send(values: Tensor | ArrayLike, device: torch.device) -> Tensor:

@@ -75,6 +75,15 @@ def test_each_piece_of_work_is_done_once(load, pictures, monkeypatch):
     assert first == second == zero_shot
 
 
+def test_the_vision_tower_gets_its_patches_in_one_piece(load, prompts):
+    model, processor = load("idefics3")
+    shared, layouts = HfGenerative(model, processor), set()
+    layer = model.model.vision_model.encoder.layers[-1]
+    layer.register_forward_pre_hook(lambda _, inputs: layouts.add(inputs[0].is_contiguous()))
+    shared.answer_log_probs(prompts, "AB")
+    assert layouts == {True}
+
+
 def test_features_are_evicted_but_not_the_demonstrations(load, pictures, monkeypatch):
     model, processor = load()
     prompts = few_shot(pictures[:2], pictures[2:])
