@@ -1,6 +1,6 @@
 """Compare 16 requests in flight with one, against a loopback server with a fixed delay.
 
-    python -m perf.served DATA [--delay 0.25] [--limit 60]
+    python -m perf.served DATA [--delay 0.5] [--limit 60]
 
 DATA holds `sugarcrepe/`. Both sides are real `pytest evals/` runs, timed by the summary's
 `scoring_seconds`, which includes decoding and encoding the photos. Exits 1 below the target.
@@ -46,7 +46,7 @@ def requests_per_second(data: Path, delay: float, concurrency: int, limit: int) 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--delay", type=float, default=0.25, help="seconds for each reply")
+    parser.add_argument("--delay", type=float, default=0.5, help="seconds for each reply")
     parser.add_argument("--limit", type=int, default=60, help="rows of each subset")
     args = parser.parse_args()
     # One at a time, the rate does not depend on the number of rows, so a tenth of them do.

@@ -107,8 +107,16 @@ class ServedModel:
                 # The traceback would keep the encoded pictures alive.
                 results[prompt] = error.with_traceback(None)
 
+        new = [prompt for prompt in dict.fromkeys(prompts) if prompt not in results]
         try:
-            self._send_all([p for p in dict.fromkeys(prompts) if p not in results], send)
+            self._send_all(new, send)
+        except VlmcompError as error:
+            answered = any(isinstance(results.get(prompt), Completion) for prompt in new)
+            if isinstance(error, UsageError) or not answered:
+                raise
+            # Stopping now would lose this batch's finished rows. The next batch stops the run.
+            for prompt in new:
+                results.setdefault(prompt, Unanswered(str(error)))
         finally:
             for prompt, result in results.copy().items():
                 self._remembered[prompt, question] = result

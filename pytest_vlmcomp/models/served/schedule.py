@@ -9,11 +9,11 @@ from pytest_vlmcomp.prompting.prompt import Prompt
 
 
 def lanes_of(prompts: Iterable[Prompt]) -> list[list[Prompt]]:
-    """Group prompts that show the same pictures, with those that start alike side by side."""
+    """Group prompts that show the same pictures. They keep their order, so rows finish early."""
     lanes: dict[object, list[Prompt]] = {}
     for prompt in prompts:
         lanes.setdefault((prompt.prefix, prompt.pictures), []).append(prompt)
-    return [sorted(lane, key=lambda prompt: prompt.text) for lane in lanes.values()]
+    return list(lanes.values())
 
 
 class _Schedule:

@@ -88,6 +88,18 @@ def test_what_no_retry_can_cure_stops_at_the_first_request(served, server, fault
     assert len(server.requests) == 1
 
 
+def test_replies_from_before_an_outage_are_kept(served, server):
+    server.script = lambda request: always_a(request) if request.number <= 3 else DROP
+    model = served(concurrency=1)
+    with pytest.raises(ExampleError, match="could not be reached"):
+        model.answer_log_probs(PROMPTS[:10], AB)
+    sent = len(server.requests)
+    assert all(a > b for a, b in model.answer_log_probs(PROMPTS[:3], AB))
+    with pytest.raises(VlmcompError, match="could not be reached"):
+        model.answer_log_probs(PROMPTS[10:], AB)
+    assert len(server.requests) == sent
+
+
 def test_a_server_that_takes_no_pictures_stops_the_run(served, server):
     server.script = lambda request: failure(400, "Not a multimodal model")
     with pytest.raises(UsageError, match="Not a multimodal model"):

@@ -1,10 +1,14 @@
 """A few SugarCrepe rows through real servers. `.ci/install-servers` installs them."""
 
+import base64
 import csv
+import io
 import json
 import shutil
 
 import pytest
+from openai import OpenAI
+from PIL import Image
 
 from tests.support.project import output
 from tests.support.real_servers import llama_server, transformers_server
@@ -36,9 +40,27 @@ def use_rows(project, shared):
     return use
 
 
+def log_p_yes(url, photo, caption):
+    """Asked with the official client alone."""
+    buffer = io.BytesIO()
+    Image.open(photo).save(buffer, "PNG")
+    image = {"url": f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"}
+    question = f'Does this figure show "{caption}"? Please answer yes or no.'
+    content = [{"type": "image_url", "image_url": image}, {"type": "text", "text": question}]
+    reply = OpenAI(base_url=url, api_key="none").chat.completions.create(
+        model="smolvlm",
+        messages=[{"role": "user", "content": content}],
+        max_tokens=1,
+        logprobs=True,
+        top_logprobs=20,
+    )
+    top = reply.choices[0].logprobs.content[0].top_logprobs
+    return next(candidate.logprob for candidate in top if candidate.token == " Yes")
+
+
 def test_llama_server_scores_and_gates(project, use_rows, tmp_path):
     """One test, because the server takes seconds for each picture that it has not seen."""
-    reference = use_rows("6")["6"]
+    use_rows("6")
     project.write("baselines/cogvlm/0-shot.yaml", f"thresholds: {{{METRIC}: 100}}")
     with llama_server(tmp_path) as url:
 
@@ -47,9 +69,10 @@ def test_llama_server_scores_and_gates(project, use_rows, tmp_path):
 
         assert run("--vlm-scorer=yes", "--vlm-strict").ret == 0
         assert project.verdicts() == {METRIC: "passed"}
-        # llama.cpp resizes and tiles the picture in its own way, so the match is loose.
-        expected = [float(reference["yes_true"]), float(reference["yes_false"])]
-        assert project.results()[0]["scores"] == [pytest.approx(expected, abs=0.75)]
+        # llama.cpp tiles the picture in its own way, so the local model's scores do not apply.
+        (row,) = project.results()
+        expected = [log_p_yes(url, row["images"][0]["location"], text) for text in row["captions"]]
+        assert row["scores"] == [pytest.approx(expected, abs=0.02)]
 
         use_rows("6", swapped=True)
         assert run("--vlm-scorer=yes").ret == 1

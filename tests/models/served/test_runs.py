@@ -53,13 +53,12 @@ def test_failing_every_tenth_request_once_changes_nothing(project, server, run):
 
 def test_a_server_that_goes_down_stops_the_run_and_the_next_resumes(project, server, run):
     project.write("evals/models.yaml", "vlm: {model: 'openai:vlm', revision: v1, concurrency: 1}")
-    server.script = lambda request: healthy(request) if request.number <= 140 else failure(502)
+    server.script = lambda request: healthy(request) if request.number <= 41 else failure(502)
     result = run(model="vlm")
     assert result.ret == 1
     assert "HTTP 502" in summary(project)["stopped"]
-    saved = project.scores()
-    assert len(saved) >= 63
-    assert None not in saved.values()
+    saved = {row: scores for row, scores in project.scores().items() if scores}
+    assert len(saved) == 20
 
     server.script = healthy
     server.requests.clear()
