@@ -159,8 +159,8 @@ def _load_adapter(model: Any, adapter: Checkpoint, runtime: Runtime) -> Any:
             f"{hf_sources.ADAPTER_FILES[0]}."
         )
     with warnings.catch_warnings():
-        # PEFT only warns, and would score the base model under the adapter's name.
-        warnings.filterwarnings("error", message="(?s).*missing adapter keys")
+        # PEFT only warns, and would score part of the adapter, or none, under its name.
+        warnings.filterwarnings("error", message="(?s).*(missing|unexpected) adapter keys")
         try:
             adapted = peft.PeftModel.from_pretrained(
                 model, str(weights.parent), torch_device=runtime.device

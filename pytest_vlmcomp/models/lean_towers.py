@@ -65,7 +65,8 @@ class TextTower:
         """Each distinct prefix is one node. Only attention sees the nodes laid out as rows."""
         width = max(map(len, rows))
         nodes: dict[tuple[int, int], int] = {}
-        first_cells, paths = [], []
+        first_cells: list[int] = []
+        paths = []
         for row, ids in enumerate(rows):
             path, node = [], -1
             for position, token in enumerate(ids):
@@ -80,7 +81,7 @@ class TextTower:
         )
 
         def as_rows(values: Tensor) -> Tensor:
-            return values.index_select(0, grid.flatten()).unflatten(0, grid.shape)
+            return values.index_select(0, grid.flatten()).view(*grid.shape, -1)
 
         # One row a node, because embedding layers refuse a row longer than the context.
         x = self.embed(tokens[:, None], (cells % width)[:, None])[:, 0]

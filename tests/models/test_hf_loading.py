@@ -97,13 +97,13 @@ def test_an_adapters_own_processor_is_used_on_a_hub_preset_too(tiny, hub_cache, 
     assert str(own_clip) in spec_of("tuned", file).processor_options.values()
 
 
-def test_an_adapter_whose_weights_go_unused_is_refused(tiny, tmp_path):
+@pytest.mark.parametrize("targets", [["q_proj"], ["q_proj", "k_proj", "v_proj"]])
+def test_an_adapter_with_weights_too_many_or_too_few_is_refused(tiny, tmp_path, targets):
     import transformers
-    from safetensors.torch import load_file, save_file
 
     save_lora(transformers.AutoModel.from_pretrained(tiny()), tmp_path)
-    path = tmp_path / "adapter_model.safetensors"
-    save_file({k.replace("self_attn", "attn"): v.clone() for k, v in load_file(path).items()}, path)
+    path = tmp_path / "adapter_config.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "target_modules": targets}))
     with pytest.raises(UsageError, match="does not fit its base model"):
         loaded(f"hf:{tmp_path}")
 
