@@ -1,6 +1,7 @@
 """The `vlmcomp` command. It exits as pytest does: 0 passed, 1 failed, 4 usage error."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -26,6 +27,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Captions can be in any script.
     parser = _Parser(prog="vlmcomp", description="Set up, compare and report pytest-vlmcomp runs.")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():

@@ -25,6 +25,8 @@ def as_usage_error() -> Iterator[None]:
 
 
 def activate(config: pytest.Config) -> None:
+    # It lets --lf skip whole files, whose metrics would then look left out instead of partial.
+    _unregister(config, "lfplugin-collwrapper")
     with as_usage_error():
         if hasattr(config, "workerinput"):
             _activate_worker(config, config.workerinput)

@@ -143,7 +143,7 @@ class Collection:
     def _check_names(self, session: pytest.Session) -> None:
         if self._error is not None:
             raise UsageError(self._error)
-        if session.testsfailed or session.config.getoption("lf", False):
+        if session.testsfailed:
             return  # Some files were not read, so what they name is unknown.
         if not self._refs:
             raise UsageError(

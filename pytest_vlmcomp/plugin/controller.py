@@ -7,7 +7,12 @@ import pytest
 
 from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
 from pytest_vlmcomp.errors import UsageError, VlmcompError
-from pytest_vlmcomp.gate.judging import GateOptions, check_baseline, gate_run
+from pytest_vlmcomp.gate.judging import (
+    GateOptions,
+    check_baseline,
+    check_one_model_per_record,
+    gate_run,
+)
 from pytest_vlmcomp.gate.store import write_judgements
 from pytest_vlmcomp.plugin.gate_items import report_failure, report_verdicts
 from pytest_vlmcomp.plugin.invocation import Invocation, path_option, project_folder
@@ -136,12 +141,14 @@ class Controller:
             terminalreporter.write_line("\n\n".join(self._summary))
 
     def _check_baselines(self, selection: Selection) -> None:
-        for (model, mode), offers in by_model_and_mode(selection.offers).items():
+        lanes, names = by_model_and_mode(selection.offers), self._invocation.baseline_names
+        for (model, mode), offers in lanes.items():
+            check_one_model_per_record(((m, names[m]) for m, at in lanes if at == mode), self._gate)
             known: dict[str, Collection[str] | None] = dict.fromkeys(
                 [*BUILT_IN, *selection.named, *self._left_out]
             )
             known |= {offer.benchmark: offer.metric_names for offer in offers}
-            check_baseline(self._invocation.baseline_names[model], mode, self._gate, known)
+            check_baseline(names[model], mode, self._gate, known)
 
     def _finish(self, session: pytest.Session, stopped: str | None) -> None:
         if self._folder is None:

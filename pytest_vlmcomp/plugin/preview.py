@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from pytest_vlmcomp.gate.wording import counted
 from pytest_vlmcomp.models.loading import pending_download
 from pytest_vlmcomp.plugin.invocation import Invocation
 from pytest_vlmcomp.plugin.selection import Selection
@@ -16,11 +17,11 @@ def preview(invocation: Invocation, selection: Selection) -> Iterator[str]:
         for offer in offers:
             rows = sum(len(task.subset.examples) for task in offer.tasks)
             chosen = sum(selected[task.key] for task in offer.tasks)
-            count = f"{rows:,}" if chosen == rows else f"{chosen:,} of {rows:,}"
+            count = ("" if chosen == rows else f"{chosen:,} of ") + counted(rows, "row")
             sample = ", a sample" if any(task.subset.is_sample for task in offer.tasks) else ""
             scorers = " and ".join(dict.fromkeys(task.scorer.name for task in offer.tasks))
             if rows:
-                parts.append(f"{offer.benchmark} ({count} rows{sample}; {scorers})")
+                parts.append(f"{offer.benchmark} ({count}{sample}; {scorers})")
         yield f"{model}, {mode.name}: {', '.join(parts) or 'no rows'}"
     if shard := invocation.settings.shard:
         yield f"Shard {shard[0]} of {shard[1]}."

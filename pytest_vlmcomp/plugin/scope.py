@@ -22,9 +22,7 @@ def left_out_by_paths(config: pytest.Config, collected: Collection[str]) -> set[
         nearby.update(file.parent.glob("*.py"))
     # `file.py::test` covers only a part of its file.
     whole = [path for path, arg in zip(paths, config.args, strict=True) if "::" not in arg]
-    if not config.getoption("lf", False):
-        nearby = {file for file in nearby if not any(map(file.is_relative_to, whole))}
-    names = names_written_in(nearby)
+    names = names_written_in(file for file in nearby if not any(map(file.is_relative_to, whole)))
     if files:
         names |= BUILT_IN.keys()
     return names - set(collected)

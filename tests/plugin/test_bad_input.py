@@ -63,6 +63,12 @@ def test_a_bad_baseline_is_refused_before_the_model_loads(project, text, message
     assert not project.events("load")
 
 
+def test_two_models_for_one_record_are_refused_before_either_loads(project):
+    result = project.run(f"--model={CHOOSER}", "--vlm-baseline=one", "--vlm-update-baseline")
+    assert_refused(result, "would both be recorded")
+    assert not project.events("load")
+
+
 def test_a_demonstration_from_the_benchmark_is_refused(project):
     (project.path / "copy.png").write_bytes(project.image(3).read_bytes())
     project.write(

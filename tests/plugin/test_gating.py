@@ -73,6 +73,18 @@ def test_last_failed_is_partial(recorded):
     assert set(recorded.verdicts().values()) == {"skipped"}
 
 
+def test_last_failed_does_not_leave_other_files_out(project, workers):
+    project.write("evals/pets.csv", f"image,caption,negative_caption\n{project.image(0)},true,no")
+    source = (project.path / "evals" / "test_sugarcrepe.py").read_text()
+    project.write("evals/test_pets.py", source.replace('"sugarcrepe"', '"pets.csv"'))
+    assert project.run("--vlm-update-baseline").ret == 0
+    project.setenv("FAKE_RAISE", "^no$")
+    assert project.run("--vlm-no-cache").ret == 1
+    project.delenv("FAKE_RAISE")
+    assert project.run("--lf", "--vlm-strict", *workers).ret == 1
+    assert project.verdicts() == {"pets/all": "passed"} | dict.fromkeys(METRICS, "failure")
+
+
 def test_an_interrupted_run_saves_its_rows_and_leaves_the_record(recorded):
     before = record_of(recorded)
     recorded.setenv("FAKE_WRONG", "add_att")
