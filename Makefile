@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-QUICKSTART := evals/ --model smolvlm --shots 5 --vlm-benchmark shapes/objects --vlm-limit 24 \
+QUICKSTART := evals/ --model smolvlm --shots 5 --vlm-benchmark shapes/objects --vlm-limit 32 \
 	--vlm-scorer yes --vlm-baseline quickstart
 
 .PHONY: quickstart quickstart-baseline test test-all lint

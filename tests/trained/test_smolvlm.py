@@ -2,9 +2,13 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from collections import defaultdict
 
 import pytest
+
+from tests.support.project import ROOT
 
 pytestmark = [pytest.mark.real_data, pytest.mark.slow]
 
@@ -42,3 +46,30 @@ def test_choice(sample, reference, data_option):
 
     assert sample.run("choice", "smolvlm", data_option) == 0
     sample.assert_close("choice", {key: [0, odds(row)] for key, row in reference.items()}, 0.02)
+
+
+def test_five_shots(sample, reference, data_option):
+    assert sample.run("five", "smolvlm", "--shots=5", data_option) == 0
+    rows = sample.results("five")
+    assert rows.keys() == reference.keys()
+    assert {(row["shots"], row["demos"]) for row in rows.values()} == {(5, "real")}
+
+
+def test_a_damaged_model_turns_the_quickstart_red(tmp_path):
+    import torch
+    from transformers import AutoModelForImageTextToText, AutoProcessor
+
+    name = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    model = AutoModelForImageTextToText.from_pretrained(name)
+    torch.manual_seed(0)
+    model.model.vision_model.embeddings.position_embedding.weight.data.normal_(std=10)
+    model.save_pretrained(tmp_path)
+    AutoProcessor.from_pretrained(name).save_pretrained(tmp_path)
+    plan = ["make", "--dry-run", "--old-file=.venv/installed", "--silent", "quickstart"]
+    _, *args = subprocess.check_output(plan, cwd=ROOT, text=True).split()
+    args[args.index("smolvlm")] = f"smolvlm@{tmp_path}"
+    command = [sys.executable, "-m", "pytest", *args, f"--vlm-out={tmp_path / 'out'}"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    print(done.stdout)
+    assert done.returncode == 1
+    assert "FAILED gate::smolvlm::5-shot-drawn::shapes/objects" in done.stdout
