@@ -54,6 +54,7 @@ class Controller:
         self._left_out: tuple[str, ...] = ()
         self._folder: Path | None = None
         self._progress: Progress | None = None
+        self._has_started = False
         self._fatal: VlmcompError | None = None
         self._summary: list[str] = []
 
@@ -87,6 +88,11 @@ class Controller:
     def record_failure(self, key: RowKey, message: str) -> None:
         row = Row(self._tasks[key[0]], key[1])
         self._tally.add(row, Outcome(row.example, None, error=message))
+
+    def pytest_runtest_logstart(self) -> None:
+        if self._progress is not None and not self._has_started:
+            self._has_started = True
+            self._progress.start()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if not hasattr(report, ATTRIBUTE):

@@ -29,10 +29,15 @@ class Progress:
         for line in preview:
             terminal.write_line(line)
 
+    def start(self) -> None:
+        """Loading and the first batch can take minutes, in which no row is reported."""
+        if self._is_live:
+            self._show(self._line(time.monotonic()))
+
     def advance(self, cached: bool) -> None:
         now = time.monotonic()
         is_due = now - self._shown > (0.2 if self._is_live else 10)
-        if is_due and (now - self._last > _PAUSE_SECONDS or self._done % 256 == 0):
+        if is_due and self._done and (now - self._last > _PAUSE_SECONDS or self._done % 256 == 0):
             self._shown = now
             self._show(self._line(now))
         self._last = now
