@@ -1,7 +1,6 @@
 """Trained SigLIP and SmolVLM, through the plugin."""
 
 import csv
-import json
 import shutil
 import subprocess
 import sys
@@ -63,9 +62,9 @@ def adapters(shared, tmp_path_factory):
 def test_adapted_and_quantised_smolvlm_are_scored_afresh_and_gated(project, shared, adapters):
     def run(model, *args):
         rows = (f"--vlm-data={shared / 'data'}", "--vlm-benchmark=sugarcrepe/replace_obj")
-        result = project.run(*rows, "--vlm-limit=8", "--vlm-scorer=yes", *args, model=model)
+        method = ("--vlm-limit=8", "--vlm-scorer=yes", "--vlm-dtype=float32")
+        result = project.run(*rows, *method, *args, model=model)
         assert not any(row.get("cached") for row in project.results()), output(result)
-        print(model, json.dumps(project.metrics()))
         return result, [row["scores"] for row in project.results()]
 
     result, plain = run("smolvlm", "--vlm-update-baseline")
@@ -75,7 +74,7 @@ def test_adapted_and_quantised_smolvlm_are_scored_afresh_and_gated(project, shar
     project.write("evals/models.yaml", "small: {model: smolvlm, quantize: int8}")
     result, scores = run("small", "--vlm-baseline=smolvlm", "--vlm-strict")
     assert (result.ret, set(project.verdicts().values())) == (0, {"passed"}), output(result)
-    assert "quantize none -> int8" in output(result)
+    assert "quantize none -> int8" in " ".join(output(result).split())
     assert all(new != old for new, old in zip(scores, plain, strict=True))
 
     for adapter, exit_code, verdict in zip(adapters, (0, 1), ("passed", "failure"), strict=True):
@@ -83,5 +82,5 @@ def test_adapted_and_quantised_smolvlm_are_scored_afresh_and_gated(project, shar
         result, scores = run("smolvlm@./lora", "--vlm-strict")
         assert result.ret == exit_code, output(result)
         assert set(project.verdicts().values()) == {verdict}
-        assert "adapter none -> sha256:" in output(result)
+        assert "adapter none -> sha256:" in " ".join(output(result).split())
         assert all(new != old for new, old in zip(scores, plain, strict=True))
