@@ -53,7 +53,10 @@ def add_options(parser: pytest.Parser) -> None:
         kind: dict[str, Any] = {"metavar": metavar} if metavar else {"action": "store_true"}
         group.addoption(f"--vlm-{name}", help=text, default=None, **kind)
     for name, metavar, text in _WITH_INI_KEY:
-        parser.addini(key_of(name), text, "string" if metavar else "bool")
+        if metavar:
+            parser.addini(key_of(name), text)
+        else:
+            parser.addini(key_of(name), text, type="bool")
     for name, metavar, text in _REPEATABLE_WITH_INI_KEY:
         group.addoption(f"--vlm-{name}", action="append", metavar=metavar, help=text)
         parser.addini(key_of(name), text, type="args")
