@@ -69,12 +69,12 @@ def test_a_server_that_goes_down_stops_the_run_and_the_next_resumes(project, ser
 
 def test_nothing_is_cached_without_a_revision_or_across_revisions(project, server, run):
     def requests(revision):
-        project.write("evals/models.yaml", f"vlm: {{model: 'openai:vlm', revision: {revision}}}")
+        project.write("evals/models.yaml", f"vlm: {{model: 'openai:vlm', {revision}}}")
         server.requests.clear()
         assert run("--vlm-limit=1", model="vlm").ret == 0
         return len(server.requests)
 
-    assert list(map(requests, ["null", "null", "v1", "v2"])) == [14] * 4
+    assert list(map(requests, ["", "", "revision: v1", "revision: v2"])) == [14] * 4
 
 
 def test_no_log_probabilities_is_one_message_after_one_request(server, run):
