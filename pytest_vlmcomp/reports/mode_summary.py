@@ -23,15 +23,16 @@ _SCORE_HEADER = (
     "95% interval",
     "rows",
     "chance",
+    "shorter",
     "record",
     "threshold",
     "verdict",
 )
+_SHORTER_MEANING = "shorter: the score of choosing the shortest caption, with no image."
 _CHECK_MEANINGS = {
     "true first": "true first, true second: accuracy with the true caption as A, and as B.",
     "unreadable": "unreadable: rows with a reply that held no answer. They count as wrong.",
     "blind": "blind: accuracy with a blank image. gain: accuracy minus blind, on the same rows.",
-    "shorter": "shorter: the score of choosing the shortest caption, with no image.",
 }
 _CHECK_HEADER = (
     "metric",
@@ -40,7 +41,6 @@ _CHECK_HEADER = (
     "unreadable",
     "blind",
     "gain (95% interval)",
-    "shorter",
 )
 _TAGS_SHOWN = 8
 
@@ -65,17 +65,19 @@ def score_table(view: ModeView) -> Table:
         ],
     )
     used = marks(metric for metric in view.metrics.values() if metric.n)
-    return Table(header, rows, explain_marks(used), word_columns=("verdict",))
+    footnotes = explain_marks(used) + (_SHORTER_MEANING,) * ("shorter" in header)
+    return Table(header, rows, footnotes, word_columns=("verdict",))
 
 
 def _measured_cells(metric: Metric | None) -> tuple[str, ...]:
     if metric is None:
-        return "", "", "", ""
+        return "", "", "", "", ""
     rows = f"{metric.n:,}" if metric.n == metric.expected else f"{metric.n:,}/{metric.expected:,}"
     if not metric.n:
-        return "", "", rows, ""
+        return "", "", rows, "", ""
     low, high = metric.interval
-    return score_cell(metric), f"{low:.1f}-{high:.1f}", rows, percent(metric.chance)
+    without_image = percent(metric.chance), percent(metric.shorter_caption)
+    return score_cell(metric), f"{low:.1f}-{high:.1f}", rows, *without_image
 
 
 def _gate_cells(verdict: Verdict | None) -> tuple[str, ...]:
@@ -91,7 +93,7 @@ def _gate_cells(verdict: Verdict | None) -> tuple[str, ...]:
 
 
 def check_table(view: ModeView) -> Table:
-    """Whether the score comes from the image, or from the captions' order or length."""
+    """Whether the score comes from the image, or from the captions' order."""
     rows = [_check_row(metric) for metric in view.metrics.values() if metric.n]
     header, kept = without_empty_columns(_CHECK_HEADER, [row for row in rows if any(row[1:])])
     meanings = tuple(meaning for name, meaning in _CHECK_MEANINGS.items() if name in header)
@@ -112,7 +114,6 @@ def _check_row(metric: Metric) -> tuple[str, ...]:
         f"{metric.unreadable:,}" if metric.unreadable else "",
         marked(metric.blind),
         gain,
-        marked(metric.shorter_caption),
     )
 
 

@@ -13,7 +13,7 @@ from pytest_vlmcomp.reports.view import ModeView, run_notes, view_modes
 from pytest_vlmcomp.results.run import Run
 
 WIDTH = 100
-_SLACK = 5
+_SLACK = 10
 """A table may be this much wider before its layout changes."""
 _LONGEST_NOTE = 2000
 

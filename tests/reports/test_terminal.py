@@ -82,17 +82,29 @@ def test_verdicts_go_to_their_own_mode():
     assert [row[-1] for row in rows(text, "pets/cats")] == ["50.0", "FAILED"]
 
 
-def test_caption_orders_blind_and_the_shorter_caption():
-    examples = [make_example(row, captions=("a cat", "a cat and a dog")) for row in range(4)]
+def test_the_shorter_caption_rule_stands_in_the_row_where_it_beats_chance():
+    def section(subset, *captions):
+        examples = [make_example(row, "pets", subset, captions=captions) for row in range(4)]
+        return make_section("1110", f"pets/{subset}", examples=examples)
+
+    run = make_run(section("add", "a cat", "a big cat"), section("drop", "a big cat", "a cat"))
+    text = render_run(run, ())
+    assert [header[-2:] for header in rows(text, "metric")] == [["chance", "shorter"]]
+    assert rows(text, "pets/add")[0][2:] == ["4", "50.0", "100.0"]
+    assert rows(text, "pets/drop")[0][2:] == ["4", "50.0"]
+    assert "shorter: the score of choosing" in text
+
+
+def test_caption_orders_and_blind():
     section = with_outcomes(
-        make_section("1110", examples=examples, method=CHOICE, is_sample=True),
+        make_section("1110", method=CHOICE, is_sample=True),
         details={"true_first": True, "true_second": False, "unreadable": True},
         blind_scores=((0.0, 1.0),),
     )
     run = make_run(section)
     low, high = metrics_of(run.runs[0])[0].blind_gap
     checks = rows(render_run(run, ()), "pets/cats")[1]
-    assert " ".join(checks) == f"100.0* 0.0* 4 0.0* +75.0 ({low:+.1f} to {high:+.1f}) 100.0*"
+    assert " ".join(checks) == f"100.0* 0.0* 4 0.0* +75.0 ({low:+.1f} to {high:+.1f})"
 
 
 def test_facts_notes_and_warnings():
