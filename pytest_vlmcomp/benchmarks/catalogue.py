@@ -55,7 +55,7 @@ def _load_built_in(name: str, request: DataRequest) -> Benchmark:
     subsets, unavailable = [], []
     for subset, route in routes_of(name, request).items():
         try:
-            subsets.append(_under_protocol(route.read(), request, may_drop_rows=True))
+            subsets.append(_under_protocol(route.read(), request))
         except DataUnavailable as error:
             unavailable.append((subset, str(error)))
     demos = "drawn" if name == shapes.NAME else "real"
@@ -71,9 +71,7 @@ def _load_own(ref: TableRef, request: DataRequest) -> Benchmark:
         return Benchmark(table_name(ref), names, (), tuple((name, str(error)) for name in names))
     wanted = _wanted(table.name, table.subset_names, request)
     subsets = tuple(
-        _under_protocol(subset, request, may_drop_rows=False)
-        for subset in table.subsets
-        if subset.name in wanted
+        _under_protocol(subset, request) for subset in table.subsets if subset.name in wanted
     )
     return replace(table, subsets=subsets)
 
@@ -85,13 +83,13 @@ def _wanted(benchmark: str, known: Collection[str], request: DataRequest) -> set
     return set(request.subsets or known)
 
 
-def _under_protocol(subset: Subset, request: DataRequest, *, may_drop_rows: bool) -> Subset:
+def _under_protocol(subset: Subset, request: DataRequest) -> Subset:
     if request.protocol == "paper":
         return subset
     examples = [standardise(example) for example in subset.examples]
     kept = tuple(example for example in examples if len(example.captions) > 1)
-    if len(kept) < len(examples) and not (may_drop_rows and kept):
-        example = next(example for example in examples if len(example.captions) == 1)
+    if examples and not kept:
+        example = examples[0]
         raise UsageError(
             f"Row {example.id!r} of {example.benchmark}/{subset.name} has no false caption "
             f"whose words differ from the true one, {example.captions[0][:200]!r}."

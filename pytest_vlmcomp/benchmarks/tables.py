@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_vlmcomp.benchmarks import table_text
+from pytest_vlmcomp.benchmarks.captions import words_of
 from pytest_vlmcomp.benchmarks.example import Benchmark, DataRequest, Example, Rules, Subset
 from pytest_vlmcomp.benchmarks.picture import Picture
 from pytest_vlmcomp.benchmarks.table_cells import (
@@ -90,6 +91,8 @@ def load_table(ref: TableRef, request: DataRequest) -> Benchmark:
     entries = [entry for row in rows if (entry := _entry(row, ref.location, folder))]
     if not entries:
         raise UsageError(f"{ref.location} has no rows.")
+    if request.protocol == "standard":
+        _check_false_captions(entries, ref.location)
     subsets = tuple(
         _subset(name, subset, members, ref.location)
         for subset, members in _by_subset(entries, ref.location).items()
@@ -169,6 +172,17 @@ def _picture(cell: object, folder: Path) -> Picture:
     if cell is not None and not isinstance(cell, str):
         raise ValueError(f"expected a path, but found {cell!r:.60}")
     return picture_at(cell or "", folder)
+
+
+def _check_false_captions(entries: Sequence[_Entry], source: str) -> None:
+    """The standard protocol drops a false caption that has the true one's words."""
+    for entry in entries:
+        true, *others = entry.captions
+        if len(entry.images) == 1 and all(words_of(other) == words_of(true) for other in others):
+            raise UsageError(
+                f"{source}, {entry.place}: the row has no false caption whose words differ from "
+                f"the true one, {true[:200]!r}."
+            )
 
 
 def _by_subset(entries: Sequence[_Entry], source: str) -> dict[str, list[_Entry]]:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, benchmark_name, load_benchmark
@@ -48,7 +50,7 @@ def table(tmp_path):
         "id,subset,image,caption,negative_caption",
         "one,good,a.png,a  cat,a dog",
         "two,good,a.png,a  cow,a dog",
-        "three,bad,a.png,a cat,A cat.",
+        "three,other,a.png,a cat,a hen",
     ]
     return TableRef(str(put(tmp_path / "pets.csv", "\n".join(lines).encode())))
 
@@ -61,6 +63,8 @@ def test_a_users_table_gets_the_same_selection_rules_and_limit(table):
 
 
 def test_a_users_row_with_no_false_caption_left_is_named(table):
-    with pytest.raises(UsageError, match="Row 'three' of pets/bad"):
+    path = Path(table.location)
+    path.write_text(path.read_text().replace("a hen", "A cat."))
+    with pytest.raises(UsageError, match=r"pets\.csv, line 4: the row has no false caption"):
         load_benchmark(table, DataRequest())
     assert len(load_benchmark(table, DataRequest(protocol="paper")).subsets) == 2

@@ -44,7 +44,7 @@ def load(folder):
             pyarrow.parquet.write_table(pyarrow.Table.from_pylist(content), path)
         elif content is not None:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_table(TableRef(str(path), **options), DataRequest())
+        return load_table(TableRef(str(path), **options), DataRequest(protocol="paper"))
 
     return load
 
