@@ -66,7 +66,7 @@ def _parse(path: Path) -> tuple[yaml.Node | None, object]:
         _check_keys(path, root)
         return root, loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
-        raise UsageError(_syntax_message(path, error)) from error
+        raise UsageError(_syntax_message(path, content, error)) from error
     except yaml.reader.ReaderError as error:
         raise UsageError(
             f"{path} is not plain UTF-8 text ({error.reason}, at position {error.position}). "
@@ -142,7 +142,12 @@ def _at(path: Path, place: yaml.Node | yaml.Event | None) -> str:
     return f"{path}, line {mark.line + 1}" if mark else str(path)
 
 
-def _syntax_message(path: Path, error: yaml.MarkedYAMLError) -> str:
+def _syntax_message(path: Path, content: bytes, error: yaml.MarkedYAMLError) -> str:
+    # Text pasted from a page or a chat has these, and the parser notices only on the next line.
+    last = error.problem_mark.line + 1 if error.problem_mark else 0
+    for number, line in enumerate(content.splitlines()[:last], 1):
+        if number >= last - 1 and ":\u00a0".encode() in line:
+            return f"{path}, line {number}: a no-break space follows the ':'. Type a plain space."
     problem = error.problem or "not valid YAML"
     where = f"{path}, line {error.problem_mark.line + 1}" if error.problem_mark else str(path)
     if "'\\t'" in problem:

@@ -70,6 +70,8 @@ def test_merge_keys_may_be_overridden(read):
         ("parts:\n- caption: no", "line 2: .*Put it in quotes"),
         ("parts:\n- caption: sign: stop", "line 2: .*quote text that has a colon"),
         ("parts:\n\t- caption: a", "line 2: .*tab"),
+        ("free:\u00a01\ntolerance: 2", "line 1: a no-break space"),
+        ("free: 1\ntolerance:\u00a02\nparts: []", "line 2: a no-break space"),
         ("free: 'open\n\n", "from line 1"),
         ("- a", "line 1: expected `key: value` lines"),
         ("free: 1\n---\nfree: 2", "line 2: .*single document"),
