@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytest_vlmcomp.errors import DataUnavailable, unknown_name
 
-HELP = "Download benchmarks and demonstration sets ahead of a run."
+HELP = "download benchmarks and demonstration sets ahead of a run"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

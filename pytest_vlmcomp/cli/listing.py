@@ -1,12 +1,14 @@
-"""`vlmcomp list`: the benchmarks, what is on disk, and the model presets."""
+"""`vlmcomp list`: the benchmarks and the model presets, and which are on disk."""
 
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_vlmcomp.cli.download import add_data_option
+from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.models.spec import ModelSpec
 
-HELP = "Show the benchmarks and demonstration sets, which are on disk, and the model presets."
+HELP = "show the benchmarks, demonstration sets and model presets, and which are on disk"
 
 _PROJECT_PRESETS = Path("evals/models.yaml")
 
@@ -30,13 +32,38 @@ def run(args: argparse.Namespace) -> int:
             subsets.append((f"{name}/{subset}", f"{sizes[subset]:13,}", state))
     sets = [(name, "yes" if is_on_disk(name, args.data) else "no") for name in BUILT_IN_SETS]
     presets = read_presets([_PROJECT_PRESETS] if _PROJECT_PRESETS.is_file() else [])
-    models = [(name, f"{spec.backend}:{spec.source}") for name, spec in presets.items()]
+    built_in = {spec.source for spec in read_presets([]).values()}
+    models = [
+        (name, _weights_state(spec, spec.source in built_in), f"{spec.backend}:{spec.source}")
+        for name, spec in presets.items()
+    ]
 
     print(_aligned(subsets))
     print(f"\n{_aligned([('Demonstrations', 'On disk'), *sets])}")
     print(f"\n`vlmcomp download NAME` fetches either kind into {data_home()}\n")
-    print(_aligned([("Preset", "Model"), *models]))
+    print(_aligned([("Preset", "On disk", "Model"), *models]))
     return 0
+
+
+def _weights_state(spec: ModelSpec, is_built_in: bool) -> str:
+    from huggingface_hub import constants
+
+    from pytest_vlmcomp.models.loading import pending_download
+    from pytest_vlmcomp.models.spec_text import LOCAL_DIR
+
+    if spec.backend in ("openai", "py"):
+        return "-"
+    paths = Path(spec.source.removeprefix(LOCAL_DIR)), Path(spec.adapter or "")
+    if any(path.is_absolute() and not path.exists() for path in paths):
+        return "no"
+    # The first look-up of a tag imports OpenCLIP, which takes seconds.
+    open_clip_files = Path(constants.HF_HUB_CACHE).glob("models--*/snapshots/*/open_clip_*")
+    if spec.backend == "open_clip" and is_built_in and not any(open_clip_files):
+        return "no"
+    try:
+        return "no" if pending_download(spec) else "yes"
+    except UsageError:  # A tag or a file that does not exist.
+        return "no"
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -56,15 +56,7 @@ class Checkpoint:
 
     def read_json(self, name: str) -> dict[str, Any] | None:
         path = self.file(name)
-        if path is None:
-            return None
-        try:
-            content = json.loads(path.read_bytes())
-        except (OSError, ValueError, RecursionError) as error:
-            raise UsageError(f"Cannot read {path}: {error}") from error
-        if not isinstance(content, dict):
-            raise UsageError(f"Cannot read {path}: it is not a JSON object.")
-        return content
+        return None if path is None else _read_object(path)
 
     def is_on_disk(self, *names: str) -> bool:
         """Whether any of these files is here already. Asks nothing of the network."""
@@ -72,10 +64,8 @@ class Checkpoint:
             return any((Path(self.location) / name).is_file() for name in names)
         from huggingface_hub import try_to_load_from_cache
 
-        return any(
-            isinstance(try_to_load_from_cache(self.location, name, revision=self.revision), str)
-            for name in names
-        )
+        found = (try_to_load_from_cache(self.location, n, revision=self.revision) for n in names)
+        return any(isinstance(path, str) and _has_its_shards(Path(path)) for path in found)
 
     def fingerprint(self) -> str:
         """Pins the content down, and names no path."""
@@ -100,6 +90,22 @@ class Checkpoint:
         if not folder.is_dir():
             raise UsageError(f"The model folder {folder} does not exist.")
         return folder
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"Cannot read {path}: {error}") from error
+    if not isinstance(content, dict):
+        raise UsageError(f"Cannot read {path}: it is not a JSON object.")
+    return content
+
+
+def _has_its_shards(path: Path) -> bool:
+    """An index arrives first, so a download that was cut short leaves one behind."""
+    shards = _read_object(path).get("weight_map", {}) if path.name.endswith(".index.json") else {}
+    return all((path.parent / name).is_file() for name in set(shards.values()))
 
 
 @cache  # So that a process loads the very commit that it fingerprinted.
