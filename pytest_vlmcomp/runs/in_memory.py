@@ -1,5 +1,6 @@
 """Scoring a model that is already in memory, without pytest."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -50,10 +51,11 @@ def evaluate(
     `processor=(transform, tokenizer)`, or an object that meets one of the model Protocols.
     Nothing is cached. Raises VlmcompError unless every example was scored.
     """
+    data_dir = data_dir or os.environ.get("VLMCOMP_DATA")
     settings = Settings(
         shots=(shots,),
         demos=() if demos is None else (str(demos),),
-        data_dir=None if data_dir is None else Path(data_dir).resolve(),
+        data_dir=Path(data_dir).expanduser().resolve() if data_dir else None,
         limit=limit,
         scorer=scorer,
         protocol=protocol,

@@ -34,6 +34,10 @@ def test_a_table(table, monkeypatch, model, shots):
     assert [outcome.example.id for outcome in result.outcomes if not outcome.correct] == ["2"]
 
 
+def test_the_data_folder_can_come_from_the_environment(project):
+    assert evaluate(Encoder(), "sugarcrepe/swap_att").metrics["sugarcrepe/swap_att"].n == 12
+
+
 def test_an_unscored_example_raises(table, monkeypatch):
     monkeypatch.setenv("FAKE_NAN", "true 3")
     with pytest.raises(VlmcompError, match=r"/3: .*NaN"):
