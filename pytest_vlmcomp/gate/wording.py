@@ -1,6 +1,7 @@
-"""Lists and figures in the gate's messages."""
+"""Lists, figures and paths in the gate's messages."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 
 def some(names: Sequence[str], shown: int = 5) -> str:
@@ -16,3 +17,7 @@ def apart(value: float, bound: float) -> str:
     """Two decimals, or as many as it takes not to look equal to the bound."""
     digits = next((n for n in range(2, 9) if round(value, n) != round(bound, n)), 2)
     return f"{value:.{digits}f}"
+
+
+def seen_from(here: Path, path: Path) -> Path:
+    return path.relative_to(here) if path.is_relative_to(here) else path

@@ -14,6 +14,7 @@ from pytest_vlmcomp.gate.judging import (
     gate_run,
 )
 from pytest_vlmcomp.gate.store import write_judgements
+from pytest_vlmcomp.gate.wording import seen_from
 from pytest_vlmcomp.plugin.gate_items import report_failure, report_verdicts
 from pytest_vlmcomp.plugin.invocation import Invocation, path_option, project_folder
 from pytest_vlmcomp.plugin.options import option_or_ini
@@ -89,6 +90,10 @@ class Controller:
         row = Row(self._tasks[key[0]], key[1])
         self._tally.add(row, Outcome(row.example, None, error=message))
 
+    def fail(self, error: VlmcompError) -> None:
+        """The first such error is reported in place of the verdicts."""
+        self._fatal = self._fatal or error
+
     def pytest_runtest_logstart(self) -> None:
         if self._progress is not None and not self._has_started:
             self._has_started = True
@@ -102,12 +107,12 @@ class Controller:
         row = Row(self._tasks[parcel.task], parcel.index)
         if parcel.fatal is not None:
             kind = UsageError if parcel.is_usage_error else VlmcompError
-            self._fatal = self._fatal or kind(parcel.fatal)
+            self.fail(kind(parcel.fatal))
         for effort in parcel.efforts:
             try:
                 self._tally.add_effort(row.task, Effort(**effort))
             except VlmcompError as error:
-                self._fatal = self._fatal or error
+                self.fail(error)
         if outcome := parcel.unpack(row):
             self._tally.add(row, outcome)
             self.scored += outcome.is_scored
@@ -183,10 +188,7 @@ class Controller:
             raise pytest.UsageError(str(error)) from None
         except VlmcompError as error:
             report_failure(session, "run", str(error))
-        here = self._config.invocation_params.dir
-        folder = (
-            self._folder.relative_to(here) if self._folder.is_relative_to(here) else self._folder
-        )
+        folder = seen_from(self._config.invocation_params.dir, self._folder)
         self._summary.append(
             f"Results are in {folder}. For a page of them: vlmcomp report {folder}"
         )

@@ -1,12 +1,15 @@
 """The controller's side of an xdist run: workers' devices, units and crashes."""
 
 import tempfile
+from collections.abc import Generator
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from pytest_vlmcomp.errors import VlmcompError
+from pytest_vlmcomp.gate.wording import counted
 from pytest_vlmcomp.plugin.controller import Controller
 from pytest_vlmcomp.plugin.exchange import Exchange
 from pytest_vlmcomp.plugin.invocation import Invocation
@@ -54,6 +57,23 @@ class Distribution:
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: object) -> UnitScheduling:
         return UnitScheduling(config, log, lambda: self._selected.unit_sizes, self._should_retry)
 
+    # Registered after the controller, so this ends before the controller gates the run.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        """xdist ends a run quietly when it is out of restarts, and a retried item never failed."""
+        result = yield
+        if left := sum(map(len, self._session.sched.pending)):
+            message = (
+                f"Workers died more often than xdist restarts them, with {counted(left, 'item')} "
+                "not run. Run it again to resume, or raise --max-worker-restart."
+            )
+            self._controller.fail(VlmcompError(message))
+        return result
+
+    @property
+    def _session(self) -> Any:
+        return self._config.pluginmanager.get_plugin("dsession")
+
     @property
     def _selected(self) -> Selection:
         assert self._selection is not None
@@ -79,5 +99,4 @@ class Distribution:
         self._killing_rows += 1
         # A limit that the user set stands. xdist has no hook for its own.
         if self._killing_rows <= MOST_KILLING_ROWS and self._config.option.maxworkerrestart is None:
-            session: Any = self._config.pluginmanager.get_plugin("dsession")
-            session._failed_nodes_count -= 1
+            self._session._failed_nodes_count -= 1

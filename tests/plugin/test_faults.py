@@ -2,6 +2,7 @@
 
 import pytest
 
+from pytest_vlmcomp.results.store import read_run
 from tests.support.project import output
 
 
@@ -57,3 +58,12 @@ def test_killing_rows_do_not_use_up_the_restarts(project):
     project.setenv("FAKE_KILL", r"swap_att (1|3|5|10)\.")
     assert project.run("-n", "1").ret == 1
     assert (len(project.results()), len(unscored(project))) == (84, 4)
+
+
+def test_a_run_that_is_out_of_restarts_fails(project):
+    project.setenv("FAKE_KILL_ONCE", r"swap_att 11\.")
+    result = project.run("-n", "1", "--max-worker-restart=0")
+    assert (result.ret, project.verdicts()) == (1, {"run": "failure"})
+    assert len(project.results()) == 63
+    assert "21 items not run" in output(result)
+    assert "21 items" in read_run(project.path / "out").stopped

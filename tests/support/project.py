@@ -99,7 +99,7 @@ class Project:
                 (tag for tag in ("failure", "skipped") if case.find(tag) is not None), "passed"
             )
             for case in cases
-            if case.get("classname").startswith("gate")
+            if case.get("classname", "").startswith("gate")
         }
 
 
