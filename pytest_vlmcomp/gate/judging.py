@@ -12,6 +12,7 @@ from pytest_vlmcomp.gate.record import Record, accuracies_in
 from pytest_vlmcomp.gate.record_file import read_record
 from pytest_vlmcomp.gate.updating import chance_warnings, lowering_warnings, obstacle, save
 from pytest_vlmcomp.gate.verdict import Judgement, Verdict
+from pytest_vlmcomp.gate.wording import seen_from
 from pytest_vlmcomp.results.run import Gating, Mode, ModeRun, Run
 
 
@@ -24,9 +25,7 @@ class GateOptions:
     update: bool = False
 
     def as_seen_from(self, here: Path) -> Gating:
-        folder = self.baseline_dir
-        shown = folder.relative_to(here) if folder.is_relative_to(here) else folder
-        return Gating(shown.as_posix(), self.baseline, self.strict)
+        return Gating(seen_from(here, self.baseline_dir).as_posix(), self.baseline, self.strict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,14 +65,8 @@ def check_one_model_per_record(models: Iterable[tuple[str, str]], options: GateO
 
 def gate_run(run: Run, options: GateOptions) -> tuple[Judgement, ...]:
     if run.shard:
-        note = (
-            f"Shard {run.shard[0]}/{run.shard[1]} is neither gated nor recorded. "
-            "`vlmcomp merge` does that for the whole run."
-        )
         return tuple(
-            Judgement(
-                part.model, part.mode.name, options.baseline or part.baseline_name, (), (note,)
-            )
+            Judgement(part.model, part.mode.name, options.baseline or part.baseline_name, ())
             for part in run.runs
         )
     loaded = [(part, _load(part.baseline_name, part.mode, options)) for part in run.runs]
@@ -164,12 +157,13 @@ def _objection(judgement: Judgement) -> tuple[str, str] | None:
 
 def _load(default_name: str, mode: Mode, options: GateOptions) -> _Files:
     name = default_name if options.baseline is None else options.baseline
+    baseline_dir = seen_from(Path.cwd(), options.baseline_dir)  # Every message shows this path.
     if name in ("", "..") or Path(name).name != name:
         raise UsageError(
             f"{name!r} cannot name a baseline. --vlm-baseline takes the name of one folder in "
-            f"{options.baseline_dir}, and --vlm-baseline-dir changes where those are."
+            f"{baseline_dir}, and --vlm-baseline-dir changes where those are."
         )
-    folder = options.baseline_dir / name
+    folder = baseline_dir / name
     yaml_path, record_path = folder / f"{mode.name}.yaml", folder / f"{mode.name}.record.json"
     try:
         baseline, record = read_baseline(yaml_path), read_record(record_path)

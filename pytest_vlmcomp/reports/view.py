@@ -111,6 +111,7 @@ def run_notes(run: Run) -> list[str]:
         notes.append(f"Failed test items: {run.failed_items:,}.")
     if run.shard:
         notes.append(
-            f"This is shard {run.shard[0]} of {run.shard[1]}; `vlmcomp merge` joins the shards."
+            f"This is shard {run.shard[0]} of {run.shard[1]}. "
+            "`vlmcomp merge` joins the shards and gates the whole."
         )
     return notes

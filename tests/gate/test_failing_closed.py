@@ -249,4 +249,3 @@ def test_data_that_cannot_be_had_fails_when_asked_for(gate, fields, fails):
 def test_a_shard_is_not_gated(both):
     judgement = both.judge(make_section("00.."), shard=(1, 2), strict=True)
     assert judgement.verdicts == ()
-    assert "vlmcomp merge" in judgement.notes[0]

@@ -86,7 +86,8 @@ def test_shards_do_not_gate_and_their_merge_does(project):
     project.setenv("FAKE_WRONG", "swap_att")
     assert project.run("--vlm-no-cache", out="whole").ret == 1
     for part in (1, 2, 3):
-        assert project.run(f"--vlm-shard={part}/3", "--vlm-strict", out=f"s{part}").ret == 0
+        result = project.run(f"--vlm-shard={part}/3", "--vlm-strict", out=f"s{part}")
+        assert (result.ret, output(result).count("vlmcomp merge")) == (0, 1)
         assert not project.verdicts()
         assert len(project.results(f"s{part}")) == 28
         assert len({row["id"] for row in project.results(f"s{part}")}) == 4
