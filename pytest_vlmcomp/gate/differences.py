@@ -65,7 +65,8 @@ def model_notes(run: ModeRun, record: Record) -> list[str]:
     notes = []
     now = {"model": run.model, **run.model_facts}
     for section in run.sections:
-        if recorded := recorded_subset(record, section):
+        # A run that scored nothing never looked at its model.
+        if run.model_facts and (recorded := recorded_subset(record, section)):
             then = {"model": recorded.model, **recorded.model_facts}
             changes = [
                 f"{key} {_brief(then.get(key))} -> {_brief(now.get(key))}"

@@ -19,7 +19,8 @@ def report_verdicts(session: pytest.Session, judgements: Sequence[Judgement]) ->
         for judgement in judgements
         for verdict in judgement.verdicts
     ]
-    session.testscollected += len(named)
+    if session.testscollected:  # A -k that matches nothing must still exit 5.
+        session.testscollected += len(named)
     for nodeid, verdict in named:
         _report(session.config, nodeid, verdict)
 

@@ -22,7 +22,8 @@ def left_out_by_paths(config: pytest.Config, collected: Collection[str]) -> set[
         nearby.update(file.parent.glob("*.py"))
     # `file.py::test` covers only a part of its file.
     whole = [path for path, arg in zip(paths, config.args, strict=True) if "::" not in arg]
-    names = names_written_in(file for file in nearby if not any(map(file.is_relative_to, whole)))
+    covered = {file for file in nearby if any(map(file.is_relative_to, whole))}
+    names = names_written_in(nearby - covered)
     if files:
         names |= BUILT_IN.keys()
-    return names - set(collected)
+    return names - names_written_in(covered) - set(collected)

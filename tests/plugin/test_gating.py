@@ -65,6 +65,12 @@ def test_a_partial_run_never_passes_and_is_never_recorded(recorded, args):
     assert record_of(recorded) == before
 
 
+def test_selecting_nothing_is_not_green(recorded, workers):
+    result = recorded.run("-k", "swap_typo", *workers)
+    assert result.ret == pytest.ExitCode.NO_TESTS_COLLECTED
+    assert "Changed since the record" not in output(result)
+
+
 def test_last_failed_is_partial(recorded):
     recorded.setenv("FAKE_RAISE", r"add_att 1\.")
     assert recorded.run("--vlm-no-cache").ret == 1
@@ -101,7 +107,9 @@ def test_stopping_at_the_first_failure_passes_no_metric(recorded):
 
 
 def test_strict_fails_without_a_baseline(project):
-    assert project.run("--vlm-strict").ret == 1
+    result = project.run("--vlm-strict")
+    assert result.ret == 1
+    assert f"there is neither {FOLDER}/0-shot.yaml nor" in output(result)
 
 
 def test_a_candidate_is_judged_against_another_models_record(recorded):
@@ -117,11 +125,12 @@ def test_what_paths_and_options_leave_out_is_not_gated(recorded):
     assert recorded.run("--vlm-limit=2", paths=["evals/test_shapes.py"]).ret == 0
 
 
-def test_a_benchmark_that_went_missing_fails(recorded):
+@pytest.mark.parametrize("paths", [["evals"], ["evals/test_shapes.py", "evals/test_sugarcrepe.py"]])
+def test_a_benchmark_that_went_missing_fails(recorded, paths):
     recorded.add_eval("shapes")
     source = recorded.path / "evals" / "test_sugarcrepe.py"
     source.write_text("import pytest\npytest.importorskip('absent')\n" + source.read_text())
-    assert recorded.run("--vlm-limit=2").ret == 1
+    assert recorded.run("--vlm-limit=2", paths=paths).ret == 1
     assert recorded.verdicts()["sugarcrepe/all"] == "failure"
 
 
