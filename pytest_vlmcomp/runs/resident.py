@@ -1,12 +1,12 @@
 """One model in one process: identified when first needed, and loaded only on a cache miss."""
 
 import heapq
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from pytest_vlmcomp.errors import ExampleError, UsageError
+from pytest_vlmcomp.errors import ExampleError, UsageError, VlmcompError
 from pytest_vlmcomp.models.devices import choose_runtime
 from pytest_vlmcomp.models.loading import identify, load_model, pending_download
 from pytest_vlmcomp.models.protocols import BoundedContext
@@ -30,7 +30,8 @@ class Resident:
     def model(self) -> object:
         model = self.load()
         for task in self.tasks:
-            _check(model, task)
+            with _stopping_the_run(task.model):
+                _check(model, task)
         self.is_loaded = True
         return model
 
@@ -49,8 +50,20 @@ def resident_for(
         with showing_downloads():
             return load_model(spec, runtime)
 
-    with showing_downloads():
+    with showing_downloads(), _stopping_the_run(spec):
         return Resident(identify(spec, runtime), load, tasks)
+
+
+@contextmanager
+def _stopping_the_run(spec: ModelSpec) -> Iterator[None]:
+    """Any other error would fail only its item, and each later item would load the model again."""
+    try:
+        yield
+    except VlmcompError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise UsageError(f"Cannot use model {spec.text!r}: {cause}") from error
 
 
 def _check(model: object, task: Task) -> None:

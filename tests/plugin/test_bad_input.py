@@ -49,6 +49,25 @@ def test_a_model_that_fails_to_load(project, workers):
     assert_refused(result, "the weights are on fire")
 
 
+def test_a_model_that_fails_its_first_check_is_loaded_once(project):
+    project.write(
+        "mine.py",
+        "from tests.support.fake_models import Chooser\n"
+        "class Mine(Chooser):\n"
+        "    def check_fits(self, prompts): raise ValueError('no tokenizer')\n",
+    )
+    assert_refused(project.run(model="py:mine:Mine"), "ValueError: no tokenizer")
+    assert len(project.events("load")) == 1
+
+
+def test_a_checkpoint_that_cannot_be_identified(project):
+    project.write("ckpt/config.json", '{"model_type": "clip"}')
+    project.write("ckpt/model.safetensors.index.json", '{"weight_map": []}')
+    for name in ("preprocessor_config.json", "tokenizer_config.json"):
+        project.write(f"ckpt/{name}", "{}")
+    assert_refused(project.run(model="hf:ckpt"), "Cannot use model 'hf:ckpt'")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
