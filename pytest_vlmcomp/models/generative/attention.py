@@ -122,20 +122,22 @@ def _attend(
     _refuse_unknown(module, options)
     memory, blocks, keep = _current.get()
     _, heads, count, size = query.shape
-    # Query heads that share a key head become one batch entry, so that keys are not repeated.
-    grouped = query[0].unflatten(0, (key.shape[1], -1))
+    # Query heads that share a key head go to different batch entries, so that keys are not copied.
+    # Broadcasting keys over heads instead trips a fault in some versions of CUDA's kernel, which
+    # then masks the last row wrongly: https://github.com/pytorch/pytorch/issues/191937
+    grouped = query[0].unflatten(0, (key.shape[1], -1)).transpose(0, 1)
     output = query.new_empty((1, count, heads, size))
     rows = slice(0, 0)
     for block in blocks:
         rows = slice(rows.stop, rows.stop + len(block.visible))
         seen = memory.followed_by(module, key[0, :, rows], value[0, :, rows])
-        asking, answers = grouped[:, :, rows], output[0, rows].unflatten(1, grouped.shape[:2])
+        asking, answers = grouped[:, :, rows], output[0, rows].unflatten(1, (key.shape[1], -1))
         for tile in block.tiles(options.get("sliding_window"), query):
-            keys, values = seen[:, :, None, tile.columns].expand(-1, -1, grouped.shape[1], -1, -1)
+            keys, values = seen[:, None, :, tile.columns].expand(-1, len(grouped), -1, -1, -1)
             attended = scaled_dot_product_attention(
                 asking[:, :, tile.rows], keys, values, tile.mask, scale=scaling
             )
-            answers[tile.rows] = attended.permute(2, 0, 1, 3)
+            answers[tile.rows] = attended.permute(2, 1, 0, 3)
     if keep and len(blocks) > 1:
         memory.followed_by(module, key[0], value[0])
     return output, None

@@ -32,6 +32,15 @@ def test_cuda_agrees_with_the_cpu(load, wrap, pictures, name, dtype, atol, same_
     assert np.mean([ours == theirs for ours, theirs in pairs]) >= same_replies
 
 
+def test_the_last_token_is_right_wherever_the_kernels_tiles_end(load, pictures):
+    reference, wrapped = HfGenerative(*load()), HfGenerative(*load(device_map="cuda"))
+    assert wrapped.shares, wrapped.notes
+    for length in range(1, 65):
+        prompts = few_shot(pictures[:1], pictures[1:2], ["a cat", "dog " * length + "dog"])
+        expected = reference.answer_log_probs(prompts, "AB")
+        assert_allclose(wrapped.answer_log_probs(prompts, "AB"), expected, atol=0.01)
+
+
 def test_a_model_split_between_the_gpu_and_the_cpu(load, wrap, prompts):
     reference = HfGenerative(*load())
     inner = [f"model.language_model.{name}" for name in ("embed_tokens", "rotary_emb", "norm")]

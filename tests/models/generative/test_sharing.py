@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from pytest_vlmcomp.benchmarks.picture import Picture, PictureError
-from pytest_vlmcomp.models.generative import features
+from pytest_vlmcomp.models.generative import attention, features
 from pytest_vlmcomp.models.generative.trie import build_trie
 from pytest_vlmcomp.models.hf_generative import HfGenerative
 from tests.support.generative_prompts import all_scores, few_shot, mixed_prompts, noise_pictures
@@ -82,6 +82,18 @@ def test_the_vision_tower_gets_its_patches_in_one_piece(load, prompts):
     layer.register_forward_pre_hook(lambda _, inputs: layouts.add(inputs[0].is_contiguous()))
     shared.answer_log_probs(prompts, "AB")
     assert layouts == {True}
+
+
+def test_keys_are_not_broadcast_over_heads_which_cudas_kernel_gets_wrong(load, monkeypatch):
+    strides, attend = set(), attention.scaled_dot_product_attention
+
+    def spy(query, keys, *rest, **options):
+        strides.add(keys.stride(1))
+        return attend(query, keys, *rest, **options)
+
+    monkeypatch.setattr(attention, "scaled_dot_product_attention", spy)
+    assert HfGenerative(*load()).shares
+    assert min(strides) > 0
 
 
 def test_features_are_evicted_but_not_the_demonstrations(load, pictures, monkeypatch):
