@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from pytest_vlmcomp.models.lean_towers import Ids, Layer, TextTower, run_pooled
+from pytest_vlmcomp.models.lean_towers import Ids, Layer, TextTower, are_stock, run_pooled
 from pytest_vlmcomp.models.torch_encoder import Pixels, TorchEncoder, probed
 
 
@@ -29,8 +29,17 @@ def hf_encoder(model: Any, processor: Any) -> TorchEncoder:
     )
     if config._attn_implementation != "sdpa" or len(getattr(model, "hf_device_map", ())) > 1:
         return encoder
-    lean_image = partial(_clip_image, model) if is_clip else None
-    return probed(replace(encoder, lean_text=_text_tower(model, is_clip), lean_image=lean_image))
+    if _is_stock(model.get_text_features, model.text_model):
+        encoder = replace(encoder, lean_text=_text_tower(model, is_clip))
+    if is_clip and _is_stock(model.get_image_features, model.vision_model):
+        encoder = replace(encoder, lean_image=partial(_clip_image, model))
+    return probed(encoder)
+
+
+def _is_stock(entry: object, tower: Any) -> bool:
+    blocks = tower.encoder.layers
+    bypassed = [tower, tower.encoder, *blocks, *(block.self_attn for block in blocks)]
+    return are_stock(entry, *(module.forward for module in bypassed))
 
 
 def _token_ids(

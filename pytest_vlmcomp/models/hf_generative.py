@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from pytest_vlmcomp.errors import ExampleError, UsageError
+from pytest_vlmcomp.models.accelerator import send
 from pytest_vlmcomp.models.generative.encoding import Encoder, Question, Tokens
 from pytest_vlmcomp.models.generative.head import Head
-from pytest_vlmcomp.models.generative.network import Network, send
+from pytest_vlmcomp.models.generative.network import Network
 from pytest_vlmcomp.models.generative.plain import PlainPath
 from pytest_vlmcomp.models.generative.probe import obstacle_to_sharing
 from pytest_vlmcomp.models.generative.shared import SharedPath

@@ -6,10 +6,13 @@ skips the padding, and computes the tokens that captions start with in common on
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import MethodType
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
+
+from pytest_vlmcomp.models.accelerator import send
 
 Step = Callable[[Tensor], Tensor]
 Ids = tuple[int, ...]
@@ -110,7 +113,15 @@ def run_pooled(layers: Sequence[Layer], x: Tensor, position: Tensor | int) -> Te
     return last.finish(x[rows, position], attended[:, 0])
 
 
-def send(tensor: Tensor, device: torch.device) -> Tensor:
-    if device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+def are_stock(*methods: object) -> bool:
+    """Whether methods that a lean tower bypasses are the library's own, on unhooked modules.
+
+    A small adapter put there would be lost, and could pass the probe as 16-bit rounding.
+    """
+    return all(
+        isinstance(method, MethodType)
+        and method.__module__.startswith(("transformers.", "open_clip."))
+        and isinstance(module := method.__self__, torch.nn.Module)
+        and not (module._forward_hooks or module._forward_pre_hooks)
+        for method in methods
+    )

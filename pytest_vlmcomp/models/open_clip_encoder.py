@@ -9,7 +9,7 @@ from open_clip import transformer as parts
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from pytest_vlmcomp.models.lean_towers import Ids, Layer, Step, TextTower, run_pooled
+from pytest_vlmcomp.models.lean_towers import Ids, Layer, Step, TextTower, are_stock, run_pooled
 from pytest_vlmcomp.models.torch_encoder import Pixels, TorchEncoder, probed
 
 _WHOLE = "image"
@@ -66,7 +66,7 @@ def _text_tower(model: Any) -> TextTower | None:
         "eos": lambda ids: ids.index(end) if end in ids else 0,
     }
     layers = _layers(text.transformer)
-    if pooling not in positions or not layers:
+    if pooling not in positions or not layers or not are_stock(model.encode_text, text.forward):
         return None
 
     def embed(ids: Tensor, at: Tensor) -> Tensor:
@@ -88,6 +88,7 @@ def _image_tower(model: Any) -> Callable[[Pixels], Tensor] | None:
     if (
         type(model) not in (open_clip.CLIP, open_clip.CustomTextCLIP)
         or type(vision) is not parts.VisionTransformer
+        or not are_stock(model.encode_image, vision.forward)
         or vision.attn_pool is not None
         or vision.pool_type != "tok"
         or not (layers := _layers(vision.transformer))
@@ -100,8 +101,10 @@ def _image_tower(model: Any) -> Callable[[Pixels], Tensor] | None:
 
 def _layers(transformer: Any) -> list[Layer]:
     blocks = transformer.resblocks
-    is_plain = all(
-        type(block) is parts.ResidualAttentionBlock and type(block.attn) is parts.Attention
+    is_plain = are_stock(transformer.forward) and all(
+        type(block) is parts.ResidualAttentionBlock
+        and type(block.attn) is parts.Attention
+        and are_stock(block.forward, block.attn.forward)
         for block in blocks
     )
     return [_layer(block) for block in blocks] if is_plain else []

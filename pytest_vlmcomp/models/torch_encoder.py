@@ -8,9 +8,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from pytest_vlmcomp.models.accelerator import attention_for_any_shape, send
 from pytest_vlmcomp.models.devices import is_out_of_memory
 from pytest_vlmcomp.models.embedder import Tokens, Vectors
-from pytest_vlmcomp.models.lean_towers import Ids, TextTower, send
+from pytest_vlmcomp.models.lean_towers import Ids, TextTower
 
 Pixels = Mapping[str, Tensor]
 """One or more pictures, as the image tower's arguments."""
@@ -51,9 +52,10 @@ class TorchEncoder:
 
     @torch.no_grad()
     def embed_tokens(self, keys: Sequence[Ids]) -> Vectors:
-        if self.lean_text:
-            return _vectors(self.lean_text(keys, self.device))
-        return _vectors(self.plain_text(send(torch.tensor(keys), self.device)))
+        with attention_for_any_shape():
+            if self.lean_text:
+                return _vectors(self.lean_text(keys, self.device))
+            return _vectors(self.plain_text(send(torch.tensor(keys), self.device)))
 
     def prepare(self, image: Image.Image) -> Pixels:
         return {
@@ -67,7 +69,8 @@ class TorchEncoder:
             name: send(torch.cat([one[name] for one in prepared]), self.device)
             for name in prepared[0]
         }
-        return _vectors((self.lean_image or self.plain_image)(pixels))
+        with attention_for_any_shape():
+            return _vectors((self.lean_image or self.plain_image)(pixels))
 
     def plain(self) -> "TorchEncoder":
         return replace(self, lean_text=None, lean_image=None)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from pytest_vlmcomp.models.embedder import Embedder
+from pytest_vlmcomp.models.hf_encoder import hf_encoder
 from pytest_vlmcomp.models.torch_encoder import probed
 from pytest_vlmcomp.scoring.cosine import score_cosine
 from tests.support.contrastive_scoring import cosines, loaded, transformers_cosines
@@ -68,6 +69,29 @@ def test_a_short_cut_that_differs_is_dropped_with_a_note(tiny, rows):
     model = Embedder(probed(replace(encoder, lean_text=wrong)))
     np.testing.assert_allclose(cosines(model, rows), transformers_cosines(tiny(), rows), atol=1e-5)
     assert [note[:14] for note in model.notes] == ["The text tower"]
+
+
+@pytest.mark.parametrize("place", ["hook", "method", "subclass"])
+def test_a_change_that_could_pass_for_rounding_still_counts(tiny, rows, place):
+    import transformers
+
+    class Adapted(transformers.CLIPModel):
+        def get_text_features(self, **inputs):
+            output = super().get_text_features(**inputs)
+            output.pooler_output *= 1 + 0.03 * output.pooler_output.sign()
+            return output
+
+    kind = Adapted if place == "subclass" else transformers.CLIPModel
+    model = kind.from_pretrained(tiny(), dtype="bfloat16")
+    block = model.vision_model.encoder.layers[0]
+    if place == "hook":
+        block.register_forward_hook(lambda _, __, output: output * 1.03)
+    elif place == "method":
+        forward = block.forward
+        block.forward = lambda *args, **options: forward(*args, **options) * 1.03
+    encoder = hf_encoder(model, transformers.AutoProcessor.from_pretrained(tiny()))
+    assert bool(encoder.lean_text) == (place != "subclass")
+    assert bool(encoder.lean_image) == (place == "subclass")
 
 
 def test_a_chosen_attention_kernel_is_the_one_that_runs(tiny, rows, presets):

@@ -10,6 +10,7 @@ import pytest
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models import open_clip_sources
 from pytest_vlmcomp.models.loading import pending_download
+from pytest_vlmcomp.models.open_clip_encoder import open_clip_encoder
 from pytest_vlmcomp.models.presets import read_presets
 from pytest_vlmcomp.models.resolve import resolve_specs
 from pytest_vlmcomp.scoring.cosine import score_cosine
@@ -83,6 +84,17 @@ def test_fewer_bits_move_the_cosines_a_little(tiny, rows, presets, dtype, settin
     file = presets(f"small:\n  model: open_clip:local-dir:{tiny('open_clip')}\n  {setting}")
     found = cosines(loaded("small", file, dtype=dtype), rows)
     assert 1e-5 < np.abs(found - own_cosines(tiny("open_clip"), rows)).max() < 0.03
+
+
+@pytest.mark.parametrize("hooked", ["visual", "visual.transformer", "transformer.resblocks.0.attn"])
+def test_a_tower_with_a_hook_that_the_short_cut_would_skip_runs_whole(tiny, hooked):
+    import open_clip
+
+    name = f"local-dir:{tiny('open_clip')}"
+    model, _, transform = open_clip.create_model_and_transforms(name)
+    model.get_submodule(hooked).register_forward_hook(lambda *_: None)
+    encoder = open_clip_encoder(model.eval(), transform, open_clip.get_tokenizer(name))
+    assert bool(encoder.lean_text) == hooked.startswith("visual") != bool(encoder.lean_image)
 
 
 def test_captions_are_cut_at_the_context_and_counted(tiny, rows):

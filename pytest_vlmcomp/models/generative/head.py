@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from pytest_vlmcomp.models.generative.network import Indices, Network, send
+from pytest_vlmcomp.models.accelerator import send
+from pytest_vlmcomp.models.generative.network import Indices, Network
 
 _ROWS = 256
 """Positions whose logits over the whole vocabulary are held at once."""

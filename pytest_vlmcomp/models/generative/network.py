@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from pytest_vlmcomp.models.accelerator import attention_for_any_shape, send
 
 Indices = NDArray[np.int64]
-
-# cuDNN's attention is left out: it makes a new plan for every sequence length.
-_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +54,7 @@ class Network:
         # Models with multi-axis positions note their last prompt's offsets on themselves.
         offsets = [module.rope_deltas for module in self._stateful]
         try:
-            with torch.no_grad(), sdpa_kernel(_KERNELS):
+            with torch.no_grad(), attention_for_any_shape():
                 yield
         finally:
             for module, offset in zip(self._stateful, offsets, strict=True):
@@ -105,11 +103,3 @@ class Network:
 
 def _channels_last(_module: object, _inputs: object, output: Tensor) -> Tensor:
     return output.contiguous(memory_format=torch.channels_last)
-
-
-def send(values: Tensor | ArrayLike, device: torch.device) -> Tensor:
-    """Copy to a device without waiting for the work that is queued on it."""
-    tensor = torch.as_tensor(values)
-    if device.type == "cuda" and tensor.is_cpu:
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from pytest_vlmcomp.models.accelerator import send
 from pytest_vlmcomp.models.generative.attention import Block
 from pytest_vlmcomp.models.generative.encoding import Encoder, Question, Tokens
 from pytest_vlmcomp.models.generative.features import FeatureCache, Features
 from pytest_vlmcomp.models.generative.head import Head
-from pytest_vlmcomp.models.generative.network import Indices, Network, States, send
+from pytest_vlmcomp.models.generative.network import Indices, Network, States
 from pytest_vlmcomp.models.generative.stem import Stem
 from pytest_vlmcomp.models.generative.trie import Trie, build_trie, common_length, width_of
 from pytest_vlmcomp.prompting.prompt import Part, Reply

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pytest_vlmcomp.models.accelerator import send
 from pytest_vlmcomp.models.generative.attention import Block, Memory, attending
 from pytest_vlmcomp.models.generative.encoding import Tokens
 from pytest_vlmcomp.models.generative.features import Features
-from pytest_vlmcomp.models.generative.network import Indices, Network, send
+from pytest_vlmcomp.models.generative.network import Indices, Network
 from pytest_vlmcomp.models.generative.trie import Trie, build_trie, common_length, width_of
 
 
