@@ -111,6 +111,26 @@ def tiny_idefics3(folder, seed=0, context=4096) -> Path:
     return _save(folder, seed, config, processor)
 
 
+def tiny_idefics2(folder, seed=0, context=4096) -> Path:
+    """Idefics2 pads each picture to the largest beside it."""
+    controls = ["<image>", "<fake_token_around_image>"]
+    tokenizer = _byte_level_tokenizer(
+        controls, bos_token="<|im_start|>", eos_token="<end_of_utterance>", pad_token="<pad>"
+    )
+    images = tf.Idefics2ImageProcessor(size={"shortest_edge": 14, "longest_edge": 30})
+    # With the space that the processor would put after a picture.
+    template = IDEFICS_TEMPLATE.replace("'<image>'", "'<image> '")
+    processor = tf.Idefics2Processor(images, tokenizer, image_seq_len=4, chat_template=template)
+    heads = {"resampler_n_heads": 2, "resampler_head_dim": 8, "num_key_value_heads": 2}
+    config = tf.Idefics2Config(
+        vision_config=VISION,
+        perceiver_config={"hidden_size": 32, "resampler_n_latents": 4, **heads},
+        text_config=tf.LlamaConfig(**_text(tokenizer, context)),
+        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
+    )
+    return _save(folder, seed, config, processor)
+
+
 def tiny_qwen(folder, seed=0, context=4096) -> Path:
     """Qwen2.5-VL: positions on three axes, and as many tokens as a picture's shape needs."""
     vision = {"fullatt_block_indexes": [1]}

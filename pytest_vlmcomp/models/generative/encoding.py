@@ -13,6 +13,7 @@ from pytest_vlmcomp.models.generative.chat import Chat
 from pytest_vlmcomp.prompting.prompt import Prompt, Reply
 
 Tokens = tuple[int, ...]
+Sizes = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,15 @@ class Expansion:
     @property
     def width(self) -> int:
         return int(self.core.stop - self.core.start)
+
+
+@dataclass(frozen=True, slots=True)
+class _Shape:
+    """What is worth remembering of an Expansion, without its pixels."""
+
+    width: int
+    edges: tuple[str, str]
+    sizes: Sizes
 
 
 class Encoder:
@@ -82,8 +92,13 @@ class Encoder:
     def length(self, question: Question) -> int:
         """How many tokens the model would be given."""
         shapes = list(map(self._shape, question.picture_ids, question.prompt.pictures))
-        tokens = self.with_edges(question, [edges for _, edges in shapes])
-        return len(tokens) + len(question.forced) + sum(width - 1 for width, _ in shapes)
+        tokens = self.with_edges(question, [shape.edges for shape in shapes])
+        return len(tokens) + len(question.forced) + sum(shape.width - 1 for shape in shapes)
+
+    def sizes(self, question: Question) -> list[Sizes]:
+        """For each picture, the shapes of the tensors that the processor makes of it."""
+        shapes = map(self._shape, question.picture_ids, question.prompt.pictures)
+        return [shape.sizes for shape in shapes]
 
     def expand(self, picture: Picture) -> Expansion:
         inputs = self.processor(
@@ -144,10 +159,11 @@ class Encoder:
         pictures = iter(picture_ids)
         return tuple(next(pictures) if token == self._placeholder else token for token in ids)
 
-    def _find_shape(self, _id: int, picture: Picture) -> tuple[int, tuple[str, str]]:
+    def _find_shape(self, _id: int, picture: Picture) -> _Shape:
         """The id is there for the cache, since it changes with the file."""
         expansion = self.expand(picture)
-        return expansion.width, expansion.edges
+        sizes = tuple(value.shape for value in expansion.inputs.values() if hasattr(value, "shape"))
+        return _Shape(expansion.width, expansion.edges, sizes)
 
     def _find_following(self, text: str, more: str) -> Tokens:
         """Empty where `more` changes the tokens of `text`."""

@@ -1,12 +1,13 @@
 """Whole prompts in padded batches, through the processor and model as they are meant to be used."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from PIL.Image import Image
+from transformers import GenerationConfig
 
 from pytest_vlmcomp.benchmarks.picture import Picture
 from pytest_vlmcomp.models.generative.encoding import Encoder, Question
@@ -15,8 +16,6 @@ from pytest_vlmcomp.models.generative.network import Network, States
 from pytest_vlmcomp.models.generative.prefetch import prefetched
 from pytest_vlmcomp.prompting.prompt import Reply
 
-# A checkpoint's generation config may ask for any of these.
-_GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
 _PER_TOKEN = {"input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids"}
 
 
@@ -42,14 +41,12 @@ class PlainPath:
         for members, inputs in self._batches(questions, "left", budget, wanted):
             lengths = inputs["attention_mask"].sum(1).tolist()
             rooms = [self._encoder.room(length, wanted) for length in lengths]
-            with self._head.in_float32():
+            with self._head.in_float32(), _greedy(self._network.model):
                 output = self._network.model.generate(
                     **self._network.place(inputs),
-                    **_GREEDY,
                     max_new_tokens=max(rooms),
                     eos_token_id=sorted(self._encoder.stops) or None,
                     pad_token_id=self._padding,
-                    return_dict_in_generate=False,
                     use_cache=True,
                 )
             replies = output[:, inputs["input_ids"].shape[1] :].tolist()
@@ -81,7 +78,8 @@ class PlainPath:
     def _cut(self, questions: Sequence[Question], budget: int, extra: int) -> list[list[int]]:
         """Batches of like prompts, in order of length. Every prompt is checked before any runs."""
         lengths = [self._encoder.length(question) for question in questions]
-        kinds = [(question.prompt.raw, len(question.picture_ids)) for question in questions]
+        # Processors pad pictures to the largest of a batch, which can change what a model sees.
+        kinds = [(question.prompt.raw, self._encoder.sizes(question)) for question in questions]
         batches: list[list[int]] = []
         for index in sorted(range(len(questions)), key=lambda i: (kinds[i], lengths[i])):
             self._encoder.require_fit(questions[index], lengths[index])
@@ -95,6 +93,16 @@ class PlainPath:
             else:
                 batches.append([index])
         return batches
+
+
+@contextmanager
+def _greedy(model: Any) -> Iterator[None]:
+    """Set aside the checkpoint's sampling, penalties, banned tokens and least lengths."""
+    own, model.generation_config = model.generation_config, GenerationConfig()
+    try:
+        yield
+    finally:
+        model.generation_config = own
 
 
 def _append_forced(inputs: dict[str, Any], batch: Sequence[Question]) -> list[int]:

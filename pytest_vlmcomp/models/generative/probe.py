@@ -22,7 +22,7 @@ from pytest_vlmcomp.models.generative.plain import PlainPath
 from pytest_vlmcomp.models.generative.shared import SharedPath
 from pytest_vlmcomp.prompting.prompt import Prompt
 
-_FORMAT = 1
+_FORMAT = 2
 """Raise it with any change to either path or to the probe, so that models are probed again."""
 _TOLERANCES = {torch.bfloat16: 0.06, torch.float16: 0.02}
 _FLOAT32_TOLERANCE = 0.002
@@ -59,9 +59,9 @@ def obstacle_to_sharing(
 def measure_difference(encoder: Encoder, plain: PlainPath, shared: SharedPath) -> float:
     """The relative difference of the hidden states of a prompt with one demonstration."""
     with tempfile.TemporaryDirectory() as folder:
-        # One picture serves twice, since the vision tower is most of the cost.
-        picture = _noise(Path(folder) / "probe.png")
-        prefix = ("Look at this.\n", picture, ". It shows noise.\n")
+        # Of two shapes, since a processor may fit each picture to the others of its prompt.
+        shown, picture = _noise(Path(folder), 112, 140), _noise(Path(folder), 168, 112)
+        prefix = ("Look at this.\n", shown, ". It shows noise.\n")
         raw = not encoder.chat.has_template
         prompts = [Prompt(prefix, ("Now ", picture, f"Is it {end}"), raw) for end in _ENDINGS]
         # The later branch of the trie is the one that a wrong mask or position would disturb.
@@ -79,9 +79,10 @@ def _last_states(path: PlainPath | SharedPath, questions: list[Question]) -> Ten
     return torch.cat([states.stem, states.hidden[states.rows[last].tolist()]]).float()
 
 
-def _noise(path: Path) -> Picture:
-    pixels = np.random.default_rng(0).integers(0, 256, (8, 12, 3), dtype=np.uint8)
-    Image.fromarray(pixels).resize((168, 112)).save(path)
+def _noise(folder: Path, width: int, height: int) -> Picture:
+    pixels = np.random.default_rng(width).integers(0, 256, (8, 12, 3), dtype=np.uint8)
+    path = folder / f"{width}.png"
+    Image.fromarray(pixels).resize((width, height)).save(path)
     return Picture(path.name, str(path))
 
 

@@ -113,6 +113,7 @@ def test_replies_are_greedy_and_end_at_the_stop_token(load, wrap, prompts):
     tokens = [greedy_tokens(HfGenerative(model, processor), prompt, 6) for prompt in prompts]
     stop = next(token for token in tokens[0] if any(token not in other for other in tokens))
     model.generation_config.update(eos_token_id=[stop], do_sample=True, repetition_penalty=5.0)
+    model.generation_config.update(min_new_tokens=6, suppress_tokens=[tokens[1][0]])
     expected = [
         Reply(
             processor.decode(

@@ -101,3 +101,15 @@ def test_a_model_that_takes_pictures_another_way_gets_its_own_scores(
     found = wrapped.reply_log_probs(prompts, ["a red dog"] * len(prompts))
     assert_allclose(found, expected, atol=1e-4)
     assert wrapped.generate(prompts, 3)[:1] == wrapped.generate(prompts[:1], 3)
+
+
+def test_a_model_that_sees_padding_runs_whole_prompts_unmoved_by_neighbours(tmp_path, pictures):
+    model, processor = tiny_generative.load(tiny_generative.tiny_idefics2(tmp_path))
+    # Without its mask it sees the padding, as a convolutional image encoder does.
+    model.register_forward_pre_hook(
+        lambda _, args, inputs: (args, inputs | {"pixel_attention_mask": None}), with_kwargs=True
+    )
+    plain, prompts = HfGenerative(model, processor, share=False), few_shot([], pictures[:3], ["a"])
+    alone = [plain.answer_log_probs([prompt], "AB")[0] for prompt in prompts]
+    assert_allclose(plain.answer_log_probs(prompts, "AB"), alone, atol=1e-4)
+    assert "hidden states differed by" in "".join(HfGenerative(model, processor).notes)
