@@ -43,7 +43,8 @@ def pytest_configure(config: pytest.Config) -> None:
         activate(config)
 
 
-@pytest.hookimpl(optionalhook=True)
+# xdist has an answer of its own, and which plugin loads first depends on the installation.
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
 def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     if not config.getoption("vlm_model") or os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS"):
         return None
