@@ -19,7 +19,7 @@ NO_PROTOCOL = (
 )
 
 # A model that was built to learn its kind waits here, so that it is not built twice.
-_built: dict[str, tuple[object, dict[str, Any], object]] = {}
+_built: dict[str, tuple[object, object]] = {}
 
 
 def factory_of(spec: ModelSpec) -> Callable[..., object]:
@@ -58,15 +58,15 @@ def declared_kind(spec: ModelSpec) -> Kind | None:
 
 def build_for_kind(spec: ModelSpec, runtime: Runtime) -> Kind | None:
     _built.pop(spec.source, None)
-    model = build(spec, runtime)
-    _built[spec.source] = factory_of(spec), _arguments(spec, runtime), model
+    recipe, model = _recipe(spec, runtime), build(spec, runtime)
+    _built[spec.source] = recipe, model
     return kind_of(model)
 
 
 def build(spec: ModelSpec, runtime: Runtime) -> object:
     factory, arguments = factory_of(spec), _arguments(spec, runtime)
-    if spec.source in _built and _built[spec.source][:2] == (factory, arguments):
-        return _built.pop(spec.source)[2]
+    if spec.source in _built and _built[spec.source][0] == _recipe(spec, runtime):
+        return _built.pop(spec.source)[1]
     _built.pop(spec.source, None)
     with _blaming(spec, "the factory"):
         model = factory(**arguments)
@@ -97,6 +97,11 @@ def fingerprint(spec: ModelSpec) -> str | None:
     module = sys.modules.get(getattr(factory, "__module__", ""))
     path = Path(getattr(module, "__file__", None) or "")
     return f"sha256:{digest_of([value, file_digest(path) if path.is_file() else None])}"
+
+
+def _recipe(spec: ModelSpec, runtime: Runtime) -> object:
+    """With the fingerprint, or old weights' scores could be cached as those of new ones."""
+    return factory_of(spec), _arguments(spec, runtime), fingerprint(spec)
 
 
 def _arguments(spec: ModelSpec, runtime: Runtime) -> dict[str, Any]:

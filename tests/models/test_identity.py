@@ -9,6 +9,7 @@ import pytest
 from pytest_vlmcomp.models import identity as identity_module
 from pytest_vlmcomp.models import weight_digests
 from pytest_vlmcomp.models.identity import identity_of
+from pytest_vlmcomp.models.loading import load_model
 from pytest_vlmcomp.models.spec import Runtime
 from tests.support.contrastive_scoring import identity, spec_of
 
@@ -141,6 +142,21 @@ def test_a_served_model_is_cached_only_with_a_revision_and_shows_no_secret(prese
     assert not identity("loose", file).cacheable
     assert identity("pinned", file).cacheable
     assert "hunter2" not in json.dumps(identity("pinned", file).facts)
+
+
+def test_a_model_built_before_its_weights_changed_is_built_again(tmp_path, monkeypatch):
+    """A factory without a return annotation is called at start-up, to learn its kind."""
+    (tmp_path / "weights").write_text("old")
+    (tmp_path / "retrained.py").write_text(
+        "from pathlib import Path\n"
+        "from types import SimpleNamespace\n"
+        "def make(): return SimpleNamespace(generate=None, weights=make.fingerprint())\n"
+        "make.fingerprint = Path(__file__).with_name('weights').read_text\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    spec = spec_of("py:retrained:make")
+    (tmp_path / "weights").write_text("new")
+    assert load_model(spec, Runtime("", "")).weights == "new"
 
 
 @pytest.fixture
