@@ -29,7 +29,7 @@ from pytest_vlmcomp.reports.publish import publish
 from pytest_vlmcomp.reports.terminal import render_run, render_skips
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Run
-from pytest_vlmcomp.results.store import write_run
+from pytest_vlmcomp.results.store import SUMMARY, write_run
 from pytest_vlmcomp.runs.evaluator import Effort
 from pytest_vlmcomp.runs.tally import Tally, by_model_and_mode
 from pytest_vlmcomp.runs.tasks import Row, Task
@@ -188,7 +188,8 @@ class Controller:
             raise pytest.UsageError(str(error)) from None
         except VlmcompError as error:
             report_failure(session, "run", str(error))
-        folder = seen_from(self._config.invocation_params.dir, self._folder)
-        self._summary.append(
-            f"Results are in {folder}. For a page of them: vlmcomp report {folder}"
-        )
+        if (self._folder / SUMMARY).exists():
+            folder = seen_from(self._config.invocation_params.dir, self._folder)
+            self._summary.append(
+                f"Results are in {folder}. For a page of them: vlmcomp report {folder}"
+            )

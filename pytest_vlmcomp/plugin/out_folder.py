@@ -12,6 +12,7 @@ from pytest_vlmcomp.plugin.invocation import project_folder
 _RUN_FILES = (
     "summary.json",
     "results.jsonl",
+    "pending.jsonl",
     "verdicts.json",
     "summary.md",
     "results.csv",

@@ -67,3 +67,11 @@ def test_a_run_that_is_out_of_restarts_fails(project):
     assert len(project.results()) == 63
     assert "21 items not run" in output(result)
     assert "21 items" in read_run(project.path / "out").stopped
+
+
+def test_results_that_cannot_be_written_fail_the_run(project):
+    (project.path / "out" / "results.jsonl").mkdir(parents=True)
+    result = project.run("--vlm-limit=1")
+    assert (result.ret, project.verdicts()) == (1, {"run": "failure"})
+    assert "Could not write" in output(result)
+    assert "Results are in" not in output(result)
