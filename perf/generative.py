@@ -7,6 +7,7 @@ their own images, and leave loading out. The plain loop is timed on a few prompt
 """
 
 import argparse
+import copy
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
 from pytest_vlmcomp.benchmarks.example import DataRequest, Example
+from pytest_vlmcomp.models.cpu_kernels import fuse_in_place
 from pytest_vlmcomp.models.hf_generative import HfGenerative
 from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations
 from pytest_vlmcomp.prompting.prompt import Prompt
@@ -49,7 +51,9 @@ def calls_on_first_images(data: Path, count: int | None) -> list[list[Example]]:
 
 
 def time_ours(model, processor, scorer: Choice, calls: list[list[Example]]) -> Timing:
-    # A new wrapper, so that no mode finds the image features of another.
+    # A copy, so that the plain loop keeps the usual kernels and no mode finds another's features.
+    model = copy.deepcopy(model)
+    fuse_in_place(model)
     wrapped = HfGenerative(model, processor)
     if not wrapped.shares:
         raise SystemExit(wrapped.notes[0])

@@ -11,6 +11,7 @@ import transformers
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.models import hf_sources
 from pytest_vlmcomp.models.checkpoints import Checkpoint
+from pytest_vlmcomp.models.cpu_kernels import fuse_in_place
 from pytest_vlmcomp.models.embedder import Embedder
 from pytest_vlmcomp.models.hf_encoder import hf_encoder
 from pytest_vlmcomp.models.quantizing import int8_weights, quantize_in_place
@@ -28,6 +29,7 @@ def load_hf(spec: ModelSpec, runtime: Runtime, probe_key: str | None) -> object:
         model = _load_adapter(model, adapter, runtime)
     if spec.quantize and spec.kind == "contrastive":  # transformers cannot quantise CLIP itself.
         quantize_in_place(model)
+    fuse_in_place(model)
     return wrap_hf(model.eval().requires_grad_(False), processor, probe_key)
 
 

@@ -9,6 +9,7 @@ from open_clip import transformer as parts
 from PIL.Image import Image
 from torch import Tensor, nn
 
+from pytest_vlmcomp.models.cpu_kernels import linear
 from pytest_vlmcomp.models.lean_towers import Ids, Layer, Step, TextTower, are_stock, run_pooled
 from pytest_vlmcomp.models.torch_encoder import Pixels, TorchEncoder, probed
 
@@ -114,7 +115,7 @@ def _layer(block: Any) -> Layer:
     attention = block.attn
 
     def third(index: int) -> Step:
-        return lambda x: nn.functional.linear(
+        return lambda x: linear(
             x, attention.in_proj_weight.chunk(3)[index], attention.in_proj_bias.chunk(3)[index]
         )
 

@@ -8,6 +8,7 @@ import open_clip
 from pytest_vlmcomp.errors import unknown_name
 from pytest_vlmcomp.models import open_clip_sources as sources
 from pytest_vlmcomp.models.checkpoints import Checkpoint
+from pytest_vlmcomp.models.cpu_kernels import fuse_in_place
 from pytest_vlmcomp.models.embedder import Embedder
 from pytest_vlmcomp.models.open_clip_encoder import open_clip_encoder
 from pytest_vlmcomp.models.quantizing import quantize_in_place
@@ -43,6 +44,7 @@ def load_open_clip(spec: ModelSpec, runtime: Runtime) -> Embedder:
     model.eval().requires_grad_(False)
     if spec.quantize:
         quantize_in_place(model)
+    fuse_in_place(model)
     tokenizer = _tokenizer(name, source, spec.load_options.get("force_context_length"))
     require_vocabulary(tokenizer, spec.source)
     return Embedder(open_clip_encoder(model, transform, tokenizer), list(_notes(spec, source)))

@@ -1,0 +1,87 @@
+"""Linear layers in bfloat16 on a CPU, with the bias and the GELU applied inside the product.
+
+torch's own fill the output with the bias first, and spend a third as long on the GELU as on the
+product. The kernel used here is the one that `torch.compile` would call, without its minutes of
+compiling.
+"""
+
+from functools import cache, partial
+
+import torch
+from torch import Tensor, nn
+
+_GELU_AFTER = {
+    "timm.layers.mlp.Mlp": ("fc1", "act"),
+    "torch.nn.modules.container.Sequential": ("c_fc", "gelu"),
+    "transformers.models.clip.modeling_clip.CLIPMLP": ("fc1", "activation_fn"),
+    "transformers.models.idefics3.modeling_idefics3.Idefics3VisionMLP": ("fc1", "activation_fn"),
+    "transformers.models.siglip.modeling_siglip.SiglipMLP": ("fc1", "activation_fn"),
+    "transformers.models.siglip2.modeling_siglip2.Siglip2MLP": ("fc1", "activation_fn"),
+    "transformers.models.smolvlm.modeling_smolvlm.SmolVLMVisionMLP": ("fc1", "activation_fn"),
+}
+"""Blocks that apply the activation straight to that layer's output. Gated ones do not."""
+_APPROXIMATIONS = {
+    "timm.layers.activations.GELUTanh": "tanh",
+    "transformers.activations.GELUActivation": "none",
+    "transformers.activations.GELUTanh": "tanh",
+}
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if x.dtype == weight.dtype and _suits(weight):
+        return _fused(x, weight=weight, bias=bias, gelu=None)
+    return nn.functional.linear(x, weight, bias)
+
+
+def fuse_in_place(model: nn.Module) -> None:
+    """Only for a model that this package loaded: it can no longer be trained, cast or moved."""
+    for block in list(model.modules()):
+        if _is_plain_linear(block) and block.bias is not None:
+            _fuse(block, None)
+        first, second = _GELU_AFTER.get(_full_name(block), ("", ""))
+        children = dict(block.named_children())
+        if isinstance(block, nn.Sequential) and list(children)[:2] != [first, second]:
+            continue
+        if _is_plain_linear(children.get(first)) and (gelu := _approximation(children[second])):
+            _fuse(children[first], gelu)
+            setattr(block, second, nn.Identity())
+
+
+def _is_plain_linear(module: nn.Module | None) -> bool:
+    """Adapters replace the layer, quantisers its weight, and offloading its `forward`."""
+    return type(module) is nn.Linear and "forward" not in vars(module) and _suits(module.weight)
+
+
+def _suits(weight: Tensor) -> bool:
+    return (
+        type(weight) in (Tensor, nn.Parameter)
+        and weight.is_cpu
+        and weight.dtype == torch.bfloat16
+        and _has_kernel()
+    )
+
+
+@cache
+def _has_kernel() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def _approximation(activation: nn.Module) -> str | None:
+    if type(activation) is nn.GELU:
+        return activation.approximate
+    return _APPROXIMATIONS.get(_full_name(activation))
+
+
+def _full_name(module: nn.Module) -> str:
+    return f"{type(module).__module__}.{type(module).__name__}"
+
+
+def _fuse(layer: nn.Module, gelu: str | None) -> None:
+    layer.forward = partial(_fused, weight=layer.weight, bias=layer.bias, gelu=gelu)
+
+
+def _fused(x: Tensor, *, weight: Tensor, bias: Tensor | None, gelu: str | None) -> Tensor:
+    output: Tensor = torch.ops.mkldnn._linear_pointwise(
+        x, weight, bias, "gelu" if gelu else "none", [], gelu or ""
+    )
+    return output
