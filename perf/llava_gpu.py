@@ -81,9 +81,10 @@ def make_model(folder: Path):
     tokenizer = llama_style_tokenizer([" ".join(WORDS), "USER: ASSISTANT: A B", *texts])
     images = tf.CLIPImageProcessor(size={"shortest_edge": 336}, crop_size=336)
     # The defaults are LLaVA-1.5-7B's: CLIP ViT-L/14 at 336 pixels, and Llama 2 7B.
+    # Random weights of the usual size amplify rounding, up to near the probe's limit.
+    text = tf.LlamaConfig(vocab_size=32064, max_position_embeddings=4096, initializer_range=0.01)
     config = tf.LlavaConfig(
-        text_config=tf.LlamaConfig(vocab_size=32064, max_position_embeddings=4096),
-        image_token_index=tokenizer.convert_tokens_to_ids("<image>"),
+        text_config=text, image_token_index=tokenizer.convert_tokens_to_ids("<image>")
     )
     torch.manual_seed(0)
     with torch.device("cuda"):
@@ -159,6 +160,9 @@ def main() -> None:
         folder = (args.keep or Path(temporary)).resolve()
         write_data(folder, args.rows)
         model, processor = make_model(folder)
+        # Or the run below would take the plain path, and say so only after an hour.
+        for note in HfGenerative(model, processor).notes:
+            raise SystemExit(note)
         model.save_pretrained(folder / "weights")
         processor.save_pretrained(folder / "weights")
         print(
