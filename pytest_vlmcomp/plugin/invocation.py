@@ -43,7 +43,7 @@ def read_specs(config: pytest.Config) -> tuple[ModelSpec, ...]:
     return resolve_specs(
         config.getoption("vlm_model"),
         [named] if named else [path for path in found if path.is_file()],
-        base_url=option_or_ini(config, "base-url") or os.environ.get("OPENAI_BASE_URL"),
+        base_url=option_or_ini(config, "base-url"),
         trust_remote_code=bool(option_or_ini(config, "trust-remote-code")),
     )
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.project import output
-from tests.support.scripted_server import always_a, completion, failure, healthy
+from tests.support.scripted_server import always_a, completion, failure, healthy, scripted_server
 
 MODEL = "openai:vlm"
 KEY = "sk-not-a-real-key-0123"
@@ -75,6 +75,20 @@ def test_nothing_is_cached_without_a_revision_or_across_revisions(project, serve
         return len(server.requests)
 
     assert list(map(requests, ["", "", "revision: v1", "revision: v2"])) == [14] * 4
+
+
+def test_the_option_beats_the_preset_which_beats_the_environment(project, server, run):
+    with scripted_server() as of_preset, scripted_server() as of_environment:
+        project.setenv("OPENAI_BASE_URL", of_environment.url)
+        project.write("evals/models.yaml", f"vlm: {{model: {MODEL}, base_url: '{of_preset.url}'}}")
+
+        def asked(result):
+            assert result.ret == 0
+            return [len(each.requests) for each in (server, of_preset, of_environment)]
+
+        assert asked(run("--vlm-limit=1", model="vlm")) == [14, 0, 0]
+        assert asked(project.run("--vlm-limit=1", model="vlm")) == [14, 14, 0]
+        assert asked(project.run("--vlm-limit=1", model=MODEL)) == [14, 14, 14]
 
 
 def test_no_log_probabilities_is_one_message_after_one_request(server, run):
