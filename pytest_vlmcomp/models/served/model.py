@@ -61,6 +61,10 @@ class ServedModel:
     def __init__(self, spec: ModelSpec) -> None:
         if spec.concurrency < 1:
             raise UsageError(f"The concurrency of {spec.name} must be at least 1.")
+        if spec.raw_paper_prompts:
+            raise UsageError(
+                f"{spec.name} cannot have raw_paper_prompts: a server applies its chat template."
+            )
         if taken := sorted(spec.load_options.keys() & _OWN_FIELDS):
             raise UsageError(f"The load_options of {spec.name} cannot set {taken[0]!r}.")
         self._spec = spec

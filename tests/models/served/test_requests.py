@@ -132,6 +132,11 @@ def test_load_options_join_the_request(served, server):
         served(load_options={"stream": True})
 
 
+def test_raw_prompts_are_refused_since_the_server_would_wrap_them(served):
+    with pytest.raises(UsageError, match="cannot have raw_paper_prompts"):
+        served(raw_paper_prompts=True)
+
+
 def test_the_newer_name_of_the_token_limit_is_learnt(served, server):
     renamed = failure(400, "'max_tokens' is not supported. Use 'max_completion_tokens' instead.")
     server.script = lambda request: renamed if "max_tokens" in request.body else completion("A")
