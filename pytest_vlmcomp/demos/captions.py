@@ -11,10 +11,10 @@ MAX_LENGTH = 500
 
 _THOUGHTS = re.compile(r"(?s)^.*</think>")
 _REFUSAL = re.compile(
-    r"(?i)^\W*(sorry|unfortunately|apologies|as an ai|as a language model)\b"
-    r"|\bI(['\u2019]m| am) (\w+ )?(sorry|unable|not able|afraid)\b"
-    r"|\bI (cannot|can not|can['\u2019]t|won['\u2019]t|will not|do not|don['\u2019]t"
-    r"|apologi[sz]e|must decline)\b"
+    r"(?i)^\W*(sorry|unfortunately|apologies|as an ai|as a language model|unable to)\b"
+    r"|\b(this|that|your) request\b"
+    # A caption does not speak of its writer. A bare "I" may be a numeral.
+    r"|\bI(['\u2019][md]| (am|can|cannot|do|don|will|won|would|must|refuse|apologi[sz]e))\b"
 )
 _SMALL_TALK = re.compile(
     r"(?i)^((sure|certainly|of course|okay|absolutely|yes)([!,.]\s*|$))?"

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from openai import OpenAI
 
 MAX_BYTES = 50_000_000
-_EXPIRED = (401, 403, 404, 410)
+_PASSING = (408, 429)
 _DOWNLOAD_TIMEOUT = (15, 60)
 
 
@@ -106,7 +106,8 @@ def _download(url: str) -> bytes:
     content = bytearray()
     try:
         with requests.get(url, stream=True, timeout=_DOWNLOAD_TIMEOUT) as response:
-            if response.status_code in _EXPIRED:
+            # Stores differ in which client error an expired link gives.
+            if 400 <= response.status_code < 500 and response.status_code not in _PASSING:
                 raise Unusable(f"The picture's link gave HTTP {response.status_code}")
             if not response.ok:
                 raise VlmcompError(f"A picture's link gave HTTP {response.status_code}.")

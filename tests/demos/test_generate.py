@@ -184,11 +184,14 @@ def test_nothing_is_paid_for_twice(server, generate, folder, capsys):
     assert generate("--count=1", "--seed=1") == (0, ["picture"])
 
 
-def test_a_failed_download_is_tried_again_and_an_expired_link_replaced(server, generate):
-    server.script = but("download", failure(503), by_url)
+@pytest.mark.parametrize(("busy", "expired"), [(503, 403), (429, 400)])
+def test_a_failed_download_is_tried_again_and_an_expired_link_replaced(
+    server, generate, busy, expired
+):
+    server.script = but("download", failure(busy), by_url)
     assert generate(OBJECTS) == (1, ["caption", "counter", "picture", "download"])
     assert generate(OBJECTS) == (1, ["download"])
-    server.script = lambda request: failure(403) if request.number == 1 else by_url(request)
+    server.script = lambda request: failure(expired) if request.number == 1 else by_url(request)
     assert generate(OBJECTS) == (0, ["download", "picture", "download"])
 
 
