@@ -1,8 +1,13 @@
 import pytest
+from openai import OpenAI
 
 from pytest_vlmcomp.models.served import ServedModel, endpoint
 from pytest_vlmcomp.models.spec import ModelSpec
 from tests.support.scripted_server import scripted_server
+
+# The first client imports its transport. Were that in a test with pytester, which unloads new
+# modules, later clients would look for stale exception classes and miss every connection fault.
+OpenAI(base_url="http://127.0.0.1/v1", api_key="none").close()
 
 
 @pytest.fixture
