@@ -13,12 +13,13 @@ from pathlib import Path
 import pytest
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
-TOOLS = Path(os.environ.get("VLMCOMP_TEST_TOOLS") or Path(__file__).parents[2] / ".tools")
+TOOLS = Path(__file__).parents[2] / ".tools"
 _START_SECONDS = 300
 
 
 def llama_server(folder):
-    program, gguf = TOOLS / "llama.cpp/bin/llama-server", TOOLS / "smolvlm-gguf"
+    program = Path(os.getenv("VLMCOMP_TEST_LLAMA_SERVER") or TOOLS / "llama.cpp/bin/llama-server")
+    gguf = Path(os.getenv("VLMCOMP_TEST_GGUF") or TOOLS / "smolvlm-gguf")
     _require(program.exists() and gguf.exists(), "llama-server")
     files = ["--model", gguf / "model.gguf", "--mmproj", gguf / "mmproj.gguf"]
     return _serving([program, *files, "-fa", "off", "--ctx-size", "4096", "-np", "1"], folder)
