@@ -85,7 +85,7 @@ def _unsupported(name: str, model_type: str) -> UsageError:
 
 
 def _load_processor(spec: ModelSpec) -> Any:
-    source, weights = hf_sources.processor_of(spec), hf_sources.weights_of(spec)
+    source = hf_sources.processor_of(spec)
     settings = hf_sources.processor_settings(spec)
     processor = transformers.AutoProcessor.from_pretrained(
         source.location,
@@ -102,15 +102,17 @@ def _load_processor(spec: ModelSpec) -> Any:
         known.update(name for name in dir(part) if not name.startswith("_"))
     for key in settings.keys() - known:
         raise unknown_name("processor option", key, known)
-    if (
-        source != hf_sources.adapter_of(spec)
-        and source != weights
-        and weights.file("tokenizer.json")
-    ):
-        # Trainers often save the tokenizer alone, and it may have gained tokens.
-        processor.tokenizer = transformers.AutoTokenizer.from_pretrained(
-            weights.location, revision=weights.commit, trust_remote_code=spec.trust_remote_code
-        )
+    # Trainers often save half a processor: a tokenizer with new tokens, or a new image size.
+    for own in hf_sources.newer_than_processor(spec):
+        where = {"revision": own.commit, "trust_remote_code": spec.trust_remote_code}
+        if own.file("tokenizer.json"):
+            processor.tokenizer = transformers.AutoTokenizer.from_pretrained(
+                own.location, **where, **settings
+            )
+        if own.file("preprocessor_config.json"):
+            processor.image_processor = transformers.AutoImageProcessor.from_pretrained(
+                own.location, **where, **settings
+            )
     require_vocabulary(processor.tokenizer, source.location)
     return processor
 

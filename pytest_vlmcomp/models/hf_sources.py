@@ -69,6 +69,13 @@ def processor_of(spec: ModelSpec) -> Checkpoint:
     return weights_of(spec)
 
 
+def newer_than_processor(spec: ModelSpec) -> list[Checkpoint]:
+    """The checkpoints that build on the one that the processor comes from, oldest first."""
+    chain = list(filter(None, (weights_of(spec), adapter_of(spec))))
+    source = processor_of(spec)
+    return chain[chain.index(source) + 1 :] if source in chain else chain
+
+
 def processor_settings(spec: ModelSpec) -> dict[str, Any]:
     where = (PROCESSOR_SOURCE, "revision")
     return {key: value for key, value in spec.processor_options.items() if key not in where}

@@ -223,3 +223,34 @@ def test_a_checkpoints_own_code_runs_only_when_trusted(own_clip, tmp_path, monke
     with pytest.raises(UsageError, match="has no attribute 'Config'"):
         loaded(f"hf:{own_clip}", trust_remote_code=True)
     assert (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("kind", ["weights", "adapter"])
+@pytest.mark.parametrize("part", ["image_processor", "tokenizer"])
+def test_half_a_processor_replaces_that_half_of_the_presets(
+    tiny, own_clip, rows, presets, tmp_path, kind, part
+):
+    from transformers import AutoModel, AutoProcessor
+
+    processor, model = AutoProcessor.from_pretrained(tiny()), AutoModel.from_pretrained(tiny())
+    if part == "tokenizer":
+        processor.tokenizer.add_tokens(["dog"])
+        model.text_model.resize_token_embeddings(len(processor.tokenizer), mean_resizing=False)
+        model.config.text_config.vocab_size = len(processor.tokenizer)
+        model.save_pretrained(own_clip)
+    else:
+        processor.image_processor.image_mean = (0.0, 0.0, 0.0)
+    model = AutoModel.from_pretrained(own_clip)
+    saved = save_lora(model, tmp_path / "new") if kind == "adapter" else model
+    saved.save_pretrained(tmp_path / "new")
+    file = presets(f"base: {{model: 'hf:{own_clip}'}}")
+
+    def scores():
+        return cosines(loaded(f"base@{tmp_path / 'new'}", file), rows)
+
+    borrowed = scores()
+    getattr(processor, part).save_pretrained(tmp_path / "new")
+    half = scores()
+    processor.save_pretrained(tmp_path / "new")
+    np.testing.assert_allclose(half, scores(), atol=1e-6)
+    assert np.abs(half - borrowed).max() > 0.001
