@@ -76,7 +76,7 @@ def _measured_cells(metric: Metric | None) -> tuple[str, ...]:
     if not metric.n:
         return "", "", rows, "", ""
     low, high = metric.interval
-    without_image = percent(metric.chance), percent(metric.shorter_caption)
+    without_image = percent(metric.chance), _marked(metric.shorter_caption, metric)
     return score_cell(metric), f"{low:.1f}-{high:.1f}", rows, *without_image
 
 
@@ -100,19 +100,20 @@ def check_table(view: ModeView) -> Table:
     return Table(header, kept, meanings)
 
 
-def _check_row(metric: Metric) -> tuple[str, ...]:
-    def marked(value: float | None) -> str:
-        return "" if value is None else percent(value) + marks([metric])
+def _marked(value: float | None, metric: Metric) -> str:
+    return "" if value is None else percent(value) + marks([metric])
 
+
+def _check_row(metric: Metric) -> tuple[str, ...]:
     gain = "" if metric.blind is None else f"{metric.accuracy - metric.blind:+.1f}"
     if gain and metric.blind_gap:
         gain += f" ({metric.blind_gap[0]:+.1f} to {metric.blind_gap[1]:+.1f})"
     return (
         metric.name,
-        marked(metric.true_first),
-        marked(metric.true_second),
+        _marked(metric.true_first, metric),
+        _marked(metric.true_second, metric),
         f"{metric.unreadable:,}" if metric.unreadable else "",
-        marked(metric.blind),
+        _marked(metric.blind, metric),
         gain,
     )
 

@@ -85,12 +85,12 @@ def test_verdicts_go_to_their_own_mode():
 def test_the_shorter_caption_rule_stands_in_the_row_where_it_beats_chance():
     def section(subset, *captions):
         examples = [make_example(row, "pets", subset, captions=captions) for row in range(4)]
-        return make_section("1110", f"pets/{subset}", examples=examples)
+        return make_section("1110", f"pets/{subset}", examples=examples, is_sample=True)
 
     run = make_run(section("add", "a cat", "a big cat"), section("drop", "a big cat", "a cat"))
     text = render_run(run, ())
     assert [header[-2:] for header in rows(text, "metric")] == [["chance", "shorter"]]
-    assert rows(text, "pets/add")[0][2:] == ["4", "50.0", "100.0"]
+    assert rows(text, "pets/add")[0][2:] == ["4", "50.0", "100.0*"]
     assert rows(text, "pets/drop")[0][2:] == ["4", "50.0"]
     assert "shorter: the score of choosing" in text
 
