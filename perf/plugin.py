@@ -36,6 +36,15 @@ def test_rows(vlm, example):
     outcome = vlm.evaluate(example)
     assert outcome.is_scored, outcome.error
 """
+EMPTY_TESTS = """
+import pytest
+
+@pytest.fixture(scope="session")
+def vlm(): pass
+
+@pytest.mark.parametrize("example", range({rows}))
+def test_rows(vlm, example): pass
+"""
 
 
 def run_pytest(folder: Path, *args: str) -> tuple[float, float]:
@@ -77,6 +86,9 @@ def items(folder: Path) -> None:
         seconds, megabytes = run_pytest(folder / str(rows), *args, "--vlm-strict")
         each = 1000 * seconds / rows
         print(f"{rows:,} items, gated: {seconds:.1f} s, {each:.2f} ms each, {megabytes:.0f} MB")
+        (folder / "test_empty.py").write_text(EMPTY_TESTS.format(rows=rows))
+        floor, megabytes = run_pytest(folder, "test_empty.py", "-p", "no:vlmcomp")
+        print(f"  as many empty tests: {1000 * floor / rows:.2f} ms each, {megabytes:.0f} MB")
 
 
 def cached(folder: Path, data: Path) -> None:

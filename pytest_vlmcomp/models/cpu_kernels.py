@@ -6,6 +6,7 @@ compiling.
 """
 
 from functools import cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -63,7 +64,8 @@ def _suits(weight: Tensor) -> bool:
 
 @cache
 def _has_kernel() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    is_built = torch.backends.mkldnn.is_available()
+    return bool(is_built and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def _approximation(activation: nn.Module) -> str | None:
@@ -76,7 +78,7 @@ def _full_name(module: nn.Module) -> str:
     return f"{type(module).__module__}.{type(module).__name__}"
 
 
-def _fuse(layer: nn.Module, gelu: str | None) -> None:
+def _fuse(layer: Any, gelu: str | None) -> None:
     layer.forward = partial(_fused, weight=layer.weight, bias=layer.bias, gelu=gelu)
 
 
