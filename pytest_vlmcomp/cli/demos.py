@@ -10,7 +10,7 @@ from pathlib import Path
 from pytest_vlmcomp.demos.prompts import CHANGES
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 
-HELP = "Make a demonstration set with a chat model and an image model."
+HELP = "make a demonstration set with a chat model and an image model"
 
 _IMAGE_KEY_VARIABLE = "VLMCOMP_IMAGE_API_KEY"
 _PAPER_COUNT = 5
