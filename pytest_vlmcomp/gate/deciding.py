@@ -111,10 +111,11 @@ def _change(evidence: Evidence, baseline: Baseline, level: float) -> Change | No
     if is_significant_drop(drop, p_value, 0.0, level):
         detectable = drop if detectable is None else min(detectable, drop)
     if detectable is not None:
-        detectable = max(detectable, baseline.tolerance_of(tally.name))
+        detectable = max(detectable, _least_past(baseline.tolerance_of(tally.name), tally, drop))
     max_drop = baseline.max_drop_of(tally.name)
     if max_drop is not None and not evidence.missing and max_drop < tally.percent(old):
-        detectable = max_drop if detectable is None else min(detectable, max_drop)
+        fixed_limit = _least_past(max_drop, tally, drop)
+        detectable = fixed_limit if detectable is None else min(detectable, fixed_limit)
     return Change(
         old=tally.percent(old),
         new=tally.percent(tally.right),
@@ -124,6 +125,13 @@ def _change(evidence: Evidence, baseline: Baseline, level: float) -> Change | No
         broken=_examples(tally, old & ~tally.right),
         fixed=_examples(tally, ~old & tally.right),
     )
+
+
+def _least_past(bound: float, tally: Tally, drop: float) -> float:
+    """A bound must be exceeded, and accuracy moves by whole rows."""
+    row = 100 * float(tally.weights.min())
+    least = row * ((bound + ROUNDING) // row + 1)
+    return min(least, drop) if drop > bound + ROUNDING else least
 
 
 def _examples(tally: Tally, chosen: Flags) -> tuple[tuple[str, str], ...]:

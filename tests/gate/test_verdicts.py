@@ -129,6 +129,18 @@ def test_a_metric_too_small_to_fail_says_so(gate):
     assert not gate.judge(make_section("1111", "pets/all")).warnings
 
 
+@pytest.mark.parametrize(("max_drop", "detectable"), [(0, 10), (10, 20), (15, 20)])
+def test_the_detectable_drop_is_one_that_fails(gate, max_drop, detectable):
+    gate.record(make_section("1" * 10, "pets/all"))
+    gate.write(f"max_drop: {max_drop}")
+    (verdict,) = gate.judge(make_section("1" * 10, "pets/all")).verdicts
+    assert verdict.change.detectable == pytest.approx(detectable)
+    (verdict,) = gate.judge(
+        make_section(("0" * (detectable // 10)).ljust(10, "1"), "pets/all")
+    ).verdicts
+    assert verdict.status == "failed"
+
+
 def test_another_model_is_compared_and_its_differences_shown(gate):
     gate.record(flipped(), model_facts={"dtype": "float32", "weights": "a" * 64, "torch": "2"})
     facts = {"dtype": "bfloat16", "weights": "b" * 64, "torch": "2", "quantize": "int8"}
