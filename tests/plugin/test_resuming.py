@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+import numpy  # noqa: F401  pytester unloads what a test imports, and NumPy cannot load twice.
 from PIL import Image
 
 from pytest_vlmcomp.cli.main import main
