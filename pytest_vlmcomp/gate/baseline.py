@@ -53,12 +53,18 @@ def _parse_count(value: object) -> int:
     return int(re.sub(r"\D", "", str(value)))
 
 
+def _parse_scorer(value: object) -> object:
+    """YAML reads the scorer `yes` as true."""
+    return "yes" if value is True else value
+
+
 def _by_name(value: object) -> object:
     """One value for all is filed under the empty name."""
     return value if isinstance(value, dict) else {"": value}
 
 
 Points = Annotated[float, BeforeValidator(parse_points)]
+_Scorer = Annotated[str, BeforeValidator(_parse_scorer)]
 
 
 class Baseline(BaseModel):
@@ -69,7 +75,7 @@ class Baseline(BaseModel):
     tolerance: Annotated[dict[str, Points], BeforeValidator(_by_name)] = {}
     max_drop: Annotated[dict[str, Points], BeforeValidator(_by_name)] = {}
     protocol: ProtocolName | None = None
-    scorer: Annotated[dict[str, str], BeforeValidator(_by_name)] = {}
+    scorer: Annotated[dict[str, _Scorer], BeforeValidator(_by_name)] = {}
     rows: dict[str, Annotated[int, BeforeValidator(_parse_count)]] = {}
     source: str | None = None
 

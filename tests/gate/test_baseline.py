@@ -6,6 +6,8 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.gate.baseline import read_baseline
 from pytest_vlmcomp.gate.judging import GateOptions, check_baseline
 from pytest_vlmcomp.results.run import Mode
+from pytest_vlmcomp.scoring.choosing import GENERATIVE_SCORERS
+from tests.support.project import ROOT
 from tests.support.runs import make_section
 
 KNOWN = {"pets": {"pets/cats", "pets/all"}, "aro": None}
@@ -137,3 +139,15 @@ def test_a_baseline_that_is_asked_for_must_have_the_mode(gate):
     gate.record(make_section("10"))
     with pytest.raises(UsageError, match=r"neither 5-shot-real\.yaml nor"):
         gate.judge(make_section("10"), baseline="tiny", mode=Mode(5, "real"))
+
+
+@pytest.mark.parametrize("scorer", GENERATIVE_SCORERS)
+@pytest.mark.parametrize("line", ["scorer: {}", "scorer:\n  pets: {}"])
+def test_a_scorer_needs_no_quotes(read, line, scorer):
+    assert read(line.format(scorer)).scorer_of("pets/cats") == scorer
+
+
+def test_the_quickstart_baseline_opens():
+    known = {"shapes": {"shapes/objects"}}
+    options = GateOptions(ROOT / "baselines")
+    assert check_baseline("quickstart", Mode(5, "drawn"), options, known) == known["shapes"]
