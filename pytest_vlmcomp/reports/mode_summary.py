@@ -139,7 +139,7 @@ def _facts(run: ModeRun) -> Iterator[str]:
         scored = sum(outcome.is_scored for outcome in outcomes)
         cached = sum(outcome.cached for outcome in outcomes)
         yield (
-            f"{_methods(run)} Scoring took {run.scoring_seconds:,.1f} s; "
+            f"{_methods(run)} Scoring took {run.scoring_seconds:,.1f} s of worker time; "
             f"{cached:,} of {scored:,} scores came from the cache."
         )
     if usage := [f"{n:,} {name.replace('_', ' ')}" for name, n in run.usage.items() if n]:
