@@ -62,14 +62,15 @@ def adapters(shared, tmp_path_factory):
 def test_adapted_and_quantised_smolvlm_are_scored_afresh_and_gated(project, shared, adapters):
     def run(model, *args):
         rows = (f"--vlm-data={shared / 'data'}", "--vlm-benchmark=sugarcrepe/replace_obj")
-        method = ("--vlm-limit=8", "--vlm-scorer=yes", "--vlm-dtype=float32")
+        # A ruined model guesses, and on a handful of rows it can guess as well as the record.
+        method = ("--vlm-limit=48", "--vlm-scorer=yes", "--vlm-dtype=float32")
         result = project.run(*rows, *method, *args, model=model)
         assert not any(row.get("cached") for row in project.results()), output(result)
         return result, [row["scores"] for row in project.results()]
 
     result, plain = run("smolvlm", "--vlm-update-baseline")
     assert result.ret == 0, output(result)
-    project.write("baselines/smolvlm/0-shot.yaml", "max_drop: 15")  # One row of eight may flip.
+    project.write("baselines/smolvlm/0-shot.yaml", "max_drop: 15")
 
     project.write("evals/models.yaml", "small: {model: smolvlm, quantize: int8}")
     result, scores = run("small", "--vlm-baseline=smolvlm", "--vlm-strict")
