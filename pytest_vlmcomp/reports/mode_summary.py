@@ -138,10 +138,8 @@ def _facts(run: ModeRun) -> Iterator[str]:
     if outcomes:
         scored = sum(outcome.is_scored for outcome in outcomes)
         cached = sum(outcome.cached for outcome in outcomes)
-        yield (
-            f"{_methods(run)} Scoring took {run.scoring_seconds:,.1f} s of worker time; "
-            f"{cached:,} of {scored:,} scores came from the cache."
-        )
+        yield f"{_methods(run)} Scoring took {run.scoring_seconds:,.1f} s of worker time."
+        yield f"{cached:,} of {scored:,} scores came from the cache."
     if usage := [f"{n:,} {name.replace('_', ' ')}" for name, n in run.usage.items() if n]:
         yield f"Usage: {', '.join(usage)}."
     if truncated := sum(outcome.details.get("truncated", 0) for outcome in outcomes):

@@ -122,7 +122,8 @@ def test_facts_notes_and_warnings():
     text = flowed(render_run(run, judged(notes=("from the gate",), warnings=("at chance",))))
     for expected in (
         "Scorer choice (yes for pets/pairs), protocol standard.",
-        "12.3 s of worker time; 2 of 4 scores came from the cache",
+        "12.3 s of worker time",
+        "2 of 4 scores came from the cache",
         "1,200 prompt tokens",
         "truncated at the context length: 4.",
         "Not run: aro/coco_order, aro/vg_relation. Fetch it.",
