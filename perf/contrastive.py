@@ -33,8 +33,8 @@ from safetensors.torch import save_file
 from torch.utils.data import DataLoader
 
 from pytest_vlmcomp import evaluate
+from pytest_vlmcomp.models.contrastive.embedder import Embedder
 from pytest_vlmcomp.models.devices import choose_runtime
-from pytest_vlmcomp.models.embedder import Embedder
 from pytest_vlmcomp.models.loading import load_model
 from pytest_vlmcomp.models.resolve import resolve_specs
 

@@ -7,8 +7,8 @@ import argparse
 from pathlib import Path
 
 from pytest_vlmcomp.results.intervals import accuracy_interval, change_interval
+from pytest_vlmcomp.results.measurements import Tally, tallies_of
 from pytest_vlmcomp.results.store import read_run
-from pytest_vlmcomp.results.tally import Tally, tallies_of
 
 METRIC = "sugarcrepe/all"
 

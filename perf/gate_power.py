@@ -19,7 +19,7 @@ import numpy as np
 from pytest_vlmcomp.gate.baseline import DEFAULT_TOLERANCE
 from pytest_vlmcomp.gate.deciding import is_significant_drop
 from pytest_vlmcomp.gate.significance import drop_p_value, levels
-from pytest_vlmcomp.results.tally import weights_of
+from pytest_vlmcomp.results.measurements import weights_of
 
 CORRELATION = 0.1
 SUGARCREPE_IMAGES = 1560

@@ -16,9 +16,9 @@ import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
-from pytest_vlmcomp.benchmarks.example import DataRequest, Example
+from pytest_vlmcomp.examples.example import DataRequest, Example
 from pytest_vlmcomp.models.cpu_kernels import fuse_in_place
-from pytest_vlmcomp.models.hf_generative import HfGenerative
+from pytest_vlmcomp.models.generative.model import HfGenerative
 from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations
 from pytest_vlmcomp.prompting.prompt import Prompt
 from pytest_vlmcomp.prompting.shots import draw_shots

@@ -24,10 +24,10 @@ import yaml
 from PIL import Image
 
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
-from pytest_vlmcomp.benchmarks.example import DataRequest, Example
-from pytest_vlmcomp.benchmarks.picture import BLANK
 from pytest_vlmcomp.benchmarks.sugarcrepe import IMAGE_COUNT, SIZES
-from pytest_vlmcomp.models.hf_generative import HfGenerative
+from pytest_vlmcomp.examples.example import DataRequest, Example
+from pytest_vlmcomp.examples.picture import BLANK
+from pytest_vlmcomp.models.generative.model import HfGenerative
 from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations
 from pytest_vlmcomp.prompting.shots import draw_shots
 from pytest_vlmcomp.prompting.templates import Templates

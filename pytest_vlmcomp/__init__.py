@@ -7,9 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pytest_vlmcomp.benchmarks.example import Example
-    from pytest_vlmcomp.benchmarks.picture import Picture
     from pytest_vlmcomp.errors import VlmcompError
+    from pytest_vlmcomp.examples.example import Example
+    from pytest_vlmcomp.examples.picture import Picture
     from pytest_vlmcomp.models.protocols import (
         AnsweringModel,
         ContrastiveModel,
@@ -41,8 +41,8 @@ __all__ = [
 
 # Every pytest run imports this package, so its names load on first use.
 _MODULES = {
-    "benchmarks.example": ("Example",),
-    "benchmarks.picture": ("Picture",),
+    "examples.example": ("Example",),
+    "examples.picture": ("Picture",),
     "errors": ("VlmcompError",),
     "models.protocols": (
         "AnsweringModel",

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.file_server import serving_downloads
 from tests.support.project import Project
 
 
@@ -52,3 +53,10 @@ def project(pytester, monkeypatch):
 @pytest.fixture(params=["serial", "xdist"])
 def workers(request):
     return ("-n", "2") if request.param == "xdist" else ()
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with serving_downloads(monkeypatch) as server:
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        yield server

@@ -8,7 +8,10 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from pytest_vlmcomp.benchmarks.annotations import (
+from pytest_vlmcomp.examples.captions import words_of
+from pytest_vlmcomp.examples.example import DataRequest, Example, Rules, Subset
+from pytest_vlmcomp.examples.picture import Picture
+from pytest_vlmcomp.sources.annotations import (
     AnnotationFile,
     Caption,
     ImagePath,
@@ -17,14 +20,11 @@ from pytest_vlmcomp.benchmarks.annotations import (
     user_path,
     validate,
 )
-from pytest_vlmcomp.benchmarks.archives import ImageFolder
-from pytest_vlmcomp.benchmarks.captions import words_of
-from pytest_vlmcomp.benchmarks.downloads import data_home, from_url
-from pytest_vlmcomp.benchmarks.example import DataRequest, Example, Rules, Subset
-from pytest_vlmcomp.benchmarks.hub import HubCopy, hub_source
-from pytest_vlmcomp.benchmarks.perturbations import candidates_of
-from pytest_vlmcomp.benchmarks.picture import Picture
-from pytest_vlmcomp.benchmarks.sources import Route, Source
+from pytest_vlmcomp.sources.archives import ImageFolder
+from pytest_vlmcomp.sources.downloads import data_home, from_url
+from pytest_vlmcomp.sources.hub import HubCopy, hub_source
+from pytest_vlmcomp.sources.perturbations import candidates_of
+from pytest_vlmcomp.sources.routes import Route, Source
 
 SIZES = {"coco_order": 25_010, "flickr_order": 5000}
 IMAGE_COUNTS = {"coco_order": 5000, "flickr_order": 1000}

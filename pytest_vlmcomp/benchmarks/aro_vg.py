@@ -8,7 +8,10 @@ from typing import Annotated
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, FiniteFloat, TypeAdapter
 
-from pytest_vlmcomp.benchmarks.annotations import (
+from pytest_vlmcomp.benchmarks.aro_relations import UNCOUNTED_RELATIONS
+from pytest_vlmcomp.errors import DataUnavailable
+from pytest_vlmcomp.examples.example import DataRequest, Example, Rules, Subset
+from pytest_vlmcomp.sources.annotations import (
     AnnotationFile,
     Caption,
     ImagePath,
@@ -17,13 +20,10 @@ from pytest_vlmcomp.benchmarks.annotations import (
     user_path,
     validate,
 )
-from pytest_vlmcomp.benchmarks.archives import ImageFolder
-from pytest_vlmcomp.benchmarks.aro_relations import UNCOUNTED_RELATIONS
-from pytest_vlmcomp.benchmarks.downloads import data_home, from_url
-from pytest_vlmcomp.benchmarks.example import DataRequest, Example, Rules, Subset
-from pytest_vlmcomp.benchmarks.hub import HubCopy, hub_source
-from pytest_vlmcomp.benchmarks.sources import Route, Source
-from pytest_vlmcomp.errors import DataUnavailable
+from pytest_vlmcomp.sources.archives import ImageFolder
+from pytest_vlmcomp.sources.downloads import data_home, from_url
+from pytest_vlmcomp.sources.hub import HubCopy, hub_source
+from pytest_vlmcomp.sources.routes import Route, Source
 
 SIZES = {"vg_relation": 23_937, "vg_attribution": 28_748}
 IMAGE_COUNTS = {"vg_relation": 5316, "vg_attribution": 4517}

@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from pytest_vlmcomp.benchmarks import aro_order, aro_vg, shapes, sugarcrepe, winoground
-from pytest_vlmcomp.benchmarks.captions import standardise
-from pytest_vlmcomp.benchmarks.example import Benchmark, DataRequest, Subset
-from pytest_vlmcomp.benchmarks.sampling import limit_rows
-from pytest_vlmcomp.benchmarks.sources import Route
-from pytest_vlmcomp.benchmarks.table_ref import TableRef
-from pytest_vlmcomp.benchmarks.tables import load_table, table_name
 from pytest_vlmcomp.errors import DataUnavailable, UsageError, unknown_name
+from pytest_vlmcomp.examples.captions import standardise
+from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Subset
+from pytest_vlmcomp.examples.sampling import limit_rows
+from pytest_vlmcomp.sources.routes import Route
+from pytest_vlmcomp.tables.loading import load_table, table_name
+from pytest_vlmcomp.tables.reference import TableRef
 
 OFFICIAL_ROWS: Mapping[str, Mapping[str, int]] = {
     "shapes": shapes.SIZES,

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from pytest_vlmcomp.benchmarks.example import DataRequest, Example, Subset
-from pytest_vlmcomp.benchmarks.picture import Picture
-from pytest_vlmcomp.benchmarks.sampling import shuffled
-from pytest_vlmcomp.benchmarks.scenes import SHAPES, SIDE, Figure, scene_picture
-from pytest_vlmcomp.benchmarks.sources import Route, Source
+from pytest_vlmcomp.examples.example import DataRequest, Example, Subset
+from pytest_vlmcomp.examples.picture import Picture
+from pytest_vlmcomp.examples.sampling import shuffled
+from pytest_vlmcomp.examples.scenes import SHAPES, SIDE, Figure, scene_picture
+from pytest_vlmcomp.sources.routes import Route, Source
 
 NAME = "shapes"
 SIZES = {"objects": 240, "attributes": 240, "relations": 240, "pairs": 200}

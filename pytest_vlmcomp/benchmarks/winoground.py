@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter
 
-from pytest_vlmcomp.benchmarks.annotations import (
+from pytest_vlmcomp.examples.example import DataRequest, Example, Subset
+from pytest_vlmcomp.sources.annotations import (
     AnnotationFile,
     Caption,
     ImagePath,
@@ -15,11 +16,10 @@ from pytest_vlmcomp.benchmarks.annotations import (
     user_path,
     validate,
 )
-from pytest_vlmcomp.benchmarks.archives import ImageFolder
-from pytest_vlmcomp.benchmarks.downloads import data_home
-from pytest_vlmcomp.benchmarks.example import DataRequest, Example, Subset
-from pytest_vlmcomp.benchmarks.hub import HubCopy, from_hub, hub_source
-from pytest_vlmcomp.benchmarks.sources import Route, Source
+from pytest_vlmcomp.sources.archives import ImageFolder
+from pytest_vlmcomp.sources.downloads import data_home
+from pytest_vlmcomp.sources.hub import HubCopy, from_hub, hub_source
+from pytest_vlmcomp.sources.routes import Route, Source
 
 NAME = "winoground"
 SIZES = {"pairs": 400}

@@ -6,10 +6,10 @@ from pathlib import Path
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.gate.store import VERDICTS, write_judgements
 from pytest_vlmcomp.gate.verdict import Judgement
-from pytest_vlmcomp.gate.wording import counted
 from pytest_vlmcomp.reports.publish import publish
 from pytest_vlmcomp.reports.terminal import render_run, render_verdicts
 from pytest_vlmcomp.results.run import Run
+from pytest_vlmcomp.wording import counted
 
 
 def discard_reports(folder: Path) -> None:

@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from pytest_vlmcomp.demos.prompts import CHANGES
+from pytest_vlmcomp.authoring.demos.prompts import CHANGES
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 
 HELP = "make a demonstration set with a chat model and an image model"
@@ -48,11 +48,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pytest_vlmcomp.demos.folder import Folder
-    from pytest_vlmcomp.demos.objects import given_lists, seeded_lists
-    from pytest_vlmcomp.demos.painter import Painter
-    from pytest_vlmcomp.demos.pipeline import generate
-    from pytest_vlmcomp.demos.writer import Writer
+    from pytest_vlmcomp.authoring.demos.folder import Folder
+    from pytest_vlmcomp.authoring.demos.objects import given_lists, seeded_lists
+    from pytest_vlmcomp.authoring.demos.painter import Painter
+    from pytest_vlmcomp.authoring.demos.pipeline import generate
+    from pytest_vlmcomp.authoring.demos.writer import Writer
     from pytest_vlmcomp.models.served.address import read_address
     from pytest_vlmcomp.models.served.endpoint import Endpoint
 

@@ -55,8 +55,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _fetch_benchmark(selection: str, data_dir: Path | None) -> list[tuple[str, str]]:
     from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
-    from pytest_vlmcomp.benchmarks.example import DataRequest
-    from pytest_vlmcomp.gate.wording import counted
+    from pytest_vlmcomp.examples.example import DataRequest
+    from pytest_vlmcomp.wording import counted
 
     name, *subsets = selection.split("/")
     benchmark = load_benchmark(name, DataRequest(data_dir, tuple(subsets)))

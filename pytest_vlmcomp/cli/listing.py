@@ -19,10 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from pytest_vlmcomp.benchmarks.catalogue import OFFICIAL_ROWS, routes_of
-    from pytest_vlmcomp.benchmarks.downloads import data_home
-    from pytest_vlmcomp.benchmarks.example import DataRequest
+    from pytest_vlmcomp.examples.example import DataRequest
     from pytest_vlmcomp.models.presets import read_presets
     from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS, is_on_disk
+    from pytest_vlmcomp.sources.downloads import data_home
 
     subsets = [("Benchmark", "Official rows", "On disk")]
     for name, sizes in OFFICIAL_ROWS.items():

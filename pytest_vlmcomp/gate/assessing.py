@@ -11,8 +11,8 @@ from pytest_vlmcomp.gate.evidence import gather
 from pytest_vlmcomp.gate.record import Record
 from pytest_vlmcomp.gate.significance import FALSE_ALARM_RATE, levels
 from pytest_vlmcomp.gate.verdict import Judgement, Verdict
-from pytest_vlmcomp.gate.wording import some
 from pytest_vlmcomp.results.run import ModeRun, Run
+from pytest_vlmcomp.wording import some
 
 
 def assess(

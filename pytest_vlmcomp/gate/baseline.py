@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
-from pytest_vlmcomp.benchmarks.example import ProtocolName
 from pytest_vlmcomp.errors import UsageError, unknown_name
+from pytest_vlmcomp.examples.example import ProtocolName
 from pytest_vlmcomp.files.yaml_files import read_yaml
 
 FORMAT = 1

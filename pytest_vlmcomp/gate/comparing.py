@@ -7,8 +7,8 @@ from pytest_vlmcomp.gate.assessing import assess, not_gated, with_verdict
 from pytest_vlmcomp.gate.baseline import Baseline
 from pytest_vlmcomp.gate.record import record_of
 from pytest_vlmcomp.gate.verdict import Judgement, Verdict
-from pytest_vlmcomp.gate.wording import counted, some
 from pytest_vlmcomp.results.run import ModeRun, Run
+from pytest_vlmcomp.wording import counted, some
 
 
 def compare_runs(

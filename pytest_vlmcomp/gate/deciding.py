@@ -8,10 +8,10 @@ from pytest_vlmcomp.gate.baseline import Baseline
 from pytest_vlmcomp.gate.evidence import Evidence
 from pytest_vlmcomp.gate.significance import SMALLEST_P, drop_p_value, significant_drop
 from pytest_vlmcomp.gate.verdict import Change, Status, Verdict
-from pytest_vlmcomp.gate.wording import apart, counted, some
 from pytest_vlmcomp.results.intervals import change_interval
+from pytest_vlmcomp.results.measurements import Flags, Tally
 from pytest_vlmcomp.results.names import id_order
-from pytest_vlmcomp.results.tally import Flags, Tally
+from pytest_vlmcomp.wording import apart, counted, some
 
 ROUNDING = 1e-9
 """Points. A figure exactly at its bound is within it, whatever floating point makes of that."""

@@ -15,10 +15,10 @@ from pytest_vlmcomp.gate.record import (
     recorded_subset,
     short_content,
 )
-from pytest_vlmcomp.gate.wording import counted, some
+from pytest_vlmcomp.results.measurements import Tally, examples_of, is_paired
 from pytest_vlmcomp.results.names import id_order
 from pytest_vlmcomp.results.run import ModeRun, Section
-from pytest_vlmcomp.results.tally import Tally, examples_of, is_paired
+from pytest_vlmcomp.wording import counted, some
 
 
 @dataclass(frozen=True, slots=True)

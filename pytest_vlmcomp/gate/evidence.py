@@ -17,9 +17,9 @@ from pytest_vlmcomp.gate.record import (
     is_cut_short,
     recorded_subset,
 )
+from pytest_vlmcomp.results.measurements import Flags, Tally, examples_of, tallies_of
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import ModeRun
-from pytest_vlmcomp.results.tally import Flags, Tally, examples_of, tallies_of
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,8 +12,8 @@ from pytest_vlmcomp.gate.record import Record, accuracies_in
 from pytest_vlmcomp.gate.record_file import read_record
 from pytest_vlmcomp.gate.updating import chance_warnings, lowering_warnings, obstacle, save
 from pytest_vlmcomp.gate.verdict import Judgement, Verdict
-from pytest_vlmcomp.gate.wording import seen_from
 from pytest_vlmcomp.results.run import Gating, Mode, ModeRun, Run
+from pytest_vlmcomp.wording import seen_from
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pytest_vlmcomp.benchmarks.example import Rules
+from pytest_vlmcomp.examples.example import Rules
 from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.results.measurements import is_paired, tallies_of
 from pytest_vlmcomp.results.names import TOTAL, Part, has_separate_total, id_order, subset_metrics
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Method, ModeRun, Section
-from pytest_vlmcomp.results.tally import is_paired, tallies_of
 
 CONTENT_CHARACTERS = 4
 NOT_COUNTED = "-"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pytest_vlmcomp.results.tally import Flags, Floats, Labels
+from pytest_vlmcomp.results.measurements import Flags, Floats, Labels
 
 FALSE_ALARM_RATE = 0.05
 SMALLEST_P = 1e-10

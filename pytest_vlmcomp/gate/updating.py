@@ -17,10 +17,10 @@ from pytest_vlmcomp.gate.record import (
     updated,
 )
 from pytest_vlmcomp.gate.record_file import read_record, write_record
-from pytest_vlmcomp.gate.wording import counted, some
+from pytest_vlmcomp.results.measurements import tallies_of
 from pytest_vlmcomp.results.metrics import metrics_of
 from pytest_vlmcomp.results.run import ModeRun, Run
-from pytest_vlmcomp.results.tally import tallies_of
+from pytest_vlmcomp.wording import counted, some
 
 
 def obstacle(run: Run, mode_run: ModeRun, old: Record, path: Path) -> tuple[str, str] | None:

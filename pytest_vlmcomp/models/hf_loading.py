@@ -11,9 +11,9 @@ import transformers
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.models import hf_sources
 from pytest_vlmcomp.models.checkpoints import Checkpoint
+from pytest_vlmcomp.models.contrastive.embedder import Embedder
+from pytest_vlmcomp.models.contrastive.hf_encoder import hf_encoder
 from pytest_vlmcomp.models.cpu_kernels import fuse_in_place
-from pytest_vlmcomp.models.embedder import Embedder
-from pytest_vlmcomp.models.hf_encoder import hf_encoder
 from pytest_vlmcomp.models.quantizing import int8_weights, quantize_in_place
 from pytest_vlmcomp.models.spec import ModelSpec, Runtime
 from pytest_vlmcomp.models.vocabulary import require_vocabulary
@@ -38,7 +38,7 @@ def wrap_hf(model: Any, processor: Any, probe_key: str | None) -> object:
         return Embedder(hf_encoder(model, processor))
     if not hasattr(model, "generate"):
         raise _unsupported(type(model).__name__, model.config.model_type)
-    from pytest_vlmcomp.models.hf_generative import HfGenerative
+    from pytest_vlmcomp.models.generative.model import HfGenerative
 
     return HfGenerative(model, processor, probe_key=probe_key)
 

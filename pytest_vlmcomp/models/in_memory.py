@@ -39,7 +39,7 @@ def _evaluating(root: Any) -> Iterator[None]:
 
 def _wrap(model: Any, processor: Any) -> object:
     if processor is None:
-        from pytest_vlmcomp.models.embedder import embedder_of
+        from pytest_vlmcomp.models.contrastive.embedder import embedder_of
 
         if hasattr(model, "save_pretrained") and hasattr(model, "config"):
             raise UsageError("A transformers model needs its processor.")
@@ -51,8 +51,8 @@ def _wrap(model: Any, processor: Any) -> object:
         return embedder_of(model) if kind_of(model) == "contrastive" else model
     model = _unwrapped(model)
     if isinstance(processor, tuple | list) and len(processor) == 2 and hasattr(model, "visual"):
-        from pytest_vlmcomp.models.embedder import Embedder
-        from pytest_vlmcomp.models.open_clip_encoder import open_clip_encoder
+        from pytest_vlmcomp.models.contrastive.embedder import Embedder
+        from pytest_vlmcomp.models.contrastive.open_clip_encoder import open_clip_encoder
 
         return Embedder(open_clip_encoder(model, *processor))
     if hasattr(model, "config") and hasattr(processor, "tokenizer"):

@@ -76,7 +76,7 @@ def _load(spec: ModelSpec, runtime: Runtime, identity: Identity) -> object:
         from pytest_vlmcomp.models.open_clip_loading import load_open_clip
 
         return load_open_clip(spec, runtime)
-    from pytest_vlmcomp.models.embedder import embedder_of
+    from pytest_vlmcomp.models.contrastive.embedder import embedder_of
 
     model = user_models.build(spec, runtime)
     if spec.kind == "generative":

@@ -8,9 +8,9 @@ import open_clip
 from pytest_vlmcomp.errors import unknown_name
 from pytest_vlmcomp.models import open_clip_sources as sources
 from pytest_vlmcomp.models.checkpoints import Checkpoint
+from pytest_vlmcomp.models.contrastive.embedder import Embedder
+from pytest_vlmcomp.models.contrastive.open_clip_encoder import open_clip_encoder
 from pytest_vlmcomp.models.cpu_kernels import fuse_in_place
-from pytest_vlmcomp.models.embedder import Embedder
-from pytest_vlmcomp.models.open_clip_encoder import open_clip_encoder
 from pytest_vlmcomp.models.quantizing import quantize_in_place
 from pytest_vlmcomp.models.spec import ModelSpec, Runtime
 from pytest_vlmcomp.models.spec_text import LOCAL_DIR, TAG_OPTION

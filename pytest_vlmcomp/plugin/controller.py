@@ -14,7 +14,6 @@ from pytest_vlmcomp.gate.judging import (
     gate_run,
 )
 from pytest_vlmcomp.gate.store import write_judgements
-from pytest_vlmcomp.gate.wording import seen_from
 from pytest_vlmcomp.plugin.gate_items import report_failure, report_verdicts
 from pytest_vlmcomp.plugin.invocation import Invocation, path_option, project_folder
 from pytest_vlmcomp.plugin.options import option_or_ini
@@ -31,8 +30,9 @@ from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Run
 from pytest_vlmcomp.results.store import SUMMARY, write_run
 from pytest_vlmcomp.runs.evaluator import Effort
-from pytest_vlmcomp.runs.tally import Tally, by_model_and_mode
+from pytest_vlmcomp.runs.gathering import Tally, by_model_and_mode
 from pytest_vlmcomp.runs.tasks import Row, Task
+from pytest_vlmcomp.wording import seen_from
 
 
 class Controller:

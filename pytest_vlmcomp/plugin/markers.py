@@ -9,9 +9,9 @@ from typing import Any
 import pytest
 
 from pytest_vlmcomp.benchmarks.catalogue import benchmark_name
-from pytest_vlmcomp.benchmarks.table_ref import TableRef
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.plugin.entry import MARKER
+from pytest_vlmcomp.tables.reference import TableRef
 
 _KEYWORDS = ("columns", "split", "revision", "name")
 _WRITTEN = re.compile(rf"""{MARKER}\(\s*["']([^"']+)["'](?:[^()]*?\bname=["']([^"']+)["'])?""")

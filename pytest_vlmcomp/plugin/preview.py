@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pytest_vlmcomp.gate.wording import counted
 from pytest_vlmcomp.models.loading import pending_download
 from pytest_vlmcomp.plugin.invocation import Invocation
 from pytest_vlmcomp.plugin.selection import Selection
-from pytest_vlmcomp.runs.tally import by_model_and_mode
+from pytest_vlmcomp.runs.gathering import by_model_and_mode
+from pytest_vlmcomp.wording import counted
 
 
 def preview(invocation: Invocation, selection: Selection) -> Iterator[str]:

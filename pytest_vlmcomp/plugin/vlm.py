@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.example import Example
 from pytest_vlmcomp.errors import UsageError, VlmcompError
+from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.models.devices import release_memory
 from pytest_vlmcomp.plugin.capture import uncaptured
 from pytest_vlmcomp.plugin.collection import Collection

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pytest_vlmcomp.benchmarks.picture import Picture
+from pytest_vlmcomp.examples.picture import Picture
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,19 +7,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from pytest_vlmcomp.benchmarks.downloads import data_home, fetch
-from pytest_vlmcomp.benchmarks.picture import Picture, PictureError
 from pytest_vlmcomp.benchmarks.shapes import demonstration_examples
-from pytest_vlmcomp.benchmarks.table_cells import (
+from pytest_vlmcomp.errors import DataUnavailable, UsageError, unknown_name
+from pytest_vlmcomp.examples.picture import Picture, PictureError
+from pytest_vlmcomp.files.yaml_files import read_yaml
+from pytest_vlmcomp.prompting.demonstration import Demonstration, DemonstrationSet
+from pytest_vlmcomp.sources.downloads import data_home, fetch
+from pytest_vlmcomp.tables.cells import (
     MAX_NAME,
     check_caption,
     picture_at,
     safe_name,
     tidy,
 )
-from pytest_vlmcomp.errors import DataUnavailable, UsageError, unknown_name
-from pytest_vlmcomp.files.yaml_files import read_yaml
-from pytest_vlmcomp.prompting.demonstration import Demonstration, DemonstrationSet
 
 BUILT_IN_SETS = ("real", "synthetic", "drawn")
 FILE_NAME = "demos.yaml"

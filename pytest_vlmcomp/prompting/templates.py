@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from pytest_vlmcomp.benchmarks.picture import Picture
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.prompting.prompt import Part, Prompt
 from pytest_vlmcomp.prompting.shots import Shot
 

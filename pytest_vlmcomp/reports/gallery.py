@@ -10,8 +10,8 @@ from typing import Any
 from pytest_vlmcomp.reports.flips import Flip, flips_of
 from pytest_vlmcomp.reports.printable import printable, shortened
 from pytest_vlmcomp.reports.view import ModeView
+from pytest_vlmcomp.results.measurements import is_paired
 from pytest_vlmcomp.results.outcome import Outcome
-from pytest_vlmcomp.results.tally import is_paired
 
 KINDS = ("broken", "unscored", "fixed", "wrong")
 """In the order in which they get the room."""

@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from pytest_vlmcomp.benchmarks.picture import Picture
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.files.atomic import write_text
 from pytest_vlmcomp.gate.store import read_judgements
 from pytest_vlmcomp.gate.verdict import Judgement

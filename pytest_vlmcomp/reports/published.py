@@ -7,7 +7,7 @@ from importlib.resources import files
 
 import yaml
 
-from pytest_vlmcomp.benchmarks.example import ProtocolName
+from pytest_vlmcomp.examples.example import ProtocolName
 
 PAPER_COLUMNS = {
     "T": "winoground/text",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from pytest_vlmcomp.benchmarks.picture import Picture, PictureError
+from pytest_vlmcomp.examples.picture import Picture, PictureError
 
 _LONGER_SIDE = 320
 _AT_ONCE = 32

@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from pytest_vlmcomp.results.tally import Flags, Floats, Labels
+from pytest_vlmcomp.results.measurements import Flags, Floats, Labels
 
 _Z = NormalDist().inv_cdf(0.975)
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from pytest_vlmcomp.benchmarks.example import Example
-from pytest_vlmcomp.benchmarks.picture import Picture
+from pytest_vlmcomp.examples.example import Example
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.scoring.score import Matrix
 

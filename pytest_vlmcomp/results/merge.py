@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
 
-from pytest_vlmcomp.benchmarks.example import Example
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.example import Example
+from pytest_vlmcomp.results.measurements import examples_of
 from pytest_vlmcomp.results.names import id_order
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import ModeRun, Run, Section
-from pytest_vlmcomp.results.tally import examples_of
 
 
 def merge_runs(runs: Sequence[Run]) -> Run:

@@ -5,13 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from pytest_vlmcomp.benchmarks.example import Benchmark, Subset
+from pytest_vlmcomp.examples.example import Benchmark, Subset
 from pytest_vlmcomp.results.chance import chance_of
 from pytest_vlmcomp.results.intervals import accuracy_interval, change_interval
-from pytest_vlmcomp.results.metric import Metric
-from pytest_vlmcomp.results.names import metric_names
-from pytest_vlmcomp.results.run import ModeRun
-from pytest_vlmcomp.results.tally import (
+from pytest_vlmcomp.results.measurements import (
     Flags,
     Tally,
     examples_of,
@@ -19,6 +16,9 @@ from pytest_vlmcomp.results.tally import (
     right_in,
     tallies_of,
 )
+from pytest_vlmcomp.results.metric import Metric
+from pytest_vlmcomp.results.names import metric_names
+from pytest_vlmcomp.results.run import ModeRun
 
 __all__ = ["metric_names", "metric_names_in", "metric_of", "metrics_of"]
 

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from typing import Literal
 
-from pytest_vlmcomp.benchmarks.example import Benchmark, Rules
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.example import Benchmark, Rules
 
 Part = Literal["text", "image", "group"]
 PARTS: tuple[Part, ...] = ("text", "image", "group")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_vlmcomp.benchmarks.example import Example
+from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.scoring.score import Matrix
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from pytest_vlmcomp.benchmarks.example import Example, ProtocolName, Rules
+from pytest_vlmcomp.examples.example import Example, ProtocolName, Rules
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.scoring.score import Guessing
 

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, field, replace
 
-from pytest_vlmcomp.benchmarks.example import Example
-from pytest_vlmcomp.benchmarks.picture import BLANK, PictureError
+from pytest_vlmcomp.examples.example import Example
+from pytest_vlmcomp.examples.picture import BLANK, PictureError
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.models.protocols import CountsUsage, HasNotes
 from pytest_vlmcomp.results.outcome import Outcome

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pytest_vlmcomp.benchmarks.decoding import source_digest
-from pytest_vlmcomp.benchmarks.example import Example, ProtocolName
-from pytest_vlmcomp.benchmarks.picture import BLANK
+from pytest_vlmcomp.examples.decoding import source_digest
+from pytest_vlmcomp.examples.example import Example, ProtocolName
+from pytest_vlmcomp.examples.picture import BLANK
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.prompting.demonstration import Demonstration
 from pytest_vlmcomp.prompting.shots import Shot

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from pytest_vlmcomp.benchmarks.example import ProtocolName
-from pytest_vlmcomp.benchmarks.table_ref import TableRef
 from pytest_vlmcomp.errors import DataUnavailable, VlmcompError
+from pytest_vlmcomp.examples.example import ProtocolName
 from pytest_vlmcomp.models.loading import wrap_in_memory
 from pytest_vlmcomp.models.protocols import ContrastiveModel
 from pytest_vlmcomp.models.spec import Identity, Kind, ModelSpec
@@ -16,13 +15,14 @@ from pytest_vlmcomp.results.metric import Metric
 from pytest_vlmcomp.results.metrics import metrics_of
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.runs.evaluator import Evaluator
+from pytest_vlmcomp.runs.gathering import Tally
 from pytest_vlmcomp.runs.modes import check_modes
 from pytest_vlmcomp.runs.planning import plan_benchmark
 from pytest_vlmcomp.runs.resident import Resident
 from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE, Settings
-from pytest_vlmcomp.runs.tally import Tally
 from pytest_vlmcomp.runs.tasks import Offer
 from pytest_vlmcomp.runs.units import cut, rows_of, work_order
+from pytest_vlmcomp.tables.reference import TableRef
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from pytest_vlmcomp.benchmarks.example import Example
-from pytest_vlmcomp.benchmarks.picture import PictureError
 from pytest_vlmcomp.errors import ExampleError, UsageError, VlmcompError
+from pytest_vlmcomp.examples.example import Example
+from pytest_vlmcomp.examples.picture import PictureError
 from pytest_vlmcomp.models.devices import is_out_of_memory, release_memory
 from pytest_vlmcomp.scoring.score import Score
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_vlmcomp.benchmarks.decoding import source_digest
-from pytest_vlmcomp.benchmarks.example import Benchmark
-from pytest_vlmcomp.benchmarks.picture import Picture, PictureError
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.decoding import source_digest
+from pytest_vlmcomp.examples.example import Benchmark
+from pytest_vlmcomp.examples.picture import Picture, PictureError
 from pytest_vlmcomp.prompting.shots import Shot
 
 # COCO numbers a photo the same in every split and copy, whatever its bytes.

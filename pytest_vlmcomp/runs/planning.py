@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
-from pytest_vlmcomp.benchmarks.example import Benchmark, DataRequest, Subset
-from pytest_vlmcomp.benchmarks.table_ref import TableRef
 from pytest_vlmcomp.errors import DataUnavailable, UsageError
+from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Subset
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations, set_name
 from pytest_vlmcomp.prompting.shots import Shot, draw_shots
@@ -20,6 +19,7 @@ from pytest_vlmcomp.runs.settings import Settings
 from pytest_vlmcomp.runs.tasks import Offer, Task
 from pytest_vlmcomp.scoring.choosing import Cosine, generative_scorer
 from pytest_vlmcomp.scoring.scorer import Scorer
+from pytest_vlmcomp.tables.reference import TableRef
 
 
 def plan_benchmark(

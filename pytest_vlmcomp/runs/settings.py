@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_vlmcomp.benchmarks.example import ProtocolName
 from pytest_vlmcomp.errors import UsageError, unknown_name
+from pytest_vlmcomp.examples.example import ProtocolName
 from pytest_vlmcomp.scoring.cache import DEFAULT_MEGABYTES
 from pytest_vlmcomp.scoring.choosing import GENERATIVE_SCORERS
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pytest_vlmcomp.benchmarks.example import Example, Subset
+from pytest_vlmcomp.examples.example import Example, Subset
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.results.run import Method, Mode
 from pytest_vlmcomp.scoring.scorer import Scorer

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import TypeVar
 
-from pytest_vlmcomp.benchmarks.example import Example
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.scoring.score import Matrix
 
 Question = TypeVar("Question")

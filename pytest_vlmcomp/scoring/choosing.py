@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_vlmcomp.benchmarks.example import Example
 from pytest_vlmcomp.errors import unknown_name
+from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.models.protocols import ContrastiveModel
 from pytest_vlmcomp.prompting.prompt import Prompt
 from pytest_vlmcomp.prompting.templates import Templates

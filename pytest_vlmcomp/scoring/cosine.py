@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 
-from pytest_vlmcomp.benchmarks.example import Example
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.scoring.score import Score
 
 
 def score_cosine(model: object, examples: Sequence[Example]) -> list[Score]:
     """Raises PictureError for a broken image. `model` is any ContrastiveModel."""
-    from pytest_vlmcomp.models.embedder import embedder_of  # A fully cached run needs no NumPy.
+    from pytest_vlmcomp.models.contrastive.embedder import (
+        embedder_of,  # A fully cached run needs no NumPy.
+    )
 
     found = embedder_of(model).embed(
         (picture for example in examples for picture in example.images),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import product, starmap
 from typing import Any
 
-from pytest_vlmcomp.benchmarks.example import Example
+from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.models.protocols import GeneratingModel
 from pytest_vlmcomp.prompting.prompt import Prompt, Reply
 from pytest_vlmcomp.prompting.replies import read_exact_letter, read_letter, read_yes_no

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_vlmcomp.benchmarks.example import Example
+from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.prompting.prompt import Prompt
 from pytest_vlmcomp.prompting.templates import Templates

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from pytest_vlmcomp.benchmarks.example import Example
+from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.prompting.prompt import Prompt
 from pytest_vlmcomp.scoring.score import Guessing, Score
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product, starmap
 
-from pytest_vlmcomp.benchmarks.example import Example
+from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.models.protocols import AnsweringModel
 from pytest_vlmcomp.prompting.prompt import Prompt
 from pytest_vlmcomp.prompting.templates import Templates

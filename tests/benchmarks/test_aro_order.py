@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_vlmcomp.benchmarks import aro_order, perturbations
+from pytest_vlmcomp.benchmarks import aro_order
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
-from pytest_vlmcomp.benchmarks.example import DataRequest
-from pytest_vlmcomp.benchmarks.perturbations import normalise, perturb
+from pytest_vlmcomp.examples.example import DataRequest
+from pytest_vlmcomp.sources import perturbations
+from pytest_vlmcomp.sources.perturbations import normalise, perturb
 from tests.support.benchmark_files import parquet, png, publish, put, zipped
 
 COCO = aro_order.ORIGINS["coco_order"]

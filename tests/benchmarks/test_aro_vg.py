@@ -7,8 +7,8 @@ import pytest
 from pytest_vlmcomp.benchmarks import aro_vg
 from pytest_vlmcomp.benchmarks.aro_relations import UNCOUNTED_RELATIONS
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
-from pytest_vlmcomp.benchmarks.example import DataRequest
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.example import DataRequest
 from tests.support.benchmark_files import boxed_png, parquet, png, publish, put, zipped
 
 CAPTIONS = {"true_caption": "the cup is on the mat", "false_caption": "the mat is on the cup"}

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, benchmark_name, load_benchmark
-from pytest_vlmcomp.benchmarks.example import DataRequest
-from pytest_vlmcomp.benchmarks.table_ref import TableRef
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.example import DataRequest
+from pytest_vlmcomp.tables.reference import TableRef
 from tests.support.benchmark_files import png, put
 
 

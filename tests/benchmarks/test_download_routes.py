@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from pytest_vlmcomp.benchmarks import aro_order, aro_vg, perturbations, sugarcrepe, winoground
+from pytest_vlmcomp.benchmarks import aro_order, aro_vg, sugarcrepe, winoground
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
-from pytest_vlmcomp.benchmarks.example import DataRequest
+from pytest_vlmcomp.examples.example import DataRequest
+from pytest_vlmcomp.sources import perturbations
 from tests.support.benchmark_files import parquet, png, publish, put, sha256, zipped
 
 PHOTO = png("red")

@@ -7,9 +7,10 @@ import shlex
 import pytest
 import yaml
 
-from pytest_vlmcomp.benchmarks import aro_order, aro_vg, perturbations
+from pytest_vlmcomp.benchmarks import aro_order, aro_vg
 from pytest_vlmcomp.prompting import demonstration_sets
 from pytest_vlmcomp.reports.published import PAPER_COLUMNS
+from pytest_vlmcomp.sources import perturbations
 from tests.support.benchmark_files import png, put, sha256
 from tests.support.file_server import serving_downloads
 from tests.support.project import ENCODER, ROOT

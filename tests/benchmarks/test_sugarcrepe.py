@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from pytest_vlmcomp.benchmarks import annotations, sugarcrepe
+from pytest_vlmcomp.benchmarks import sugarcrepe
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
-from pytest_vlmcomp.benchmarks.example import DataRequest
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.example import DataRequest
+from pytest_vlmcomp.sources import annotations
 from tests.support.benchmark_files import png, put, sha256, zipped
 
 ROW = {"filename": "1.jpg", "caption": " a cat\non  a mat ", "negative_caption": "A mat on a cat."}

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from pytest_vlmcomp.benchmarks import perturbations, sugarcrepe
+from pytest_vlmcomp.benchmarks import sugarcrepe
+from pytest_vlmcomp.sources import perturbations
 from tests.support.benchmark_files import boxed_png, png, put, sha256, zipped
 from tests.support.file_server import serving_downloads
 from tests.support.project import output

@@ -4,9 +4,9 @@ import pytest
 
 from pytest_vlmcomp.benchmarks import winoground
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
-from pytest_vlmcomp.benchmarks.example import DataRequest
 from pytest_vlmcomp.benchmarks.winoground import REPO, REVISION
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.example import DataRequest
 from tests.support.benchmark_files import parquet, png, publish, put, zipped
 
 ROW = {

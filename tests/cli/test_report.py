@@ -3,9 +3,9 @@ import argparse
 import pytest
 from PIL import Image
 
-from pytest_vlmcomp.benchmarks.picture import Picture
 from pytest_vlmcomp.cli import report
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.picture import Picture
 from tests.support.reported import saved
 from tests.support.runs import make_example, make_run, make_section
 

@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import binomtest
 
 from pytest_vlmcomp.gate.significance import SMALLEST_P, drop_p_value, levels, significant_drop
-from pytest_vlmcomp.results.tally import weights_of
+from pytest_vlmcomp.results.measurements import weights_of
 
 
 def independent(broken, fixed, same=100):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.example import Rules
+from pytest_vlmcomp.examples.example import Rules
 from tests.support.runs import make_section
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pytest_vlmcomp.benchmarks.picture import Picture, PictureError
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.models import embedder
-from pytest_vlmcomp.models.embedder import Embedder, Tokens, embedder_of
+from pytest_vlmcomp.examples.picture import Picture, PictureError
+from pytest_vlmcomp.models.contrastive import embedder
+from pytest_vlmcomp.models.contrastive.embedder import Embedder, Tokens, embedder_of
 from pytest_vlmcomp.scoring.cosine import score_cosine
 from tests.support.contrastive_scoring import CAPTIONS, noise_rows
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pytest_vlmcomp.models.embedder import Embedder
-from pytest_vlmcomp.models.hf_encoder import hf_encoder
-from pytest_vlmcomp.models.torch_encoder import probed
+from pytest_vlmcomp.models.contrastive.embedder import Embedder
+from pytest_vlmcomp.models.contrastive.hf_encoder import hf_encoder
+from pytest_vlmcomp.models.contrastive.torch_encoder import probed
 from pytest_vlmcomp.scoring.cosine import score_cosine
 from tests.support.contrastive_scoring import cosines, loaded, transformers_cosines
 

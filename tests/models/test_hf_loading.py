@@ -117,7 +117,7 @@ def test_a_contrastive_model_is_quantised_at_load(tiny, rows, presets, family):
 
 
 def test_a_generative_model_takes_an_adapter_and_quantisation(llava, rows, presets, tmp_path):
-    from pytest_vlmcomp.models.hf_generative import HfGenerative
+    from pytest_vlmcomp.models.generative.model import HfGenerative
     from tests.support.tiny_generative import load
 
     model, processor = load(llava)

@@ -9,8 +9,8 @@ import pytest
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models import open_clip_sources
+from pytest_vlmcomp.models.contrastive.open_clip_encoder import open_clip_encoder
 from pytest_vlmcomp.models.loading import pending_download
-from pytest_vlmcomp.models.open_clip_encoder import open_clip_encoder
 from pytest_vlmcomp.models.presets import read_presets
 from pytest_vlmcomp.models.resolve import resolve_specs
 from pytest_vlmcomp.scoring.cosine import score_cosine

@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_vlmcomp.benchmarks.picture import Picture
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.prompting.demonstration import Demonstration, DemonstrationSet
 from pytest_vlmcomp.prompting.shots import Shot, draw_shots
 from pytest_vlmcomp.prompting.templates import Templates

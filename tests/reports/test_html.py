@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from PIL import Image
 
-from pytest_vlmcomp.benchmarks.picture import Picture
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.reports.html import render_page, write_report
 from pytest_vlmcomp.reports.printable import printable
 from pytest_vlmcomp.results.run import Mode, Run

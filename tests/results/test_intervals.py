@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest
 
 from pytest_vlmcomp.results.intervals import accuracy_interval, change_interval
-from pytest_vlmcomp.results.tally import weights_of
+from pytest_vlmcomp.results.measurements import weights_of
 
 ROWS = np.arange(400)
 EQUAL = weights_of(np.zeros(400, dtype=int))

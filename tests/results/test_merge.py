@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.example import Rules
-from pytest_vlmcomp.benchmarks.picture import Picture
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.example import Rules
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.results.merge import merge_runs
 from tests.support.runs import CHOICE, COSINE, make_example, make_run, make_section, shard_of
 

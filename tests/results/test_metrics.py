@@ -7,14 +7,14 @@ from itertools import permutations
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.example import Benchmark, Rules, Subset
-from pytest_vlmcomp.benchmarks.picture import Picture
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.example import Benchmark, Rules, Subset
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.results.breakdown import breakdown
 from pytest_vlmcomp.results.chance import chance_of
+from pytest_vlmcomp.results.measurements import tallies_of
 from pytest_vlmcomp.results.metrics import metric_names, metrics_of
 from pytest_vlmcomp.results.outcome import Outcome
-from pytest_vlmcomp.results.tally import tallies_of
 from tests.support.runs import (
     CHOICE,
     make_example,

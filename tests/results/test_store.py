@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.example import Rules
-from pytest_vlmcomp.benchmarks.picture import Picture
 from pytest_vlmcomp.errors import UsageError, VlmcompError
+from pytest_vlmcomp.examples.example import Rules
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.results.run import Gating, Mode, Run
 from pytest_vlmcomp.results.store import read_run, write_run
 from tests.support.runs import (

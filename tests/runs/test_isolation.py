@@ -1,8 +1,8 @@
 import pytest
 
-from pytest_vlmcomp.benchmarks.example import Example
-from pytest_vlmcomp.benchmarks.picture import Picture, PictureError
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.example import Example
+from pytest_vlmcomp.examples.picture import Picture, PictureError
 from pytest_vlmcomp.runs.isolation import Isolator
 from pytest_vlmcomp.scoring.score import Score
 

@@ -3,8 +3,8 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_vlmcomp.benchmarks.example import Example, Subset
-from pytest_vlmcomp.benchmarks.picture import Picture
+from pytest_vlmcomp.examples.example import Example, Subset
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.results.run import Mode
 from pytest_vlmcomp.runs.tasks import Task

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.example import Example, Rules
-from pytest_vlmcomp.benchmarks.picture import Picture
+from pytest_vlmcomp.examples.example import Example, Rules
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.prompting.demonstration import Demonstration
 from pytest_vlmcomp.prompting.shots import Shot
 from pytest_vlmcomp.prompting.templates import Templates

@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image
 
-from pytest_vlmcomp.benchmarks.example import Example
-from pytest_vlmcomp.benchmarks.picture import Picture
+from pytest_vlmcomp.examples.example import Example
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.models.devices import choose_runtime
 from pytest_vlmcomp.models.loading import identify, load_model
 from pytest_vlmcomp.models.resolve import resolve_specs

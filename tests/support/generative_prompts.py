@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from pytest_vlmcomp.benchmarks.picture import Picture
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.prompting.prompt import Prompt
 
 CAPTIONS = ("a red circle", "a red circle above a blue square", "a green dog", "the cat on a dog")

@@ -6,8 +6,8 @@ With `paired=True` also t (only the text score is right) and i (only the image s
 
 from dataclasses import replace
 
-from pytest_vlmcomp.benchmarks.example import Example, Rules
-from pytest_vlmcomp.benchmarks.picture import Picture
+from pytest_vlmcomp.examples.example import Example, Rules
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Method, Mode, ModeRun, Run, Section

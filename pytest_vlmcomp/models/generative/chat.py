@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from pytest_vlmcomp.benchmarks.picture import BLANK
 from pytest_vlmcomp.errors import ExampleError, UsageError
+from pytest_vlmcomp.examples.picture import BLANK
 from pytest_vlmcomp.prompting.prompt import Part, Prompt
 
 _BEFORE, _AFTER = "Xbefore", "Xafter"

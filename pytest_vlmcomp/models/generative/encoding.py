@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from pytest_vlmcomp.benchmarks.decoding import source_digest
-from pytest_vlmcomp.benchmarks.picture import Picture
 from pytest_vlmcomp.errors import ExampleError, UsageError
+from pytest_vlmcomp.examples.decoding import source_digest
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.models.generative.chat import Chat
 from pytest_vlmcomp.prompting.prompt import Prompt, Reply

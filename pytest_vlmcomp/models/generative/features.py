@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pytest_vlmcomp.benchmarks.picture import Picture
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.models.generative.encoding import Encoder, Expansion
 from pytest_vlmcomp.models.generative.network import Indices, Network
 from pytest_vlmcomp.models.generative.prefetch import prefetched

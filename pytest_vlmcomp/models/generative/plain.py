@@ -9,7 +9,7 @@ import torch
 from PIL.Image import Image
 from transformers import GenerationConfig
 
-from pytest_vlmcomp.benchmarks.picture import Picture
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.models.generative.encoding import Encoder, Question
 from pytest_vlmcomp.models.generative.head import Head
 from pytest_vlmcomp.models.generative.network import Network, States

@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from pytest_vlmcomp.benchmarks.picture import Picture
 from pytest_vlmcomp.errors import VlmcompError
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.files.atomic import write_text
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.files.locations import cache_home

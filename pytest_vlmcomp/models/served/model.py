@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from pytest_vlmcomp.benchmarks.picture import BLANK, Picture
 from pytest_vlmcomp.errors import ExampleError, UsageError, VlmcompError
+from pytest_vlmcomp.examples.picture import BLANK, Picture
 from pytest_vlmcomp.models.served.address import read_address
 from pytest_vlmcomp.models.served.endpoint import Endpoint
 from pytest_vlmcomp.models.served.faults import (

@@ -32,7 +32,7 @@ def prompts(pictures):
 
 @pytest.fixture(params=[True, False], ids=["shared", "plain"])
 def wrap(request):
-    from pytest_vlmcomp.models.hf_generative import HfGenerative
+    from pytest_vlmcomp.models.generative.model import HfGenerative
 
     def wrap(model, processor):
         wrapped = HfGenerative(model, processor, share=request.param)

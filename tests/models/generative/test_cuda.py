@@ -8,7 +8,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from pytest_vlmcomp.models.generative import features
-from pytest_vlmcomp.models.hf_generative import HfGenerative
+from pytest_vlmcomp.models.generative.model import HfGenerative
 from tests.support.generative_prompts import all_scores, few_shot, mixed_prompts, noise_pictures
 from tests.support.tiny_generative import BUILDERS
 

@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from pytest_vlmcomp.models import protocols
-from pytest_vlmcomp.models.hf_generative import HfGenerative
+from pytest_vlmcomp.models.generative.model import HfGenerative
 from pytest_vlmcomp.prompting.prompt import Reply
 from tests.support.generative_prompts import all_scores, few_shot
 

@@ -6,8 +6,8 @@ import torch
 from numpy.testing import assert_allclose
 
 from pytest_vlmcomp.models.generative import shared
+from pytest_vlmcomp.models.generative.model import HfGenerative
 from pytest_vlmcomp.models.generative.trie import build_trie
-from pytest_vlmcomp.models.hf_generative import HfGenerative
 from tests.support import tiny_generative
 from tests.support.generative_prompts import all_scores, few_shot
 

@@ -4,7 +4,7 @@ import pytest
 
 from pytest_vlmcomp.errors import ExampleError, UsageError
 from pytest_vlmcomp.models.generative.encoding import Encoder
-from pytest_vlmcomp.models.hf_generative import HfGenerative
+from pytest_vlmcomp.models.generative.model import HfGenerative
 from pytest_vlmcomp.prompting.prompt import Prompt
 from tests.support.generative_prompts import all_scores, few_shot
 from tests.support.tiny_generative import BUILDERS

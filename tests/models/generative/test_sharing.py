@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from pytest_vlmcomp.benchmarks.picture import Picture, PictureError
+from pytest_vlmcomp.examples.picture import Picture, PictureError
 from pytest_vlmcomp.models.generative import attention, features
+from pytest_vlmcomp.models.generative.model import HfGenerative
 from pytest_vlmcomp.models.generative.trie import build_trie
-from pytest_vlmcomp.models.hf_generative import HfGenerative
 from tests.support.generative_prompts import all_scores, few_shot, mixed_prompts, noise_pictures
 from tests.support.tiny_generative import BUILDERS
 

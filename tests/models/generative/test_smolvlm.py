@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
-from pytest_vlmcomp.benchmarks.example import DataRequest
+from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.prompting.templates import Templates
 from pytest_vlmcomp.scoring.choice import Choice
 from pytest_vlmcomp.scoring.yes import Yes

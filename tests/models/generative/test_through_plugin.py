@@ -4,8 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
-from pytest_vlmcomp.benchmarks.example import DataRequest
-from pytest_vlmcomp.models.hf_generative import HfGenerative
+from pytest_vlmcomp.examples.example import DataRequest
+from pytest_vlmcomp.models.generative.model import HfGenerative
 from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations
 from pytest_vlmcomp.prompting.shots import draw_shots
 from pytest_vlmcomp.prompting.templates import Templates

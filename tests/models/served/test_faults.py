@@ -6,8 +6,8 @@ from email.utils import formatdate
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.picture import BLANK
 from pytest_vlmcomp.errors import ExampleError, UsageError, VlmcompError
+from pytest_vlmcomp.examples.picture import BLANK
 from pytest_vlmcomp.prompting.prompt import Prompt
 from tests.support.scripted_server import DROP, HANG, Response, always_a, completion, failure
 

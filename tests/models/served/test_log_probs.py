@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_vlmcomp.benchmarks.picture import BLANK
+from pytest_vlmcomp.examples.picture import BLANK
 from pytest_vlmcomp.models.served.replies import log_probs_of
 from pytest_vlmcomp.prompting.prompt import Prompt
 from tests.support.scripted_server import completion

@@ -8,8 +8,8 @@ from openai.types.chat import ChatCompletion
 from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
 from PIL import Image
 
-from pytest_vlmcomp.benchmarks.picture import BLANK, Picture, PictureError
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.picture import BLANK, Picture, PictureError
 from pytest_vlmcomp.prompting.prompt import Prompt, Reply
 from tests.support.client_types import as_typed
 from tests.support.scripted_server import always_a, completion, failure

@@ -1,0 +1,1 @@
+"""Making false captions and demonstrations."""

@@ -1,0 +1,129 @@
+"""Asking the image model for pictures, which come inline or by URL."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import io
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import requests
+from PIL import Image
+from pydantic import BaseModel, Field, ValidationError
+
+from pytest_vlmcomp.authoring.demos.captions import Unusable
+from pytest_vlmcomp.authoring.demos.folder import Folder
+from pytest_vlmcomp.errors import VlmcompError
+from pytest_vlmcomp.examples.decoding import FORMATS
+from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.models.served.endpoint import Endpoint
+from pytest_vlmcomp.models.served.faults import COSTLY, Setback, excerpt
+
+if TYPE_CHECKING:
+    from openai import OpenAI
+
+MAX_BYTES = 50_000_000
+_PASSING = (408, 429)
+_DOWNLOAD_TIMEOUT = (15, 60)
+
+
+class _Image(BaseModel):
+    b64_json: str | None = None
+    url: str | None = None
+    revised_prompt: str | None = None
+
+
+class _Body(BaseModel):
+    data: list[_Image] = Field(min_length=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Painter:
+    endpoint: Endpoint
+    model: str
+    size: str | None
+    folder: Folder
+
+    def picture(self, caption: str) -> dict[str, str]:
+        """The picture's path in the folder as `image`, and `revised_prompt` if there is one."""
+        request = {"model": self.model, "size": self.size, "prompt": caption}
+        kept = self.folder.recall(request) or {}
+        if "image" in kept and (self.folder.path / kept["image"]).is_file():
+            return kept
+        if "url" in kept:
+            try:
+                return self._save(request, _Image(**kept))
+            except Unusable:
+                pass  # The link has expired since, or never led to a picture.
+        image = self.endpoint.send(functools.partial(self._ask, caption))
+        if not image.b64_json:
+            self.folder.keep(request, image.model_dump(exclude_none=True))
+        return self._save(request, image)
+
+    def _ask(self, caption: str, client: OpenAI) -> _Image:
+        from openai import omit
+
+        # No `response_format`: the models that always answer inline refuse it.
+        response = client.images.with_raw_response.generate(
+            model=self.model, prompt=caption, size=self.size or omit
+        )
+        address = self.endpoint.address
+        try:
+            image = _Body.model_validate_json(response.content).data[0]
+        except ValidationError:
+            image = _Image()
+        if not (image.b64_json or image.url):
+            said = excerpt(response.content.decode(errors="replace"), address)
+            raise Setback(f"sent something other than an image: {said}", COSTLY)
+        image.revised_prompt = address.hide_in_reply(image.revised_prompt or "") or None
+        return image
+
+    def _save(self, request: object, image: _Image) -> dict[str, str]:
+        content = _content_of(image)
+        reply = {"image": f"images/{digest_of(request)[:12]}.{_format_of(content)}"}
+        if image.revised_prompt:
+            reply["revised_prompt"] = image.revised_prompt
+        self.folder.write_image(reply["image"], content)
+        self.folder.keep(request, reply)
+        return reply
+
+
+def _content_of(image: _Image) -> bytes:
+    source = image.b64_json or image.url or ""
+    if not image.b64_json and not source.startswith("data:"):
+        return _download(source)
+    try:
+        return base64.b64decode(source.rpartition(",")[2])
+    except ValueError:
+        raise Unusable("The picture is not valid base64") from None
+
+
+def _download(url: str) -> bytes:
+    """The link may lead to another host, so it gets no key. It is signed, so it is never shown."""
+    if not url.lower().startswith(("http://", "https://")):
+        raise Unusable("The picture's link is not a web address")
+    content = bytearray()
+    try:
+        with requests.get(url, stream=True, timeout=_DOWNLOAD_TIMEOUT) as response:
+            # Stores differ in which client error an expired link gives.
+            if 400 <= response.status_code < 500 and response.status_code not in _PASSING:
+                raise Unusable(f"The picture's link gave HTTP {response.status_code}")
+            if not response.ok:
+                raise VlmcompError(f"A picture's link gave HTTP {response.status_code}.")
+            for chunk in response.iter_content(2**16):
+                content += chunk
+                if len(content) > MAX_BYTES:
+                    raise Unusable(f"The picture is over the limit of {MAX_BYTES:,} bytes")
+    except requests.RequestException as error:
+        raise VlmcompError(f"Could not download a picture ({type(error).__name__}).") from None
+    return bytes(content)
+
+
+def _format_of(content: bytes) -> str:
+    try:
+        with Image.open(io.BytesIO(content), formats=FORMATS) as image:
+            image.load()
+            return str(image.format).lower()
+    except Exception as error:  # Pillow's decoders raise nearly every built-in type on bad bytes.
+        raise Unusable("The picture is damaged, or is not an image") from error

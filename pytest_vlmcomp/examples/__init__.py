@@ -1,0 +1,1 @@
+"""Pictures, examples and measures; decoding and sampling."""

@@ -1,0 +1,101 @@
+"""Flat shapes on white, drawn from a description such as `red circle 96 192 80`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from pytest_vlmcomp.examples.picture import SCENE_SCHEME, Picture
+from pytest_vlmcomp.files.digests import digest_of
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SIDE = 384
+_OVERSAMPLING = 2
+
+_COLOURS = {
+    "red": (225, 25, 25),
+    "green": (20, 160, 45),
+    "blue": (25, 70, 230),
+    "yellow": (250, 220, 0),
+    "purple": (135, 40, 180),
+    "orange": (255, 135, 0),
+    "black": (15, 15, 15),
+    "pink": (255, 135, 190),
+    "brown": (125, 75, 30),
+}
+
+
+def _turns(steps: int) -> list[float]:
+    return [2 * math.pi * step / steps for step in range(steps)]
+
+
+def _star() -> list[tuple[float, float]]:
+    radii = (1.05, 0.45) * 5
+    return [
+        (r * math.sin(t), 0.1 - r * math.cos(t)) for r, t in zip(radii, _turns(10), strict=True)
+    ]
+
+
+def _heart() -> list[tuple[float, float]]:
+    def height(t: float) -> float:
+        return 13 * math.cos(t) - 5 * math.cos(2 * t) - 2 * math.cos(3 * t) - math.cos(4 * t)
+
+    return [(math.sin(t) ** 3, -(height(t) + 2.5) / 16) for t in _turns(120)]
+
+
+# Each outline fits the square from -1 to 1, with y pointing down.
+_OUTLINES = {
+    "circle": [(math.cos(t), math.sin(t)) for t in _turns(120)],
+    "square": [(-0.88, -0.88), (0.88, -0.88), (0.88, 0.88), (-0.88, 0.88)],
+    "triangle": [(0.0, -0.9), (1.0, 0.85), (-1.0, 0.85)],
+    "star": _star(),
+    "heart": _heart(),
+}
+SHAPES = tuple(_OUTLINES)
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    colour: str
+    shape: str
+    x: int
+    y: int
+    radius: int
+
+
+def scene_picture(figures: Iterable[Figure]) -> Picture:
+    description = ";".join(f"{f.colour} {f.shape} {f.x} {f.y} {f.radius}" for f in figures)
+    return Picture(f"scene-{digest_of(description)[:12]}", SCENE_SCHEME + description)
+
+
+def figures_of(description: str) -> list[Figure]:
+    figures = []
+    for part in description.split(";"):
+        match part.split():
+            case [colour, shape, x, y, radius] if colour in _COLOURS and shape in _OUTLINES:
+                figures.append(Figure(colour, shape, int(x), int(y), int(radius)))
+            case _:
+                raise ValueError(f"{part!r} does not describe a figure")
+    return figures
+
+
+def draw(description: str) -> Image:
+    from PIL import Image, ImageDraw
+
+    # Pillow does not smooth the edges of polygons, so draw large and scale down.
+    canvas = Image.new("RGB", (SIDE * _OVERSAMPLING, SIDE * _OVERSAMPLING), "white")
+    pen = ImageDraw.Draw(canvas)
+    for figure in figures_of(description):
+        points = [
+            (
+                round((figure.x + x * figure.radius) * _OVERSAMPLING),
+                round((figure.y + y * figure.radius) * _OVERSAMPLING),
+            )
+            for x, y in _OUTLINES[figure.shape]
+        ]
+        pen.polygon(points, fill=_COLOURS[figure.colour])
+    return canvas.reduce(_OVERSAMPLING)

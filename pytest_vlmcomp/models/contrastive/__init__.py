@@ -1,0 +1,1 @@
+"""How a contrastive model embeds pictures and captions."""

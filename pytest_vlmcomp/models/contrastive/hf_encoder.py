@@ -1,0 +1,104 @@
+"""CLIP, SigLIP and SigLIP 2 through transformers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from pytest_vlmcomp.models.contrastive.lean_towers import (
+    Ids,
+    Layer,
+    TextTower,
+    are_stock,
+    run_pooled,
+)
+from pytest_vlmcomp.models.contrastive.torch_encoder import Pixels, TorchEncoder, probed
+
+
+def hf_encoder(model: Any, processor: Any) -> TorchEncoder:
+    config, is_clip = model.config, model.config.model_type == "clip"
+    vision = config.vision_config
+    encoder = TorchEncoder(
+        device=model.device,
+        dtype=model.dtype,
+        image_tokens=getattr(vision, "num_patches", None)
+        or (vision.image_size // vision.patch_size) ** 2,
+        token_ids=partial(
+            _token_ids, processor.tokenizer, config.text_config.max_position_embeddings, not is_clip
+        ),
+        preprocess=lambda image: processor.image_processor(images=[image], return_tensors="pt"),
+        # No attention mask: CLIP is causal, and SigLIP was trained to attend to its padding.
+        plain_text=lambda ids: model.get_text_features(input_ids=ids).pooler_output,
+        plain_image=lambda pixels: model.get_image_features(**pixels).pooler_output,
+    )
+    if config._attn_implementation != "sdpa" or len(getattr(model, "hf_device_map", ())) > 1:
+        return encoder
+    if _is_stock(model.get_text_features, model.text_model):
+        encoder = replace(encoder, lean_text=_text_tower(model, is_clip))
+    if is_clip and _is_stock(model.get_image_features, model.vision_model):
+        encoder = replace(encoder, lean_image=partial(_clip_image, model))
+    return probed(encoder)
+
+
+def _is_stock(entry: object, tower: Any) -> bool:
+    blocks = tower.encoder.layers
+    bypassed = [tower, tower.encoder, *blocks, *(block.self_attn for block in blocks)]
+    return are_stock(entry, *(module.forward for module in bypassed))
+
+
+def _token_ids(
+    tokenizer: Any, length: int, lower: bool, texts: Sequence[str]
+) -> list[tuple[Ids, bool]]:
+    # SigLIP 2 was trained on lower case, but the Gemma tokenizer that it ships with keeps capitals.
+    texts = [text.lower() if lower else text for text in texts]
+    rows = []
+    for text, ids in zip(texts, tokenizer(texts, verbose=False)["input_ids"], strict=True):
+        cut = len(ids) > length
+        if cut:
+            ids = tokenizer(text, truncation=True, max_length=length)["input_ids"]
+        rows.append(((*ids, *[tokenizer.pad_token_id] * (length - len(ids))), cut))
+    return rows
+
+
+def _text_tower(model: Any, is_clip: bool) -> TextTower:
+    text = model.text_model
+    head = model.text_projection if is_clip else text.head
+
+    def pooled_position(ids: Ids) -> int:
+        if not is_clip:
+            return len(ids) - 1
+        # Early configs give 2 for the end token, which really has the highest id.
+        end = max(ids) if text.eos_token_id == 2 else text.eos_token_id
+        return ids.index(end) if end in ids else 0
+
+    return TextTower(
+        embed=lambda ids, positions: text.embeddings(input_ids=ids, position_ids=positions),
+        layers=[_layer(block) for block in text.encoder.layers],
+        head=lambda x: head(text.final_layer_norm(x)),
+        causal=is_clip,
+        pooled_position=pooled_position,
+    )
+
+
+def _clip_image(model: Any, pixels: Pixels) -> Tensor:
+    vision = model.vision_model
+    x = vision.pre_layrnorm(vision.embeddings(pixels["pixel_values"]))
+    x = run_pooled([_layer(block) for block in vision.encoder.layers], x, 0)
+    embedding: Tensor = model.visual_projection(vision.post_layernorm(x))
+    return embedding
+
+
+def _layer(block: Any) -> Layer:
+    attention = block.self_attn
+    return Layer(
+        norm=block.layer_norm1,
+        query=attention.q_proj,
+        key=attention.k_proj,
+        value=attention.v_proj,
+        heads=attention.config.num_attention_heads,
+        scale=attention.scale,
+        project=attention.out_proj,
+        feed_forward=lambda x: block.mlp(block.layer_norm2(x)),
+    )

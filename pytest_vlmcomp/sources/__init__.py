@@ -1,0 +1,1 @@
+"""Verified downloads, archives and data sets on the Hub."""

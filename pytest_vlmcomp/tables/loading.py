@@ -1,0 +1,251 @@
+"""A user's own benchmark, from a table on disk or on the Hub."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.captions import words_of
+from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Example, Rules, Subset
+from pytest_vlmcomp.examples.picture import Picture
+from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.tables import text as table_text
+from pytest_vlmcomp.tables.cells import (
+    MAX_NAME,
+    check_caption,
+    picture_at,
+    safe_name,
+    tidy,
+)
+from pytest_vlmcomp.tables.columns import (
+    NEGATIVE,
+    PAIRED,
+    ColumnMap,
+    Row,
+    check_column_map,
+    limited,
+)
+from pytest_vlmcomp.tables.hub import hub_parts, read_hub
+from pytest_vlmcomp.tables.reference import HUB_SCHEME, TableRef
+from pytest_vlmcomp.tables.unpacking import StoredImage, read_parquet
+
+MAX_NEGATIVES = 50
+MAX_ID = 200
+
+_READERS: dict[str, Callable[[Path, ColumnMap], Iterable[Row]]] = {
+    ".csv": table_text.read_delimited,
+    ".tsv": table_text.read_delimited,
+    ".jsonl": table_text.read_json_lines,
+    ".ndjson": table_text.read_json_lines,
+    ".json": table_text.read_json,
+    ".parquet": read_parquet,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    """A row whose cells have been checked. An id or a subset that it lacks is empty."""
+
+    place: str
+    id: str
+    subset: str
+    images: tuple[Picture, ...]
+    captions: tuple[str, ...]
+
+
+def table_name(ref: TableRef) -> str:
+    """The benchmark's name, without reading the table."""
+    # The catalogue imports this module.
+    from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
+
+    if ref.location.startswith(HUB_SCHEME):
+        repository, config = hub_parts(ref)
+        own = repository.rpartition("/")[2] + (f"-{config}" if config else "")
+    else:
+        own = Path(ref.location).stem
+    name = safe_name(ref.name or own)
+    if not name or len(name) > MAX_NAME:
+        raise UsageError(
+            f"{ref.location}: {ref.name or own!r:.120} cannot name a benchmark. "
+            f"Pass name= to the marker, with 1 to {MAX_NAME} letters or digits."
+        )
+    if name.casefold() in BUILT_IN:
+        raise UsageError(
+            f"{ref.location}: {name!r} is the name of a built-in benchmark, so their metrics "
+            f'would mix. Pass another to the marker, such as name="my-{name}".'
+        )
+    return name
+
+
+def load_table(ref: TableRef, request: DataRequest) -> Benchmark:
+    """Every row of every subset. The catalogue applies the request."""
+    name = table_name(ref)
+    check_column_map(ref.columns)
+    try:
+        rows = list(limited(_read(ref), ref.location))
+    except OSError as error:
+        raise UsageError(f"Cannot read {ref.location}: {error.strerror or error}.") from error
+    folder = Path(ref.location).parent
+    entries = [entry for row in rows if (entry := _entry(row, ref.location, folder))]
+    if not entries:
+        raise UsageError(f"{ref.location} has no rows.")
+    if request.protocol == "standard":
+        _check_false_captions(entries, ref.location)
+    subsets = tuple(
+        _subset(name, subset, members, ref.location)
+        for subset, members in _by_subset(entries, ref.location).items()
+    )
+    _check_metric_names(subsets, ref.location)
+    return Benchmark(name, tuple(subset.name for subset in subsets), subsets)
+
+
+def _read(ref: TableRef) -> Iterable[Row]:
+    if ref.location.startswith(HUB_SCHEME):
+        return read_hub(ref)
+    path = Path(ref.location)
+    if ref.split or ref.revision:
+        raise UsageError(f"{path}: split= and revision= are for Hub data sets (hf:OWNER/NAME).")
+    reader = _READERS.get(path.suffix.lower())
+    if reader is None:
+        raise UsageError(f"{path}: a table's name must end in one of {', '.join(_READERS)}.")
+    if not path.is_file():
+        raise UsageError(f"There is no file {path}. A table's path is relative to the test file.")
+    return reader(path, ref.columns)
+
+
+def _entry(row: Row, source: str, folder: Path) -> _Entry | None:
+    """None for an empty row."""
+    filled = [name for name, cell in row.cells.items() if not _is_empty(cell)]
+    if not filled:
+        return None
+    where = f"{source}, {row.place}"
+    negatives = [name for name in filled if name.startswith(NEGATIVE)]
+    is_paired = any(name in PAIRED for name in filled)
+    if is_paired and ("image" in filled or "caption" in filled or negatives):
+        raise UsageError(f"{where}: the row fills both one-image and two-image columns.")
+    images = []
+    captions = []
+    column = ""
+    try:
+        for column in PAIRED[:2] if is_paired else ("image",):
+            images.append(_picture(row.cells.get(column), folder))
+        for column in PAIRED[2:] if is_paired else ("caption", *(negatives or [NEGATIVE])):
+            cell = row.cells.get(column)
+            several = cell if column in negatives and isinstance(cell, list) else [cell]
+            texts = [_text(item) for item in several if not _is_empty(item)] or [""]
+            captions += [check_caption(text) for text in texts]
+        if len(captions) - 1 > MAX_NEGATIVES:
+            raise ValueError(f"the row is over the limit of {MAX_NEGATIVES} false captions")
+        labels = []
+        for column, limit in (("id", MAX_ID), ("subset", MAX_NAME)):
+            labels.append(_label(row.cells.get(column), limit))
+    except ValueError as error:
+        raise UsageError(f"{where}: {column}: {error}.") from error
+    return _Entry(row.place, labels[0], labels[1], tuple(images), tuple(captions))
+
+
+def _is_empty(cell: object) -> bool:
+    return cell is None or cell == [] or (isinstance(cell, str) and not cell.strip())
+
+
+def _text(cell: object) -> str:
+    if cell is not None and not isinstance(cell, str):
+        raise ValueError(f"expected text, but found {cell!r:.60}")
+    return tidy(cell or "")
+
+
+def _label(cell: object, limit: int) -> str:
+    label = _text(cell)
+    if len(label) > limit:
+        raise ValueError(f"it is over the limit of {limit} characters")
+    # pandas and spreadsheets write 12 as 12.0 once its column has a gap.
+    return label.removesuffix(".0") if re.fullmatch(r"[0-9]+\.0", label) else label
+
+
+def _picture(cell: object, folder: Path) -> Picture:
+    if isinstance(cell, StoredImage):
+        return Picture(cell.digest[:16], str(cell.path))
+    if isinstance(cell, dict) and "path" in cell:  # The Image feature of `datasets`, as JSON.
+        cell = cell["path"]
+    if cell is not None and not isinstance(cell, str):
+        raise ValueError(f"expected a path, but found {cell!r:.60}")
+    return picture_at(cell or "", folder)
+
+
+def _check_false_captions(entries: Sequence[_Entry], source: str) -> None:
+    """The standard protocol drops a false caption that has the true one's words."""
+    for entry in entries:
+        true, *others = entry.captions
+        if len(entry.images) == 1 and all(words_of(other) == words_of(true) for other in others):
+            raise UsageError(
+                f"{source}, {entry.place}: the row has no false caption whose words differ from "
+                f"the true one, {true[:200]!r}."
+            )
+
+
+def _by_subset(entries: Sequence[_Entry], source: str) -> dict[str, list[_Entry]]:
+    """Subsets in alphabetical order, so that sorting the table changes no result."""
+    subsets: dict[str, list[_Entry]] = {}
+    if not any(entry.subset for entry in entries):
+        # `all` is the benchmark's total, so it can name a subset only if there is no other.
+        singles = "singles" if any(len(entry.images) > 1 for entry in entries) else "all"
+        for entry in entries:
+            subsets.setdefault("pairs" if len(entry.images) > 1 else singles, []).append(entry)
+        return dict(sorted(subsets.items()))
+    firsts: dict[str, _Entry] = {}
+    for entry in entries:
+        where = f"{source}, {entry.place}"
+        name = safe_name(entry.subset)
+        if not name:
+            raise UsageError(
+                f"{where}: other rows have a subset, so this one needs one too, "
+                "with a letter or a digit in it."
+            )
+        first = firsts.setdefault(name.casefold(), entry)
+        if first.subset != entry.subset:
+            raise UsageError(
+                f"{where}: the subset {entry.subset!r} is too like {first.subset!r} on "
+                f"{first.place}. Spell them the same, or give them different names."
+            )
+        if len(first.images) != len(entry.images):
+            raise UsageError(
+                f"{where}: the subset {entry.subset!r} mixes one-image and two-image rows "
+                f"(see {first.place}). Give each kind its own subset."
+            )
+        subsets.setdefault(name, []).append(entry)
+    return dict(sorted(subsets.items()))
+
+
+def _subset(benchmark: str, name: str, entries: Sequence[_Entry], source: str) -> Subset:
+    examples = []
+    places: dict[str, str] = {}
+    copies: Counter[str] = Counter()
+    for entry in entries:
+        id_ = entry.id
+        if not id_:
+            content = digest_of([[image.name for image in entry.images], entry.captions])[:12]
+            copies[content] += 1
+            id_ = content if copies[content] == 1 else f"{content}-{copies[content]}"
+        if id_ in places:
+            raise UsageError(f"{source}, {entry.place}: the id {id_!r} is also on {places[id_]}.")
+        places[id_] = entry.place
+        examples.append(Example(benchmark, name, id_, entry.images, entry.captions))
+    is_named_pairs = len(entries[0].images) > 1 and entries[0].subset
+    rules = Rules(paired_prefix=f"{name}_" if is_named_pairs else "")
+    return Subset(name, tuple(examples), rules, source=source)
+
+
+def _check_metric_names(subsets: Sequence[Subset], source: str) -> None:
+    taken = {"all": "the benchmark's total"} if len(subsets) > 1 else {}
+    for subset in subsets:
+        if len(subset.examples[0].images) > 1:
+            for part in ("text", "image", "group"):
+                taken[subset.rules.paired_prefix + part] = f"a metric of {subset.name!r}"
+    for subset in subsets:
+        if subset.name in taken:
+            raise UsageError(
+                f"{source}: the subset {subset.name!r} has the name of {taken[subset.name]}. "
+                "Rename it."
+            )
