@@ -1,7 +1,8 @@
 """Faults that the user can act on. Their messages are shown without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class VlmcompError(Exception):
@@ -27,3 +28,14 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
         return UsageError(f"Unknown {kind} {name!r}. Did you mean {nearest[0]!r}?")
     more = ", ..." if len(choices) > 20 else ""
     return UsageError(f"Unknown {kind} {name!r}. Choose from: {', '.join(choices[:20])}{more}.")
+
+
+@contextmanager
+def needing(extra: str, purpose: str) -> Iterator[None]:
+    """Goes round the import of an optional library."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"{purpose} needs {error.name}: pip install 'pytest-vlmcomp[{extra}]'"
+        ) from error
