@@ -82,7 +82,7 @@ def read_exact_letter(reply: Reply) -> str | None:
     return text if text in ("A", "B") else None
 
 
-def read_letter(reply: Reply) -> str | None:
+def read_letter(reply: Reply, captions: tuple[str, str] | None = None) -> str | None:
     """Return `A`, `B`, or None if the reply does not commit to one."""
     text = _plain(re.sub(r"(?m)^[ *(]*([AB])\)", r"\1.", reply.text))
     if not reply.finished:
