@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from pytest_vlmcomp.authoring.demos.prompts import CHANGES
+from pytest_vlmcomp.authoring.demos.prompts import CHANGES, given_lists, seeded_lists
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 
 HELP = "make a demonstration set with a chat model and an image model"
@@ -49,7 +49,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from pytest_vlmcomp.authoring.demos.folder import Folder
-    from pytest_vlmcomp.authoring.demos.objects import given_lists, seeded_lists
     from pytest_vlmcomp.authoring.demos.painter import Painter
     from pytest_vlmcomp.authoring.demos.pipeline import generate
     from pytest_vlmcomp.authoring.demos.writer import Writer

@@ -12,8 +12,8 @@ import requests
 from PIL import Image
 from pydantic import BaseModel, Field, ValidationError
 
-from pytest_vlmcomp.authoring.demos.captions import Unusable
 from pytest_vlmcomp.authoring.demos.folder import Folder
+from pytest_vlmcomp.authoring.demos.writer import Unusable
 from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.examples.decoding import FORMATS
 from pytest_vlmcomp.files.digests import digest_of

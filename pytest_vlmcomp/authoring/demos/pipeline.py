@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import cycle
 from typing import Any
 
-from pytest_vlmcomp.authoring.demos.objects import Objects
 from pytest_vlmcomp.authoring.demos.painter import Painter
-from pytest_vlmcomp.authoring.demos.prompts import SYSTEM, caption_prompt, counter_prompt
+from pytest_vlmcomp.authoring.demos.prompts import SYSTEM, Objects, caption_prompt, counter_prompt
 from pytest_vlmcomp.authoring.demos.writer import Writer
 from pytest_vlmcomp.errors import ExampleError, VlmcompError
 from pytest_vlmcomp.models.served.faults import Unanswered

@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_vlmcomp.authoring.demos.captions import Unusable, read_caption
+from pytest_vlmcomp.authoring.demos.writer import Unusable, read_caption
 from pytest_vlmcomp.prompting.prompt import Reply
 
 CAPTION = "A cat naps under a child's lamp."
