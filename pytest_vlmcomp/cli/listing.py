@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytest_vlmcomp.cli.download import add_data_option
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.models.spec import ModelSpec
+from pytest_vlmcomp.models.spec import ModelSpec, backend_of
 
 HELP = "show the benchmarks, demonstration sets and model presets, and which are on disk"
 
@@ -48,20 +48,14 @@ def run(args: argparse.Namespace) -> int:
 def _weights_state(spec: ModelSpec, is_built_in: bool) -> str:
     from huggingface_hub import constants
 
-    from pytest_vlmcomp.models.loading import pending_download
-    from pytest_vlmcomp.models.spec_text import LOCAL_DIR
-
-    if spec.backend in ("openai", "py"):
+    backend = backend_of(spec)
+    if backend.weights is None:
         return "-"
-    paths = Path(spec.source.removeprefix(LOCAL_DIR)), Path(spec.adapter or "")
-    if any(path.is_absolute() and not path.exists() for path in paths):
-        return "no"
-    # The first look-up of a tag imports OpenCLIP, which takes seconds.
-    open_clip_files = Path(constants.HF_HUB_CACHE).glob("models--*/snapshots/*/open_clip_*")
-    if spec.backend == "open_clip" and is_built_in and not any(open_clip_files):
+    cached = Path(constants.HF_HUB_CACHE).glob(f"models--*/snapshots/*/{backend.hub_files}")
+    if is_built_in and not any(cached):
         return "no"
     try:
-        return "no" if pending_download(spec) else "yes"
+        return "yes" if all(part.is_on_disk() for part in backend.weights(spec)) else "no"
     except UsageError:  # A tag or a file that does not exist.
         return "no"
 

@@ -1,1 +1,1 @@
-"""Model specs, presets and one module per back end."""
+"""Naming, identifying and loading models."""

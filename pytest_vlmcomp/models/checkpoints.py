@@ -1,14 +1,26 @@
-"""A folder of model files, on disk or at one commit on the Hub."""
+"""A model's files, on disk or at one commit on the Hub, and what pins their content down."""
 
 import json
-from dataclasses import dataclass
+import math
+import os
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.files.digests import digest_of
-from pytest_vlmcomp.models.weight_digests import remembered_digest
+from pytest_vlmcomp.errors import UsageError, VlmcompError
+from pytest_vlmcomp.files.atomic import write_text
+from pytest_vlmcomp.files.digests import digest_of, file_digest
+from pytest_vlmcomp.files.locations import cache_home
+from pytest_vlmcomp.wording import seen_from
+
+SETTLED_NS = 3_000_000_000
+"""Longer than the coarsest file system's clock tick, which is two seconds."""
+SMALL_BYTES = 1_000_000
+"""Below this, hashing costs no more than looking the hash up."""
 
 # Trainers leave these beside the weights. No loader reads them, and some are very large.
 _TRAINING_FILES = (
@@ -30,6 +42,12 @@ class Checkpoint:
     location: str
     """An absolute path or a Hub id."""
     revision: str | None = None
+    names: tuple[str, ...] = field(default=(), compare=False)
+    """What its weights may be called, best first."""
+
+    def __str__(self) -> str:
+        shown = seen_from(Path.cwd(), Path(self.location)) if self.is_local else self.location
+        return f"{shown}@{self.revision}" if self.revision and not self.is_local else str(shown)
 
     @property
     def is_local(self) -> bool:
@@ -54,28 +72,37 @@ class Checkpoint:
         except Exception as error:
             raise _unreachable(self.location, error) from error
 
+    def first(self, names: Iterable[str]) -> Path | None:
+        return next(filter(None, map(self.file, names)), None)
+
     def read_json(self, name: str) -> dict[str, Any] | None:
         path = self.file(name)
         return None if path is None else _read_object(path)
 
-    def is_on_disk(self, *names: str) -> bool:
-        """Whether any of these files is here already. Asks nothing of the network."""
+    def is_on_disk(self) -> bool:
+        """Asks nothing of the network."""
         if self.is_local:
-            return any((Path(self.location) / name).is_file() for name in names)
-        from huggingface_hub import try_to_load_from_cache
+            return Path(self.location).exists()
+        from huggingface_hub import try_to_load_from_cache as cached
 
-        found = (try_to_load_from_cache(self.location, n, revision=self.revision) for n in names)
-        return any(isinstance(path, str) and _has_its_shards(Path(path)) for path in found)
+        found = (cached(self.location, name, revision=self.revision) for name in self.names)
+        # An index arrives first, so a download that was cut short leaves one behind.
+        return any(
+            all((Path(path).parent / shard).is_file() for shard in shards_of(Path(path)))
+            for path in found
+            if isinstance(path, str)
+        )
 
     def fingerprint(self) -> str:
         """Pins the content down, and names no path."""
         if not self.is_local:
             return f"{self.location}@{self.commit}"
+        if Path(self.location).is_file():
+            return f"sha256:{remembered_digest(Path(self.location))}"
         folder = self._folder()
         files = {*folder.iterdir(), *folder.glob("additional_chat_templates/*")}
         for index in folder.glob("*.index.json"):  # Shards may lie in other folders.
-            shards = (self.read_json(index.name) or {}).get("weight_map", {})
-            files.update(folder / name for name in shards.values())
+            files.update(folder / name for name in shards_of(index))
         digests = sorted(
             (path.name, remembered_digest(path))
             for path in files
@@ -92,6 +119,78 @@ class Checkpoint:
         return folder
 
 
+def id_or_path(text: str, folder: Path) -> str:
+    """An absolute path if the text is or looks like one, and otherwise the Hub id unchanged."""
+    is_path = text.startswith((".", "~")) or Path(text).is_absolute() or (folder / text).exists()
+    return absolute(text, folder) if is_path else text
+
+
+def absolute(text: str, folder: Path) -> str:
+    # Not resolve(): a link into the Hub's cache would lose its name and suffix.
+    return os.path.abspath(folder / os.path.expanduser(text))  # noqa: PTH100, PTH111
+
+
+def shards_of(path: Path) -> set[str]:
+    """The files that an index lists. Any other file is its own only shard."""
+    is_index = path.name.endswith(".index.json")
+    return set(_read_object(path).get("weight_map", {}).values()) if is_index else {path.name}
+
+
+def bytes_loaded(path: Path, dtype: str, quantize: str | None) -> int:
+    width = 1 if quantize else 4 if dtype == "float32" else 2
+    if path.suffix != ".safetensors":
+        # Float32 weights, which a training checkpoint follows with two optimiser moments.
+        return width * path.stat().st_size // (4 if path.suffix == ".bin" else 12)
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, framework="numpy") as file:
+            return width * sum(math.prod(s.get_shape()) for s in map(file.get_slice, file.keys()))
+    except (OSError, SafetensorError) as error:
+        raise UsageError(f"Cannot read {path}: {error}") from error
+
+
+def require_vocabulary(tokenizer: Any, location: str) -> None:
+    """transformers builds an empty tokenizer in silence, under which all captions tie."""
+    if tokenizer.encode("dog") == tokenizer.encode("cat"):
+        raise UsageError(
+            f"The tokenizer of {location} has no vocabulary. Copy its tokenizer.json there, "
+            "or save it again with `save_pretrained`."
+        )
+
+
+def remembered(key: list[object], work_out: Callable[[], Any]) -> Any:
+    """JSON data, kept between runs. A full or read-only cache only costs time."""
+    note = cache_home() / "model-notes" / f"{digest_of(key)}.json"
+    with suppress(OSError, ValueError):
+        return json.loads(note.read_bytes())
+    text = json.dumps(work_out())
+    with suppress(VlmcompError):
+        write_text(note, text)
+    return json.loads(text)
+
+
+def remembered_digest(path: Path) -> str:
+    def stamp() -> tuple[int, ...]:
+        status = path.stat()
+        return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+
+    def digest() -> str:
+        found = file_digest(path)
+        if stamp() != before:
+            raise UsageError(f"{path} is being written. Run again when it is complete.")
+        return found
+
+    try:
+        before = stamp()
+        # A file changed within the current tick can change again and keep its stamp.
+        if before[0] < SMALL_BYTES or time.time_ns() - max(before[2:]) <= SETTLED_NS:
+            return digest()
+        return str(remembered(["sha256", str(path.resolve()), before], digest))
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+
+
 def _read_object(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
@@ -100,12 +199,6 @@ def _read_object(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise UsageError(f"Cannot read {path}: it is not a JSON object.")
     return content
-
-
-def _has_its_shards(path: Path) -> bool:
-    """An index arrives first, so a download that was cut short leaves one behind."""
-    shards = _read_object(path).get("weight_map", {}) if path.name.endswith(".index.json") else {}
-    return all((path.parent / name).is_file() for name in set(shards.values()))
 
 
 @cache  # So that a process loads the very commit that it fingerprinted.

@@ -12,9 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
-from pytest_vlmcomp.models import user_models
-from pytest_vlmcomp.models.footprint import weight_bytes
-from pytest_vlmcomp.models.spec import ModelSpec, Runtime
+from pytest_vlmcomp.models.spec import ModelSpec, Runtime, backend_of
 
 DTYPES = ("float32", "bfloat16", "float16")
 WORKING_BYTES = 1 << 30
@@ -30,12 +28,14 @@ def choose_runtime(
         raise unknown_name("dtype", dtype, DTYPES)
     if device is not None and not re.fullmatch(r"cpu|mps|cuda(:[0-9]{1,4})?", device):
         raise unknown_name("device", device, ("cpu", "mps", "cuda", "cuda:0"))
-    if spec.backend == "openai" or (
-        spec.backend == "py" and not user_models.runtime_parameters(spec)
-    ):
+    if not backend_of(spec).takes_runtime(spec):
         return Runtime("", "")
     chosen = _choose_device(device, worker)
-    return Runtime(chosen, dtype or ("bfloat16" if _is_fast_at_bfloat16(chosen) else "float32"))
+    if dtype or _is_fast_at_bfloat16(chosen):
+        return Runtime(chosen, dtype or "bfloat16")
+    # Weights that were not saved in float16 can overflow in it.
+    is_half = chosen != "cpu" and backend_of(spec).saved_dtype(spec) == "float16"
+    return Runtime(chosen, "float16" if is_half else "float32")
 
 
 def gpu_count() -> int:
@@ -74,7 +74,8 @@ def check_capacity(spec: ModelSpec, device: str | None, dtype: str | None, worke
         copies = cards.count(card)
         if copies == 1:  # Loading says so if one is too many, and needs no estimate.
             continue
-        each, total = weight_bytes(spec, runtimes[0].dtype) + WORKING_BYTES, _card_bytes(card)
+        each = backend_of(spec).weight_bytes(spec, runtimes[0].dtype) + WORKING_BYTES
+        total = _card_bytes(card)
         if copies * each > total:
             fitting = total // each * len(set(cards))
             advice = f"Use -n {fitting}." if fitting else "Use `device_map` or `quantize`."

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.models.user_models import NO_PROTOCOL, kind_of
+from pytest_vlmcomp.models.backends.py import NO_PROTOCOL, kind_of
 
 
 @contextmanager
@@ -56,7 +56,7 @@ def _wrap(model: Any, processor: Any) -> object:
 
         return Embedder(open_clip_encoder(model, *processor))
     if hasattr(model, "config") and hasattr(processor, "tokenizer"):
-        from pytest_vlmcomp.models.hf_loading import wrap_hf
+        from pytest_vlmcomp.models.backends.hf.loading import wrap_hf
 
         # Tokenizers remember their last padding and truncation, and save them.
         return wrap_hf(model, copy.deepcopy(processor), probe_key=None)
@@ -77,7 +77,7 @@ def _unwrapped(model: Any) -> Any:
         elif isinstance(model, parallel):
             model = model.module
         elif hasattr(model, "get_base_model") and hasattr(model, "active_peft_config"):
-            from pytest_vlmcomp.models.hf_loading import adapted_model
+            from pytest_vlmcomp.models.backends.hf.loading import adapted_model
 
             model = adapted_model(model)
         else:

@@ -1,17 +1,12 @@
 """Identifying and loading a model, whatever its back end."""
 
-from pathlib import Path
-
 from pytest_vlmcomp.errors import UsageError, VlmcompError
-from pytest_vlmcomp.files.digests import digest_of
-from pytest_vlmcomp.models import hf_sources, open_clip_sources, user_models
-from pytest_vlmcomp.models.checkpoints import Checkpoint
 from pytest_vlmcomp.models.devices import is_out_of_memory
 from pytest_vlmcomp.models.identity import identity_of
 from pytest_vlmcomp.models.in_memory import wrap_in_memory
-from pytest_vlmcomp.models.spec import Identity, ModelSpec, Runtime
+from pytest_vlmcomp.models.spec import Identity, ModelSpec, Runtime, backend_of
 
-__all__ = ["identify", "load_model", "pending_download", "wrap_in_memory"]
+__all__ = ["files_used", "identify", "load_model", "pending_download", "wrap_in_memory"]
 
 # What scores are about to be filed under, to be compared with what is really loaded.
 _identified: dict[tuple[str, Runtime], Identity] = {}
@@ -27,7 +22,11 @@ def load_model(spec: ModelSpec, runtime: Runtime) -> object:
     """An object that meets some of the Protocols in `protocols.py`."""
     try:
         identity = _identified.get((repr(spec), runtime)) or identity_of(spec, runtime)
-        model = _load(spec, runtime, identity)
+        if runtime.device.startswith("cuda"):
+            import torch
+
+            torch.cuda.set_device(runtime.device)  # Or pinning memory opens a context on card 0.
+        model = backend_of(spec).load(spec, runtime, identity)
         if identity.cacheable and identity_of(spec, runtime) != identity:
             raise UsageError(f"The files of {spec.text} changed after the run began. Run it again.")
     except VlmcompError:
@@ -37,51 +36,19 @@ def load_model(spec: ModelSpec, runtime: Runtime) -> object:
     return model
 
 
+def files_used(spec: ModelSpec) -> str:
+    """One line for people: where the weights and the processor come from."""
+    return backend_of(spec).files_used(spec)
+
+
 def pending_download(spec: ModelSpec) -> str | None:
     """What loading would have to download, for people."""
-    wanted: list[tuple[Checkpoint | None, tuple[str, ...]]] = []
-    if spec.backend == "hf":
-        wanted.append((hf_sources.weights_of(spec), hf_sources.WEIGHT_FILES))
-        wanted.append((hf_sources.adapter_of(spec), hf_sources.ADAPTER_FILES))
-    elif spec.backend == "open_clip":
-        source = open_clip_sources.source_of(spec)
-        if isinstance(source.checkpoint, str):
-            return f"the weights at {source.checkpoint}, unless OpenCLIP has them already"
-        if not isinstance(source.checkpoint, Path):
-            wanted.append((source.checkpoint, source.names))
-    missing = [
-        checkpoint.location
-        for checkpoint, names in wanted
-        if checkpoint and not checkpoint.is_local and not checkpoint.is_on_disk(*names)
-    ]
+    weights = backend_of(spec).weights
+    remote = [part for part in weights(spec) if not part.is_local] if weights else []
+    if urls := [part.location for part in remote if not part.names]:
+        return f"the weights at {urls[0]}, unless they were fetched before"
+    missing = [part.location for part in remote if not part.is_on_disk()]
     return f"{' and '.join(missing)} from the Hugging Face Hub" if missing else None
-
-
-def _load(spec: ModelSpec, runtime: Runtime, identity: Identity) -> object:
-    if spec.backend == "openai":
-        from pytest_vlmcomp.models.served import ServedModel
-
-        return ServedModel(spec)
-    if runtime.device.startswith("cuda"):
-        import torch
-
-        torch.cuda.set_device(runtime.device)  # Or pinning memory opens a context on card 0.
-    if spec.backend == "hf":
-        from pytest_vlmcomp.models.hf_loading import load_hf
-
-        return load_hf(
-            spec, runtime, digest_of(dict(identity.facts)) if identity.cacheable else None
-        )
-    if spec.backend == "open_clip":
-        from pytest_vlmcomp.models.open_clip_loading import load_open_clip
-
-        return load_open_clip(spec, runtime)
-    from pytest_vlmcomp.models.contrastive.embedder import embedder_of
-
-    model = user_models.build(spec, runtime)
-    if spec.kind == "generative":
-        return model
-    return embedder_of(model) if user_models.kind_of(model) == "contrastive" else model
 
 
 def _cause(error: Exception, runtime: Runtime) -> str:

@@ -1,26 +1,21 @@
-"""Named models: the package's presets, extended by a project's own."""
+"""Reading a spec, and the presets that it can name. Nothing here opens a checkpoint."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, RootModel, field_validator
 
-from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.files.yaml_files import read_yaml
-from pytest_vlmcomp.models.spec import Kind, ModelSpec
-from pytest_vlmcomp.models.spec_text import Draft, id_or_path, parse_spec
+from pytest_vlmcomp.models.checkpoints import id_or_path
+from pytest_vlmcomp.models.spec import Kind, ModelSpec, backend_of, backends, name_of
 
 BUILT_IN_FILE = Path(__file__).with_name("presets.yaml")
 
-_SETTINGS_OF = {
-    "hf": {"revision", "adapter", "quantize", "processor_options", "trust_remote_code"},
-    "open_clip": {"revision", "quantize", "processor_options"},
-    "openai": {"revision", "base_url", "concurrency"},
-    "py": set(),
-}
 _FOR_ALL = {"kind", "load_options", "max_images", "raw_paper_prompts"}
 
 # Passed on as they are, these would bypass the fingerprint or put a secret in a file.
@@ -69,19 +64,11 @@ class _Entry(BaseModel):
         return options
 
 
-class _File(RootModel[dict[str, _Entry]]):
-    pass
-
-
 def read_presets(preset_files: Sequence[Path]) -> Mapping[str, ModelSpec]:
     """Every preset by name. `kind` is None where only the checkpoint can tell."""
-    return {name: draft.spec for name, draft in read_drafts(preset_files).items()}
-
-
-def read_drafts(preset_files: Sequence[Path]) -> dict[str, Draft]:
-    presets: dict[str, Draft] = {}
+    presets: dict[str, ModelSpec] = {}
     for path in (BUILT_IN_FILE, *preset_files):
-        entries = read_yaml(path, _File).root
+        entries = read_yaml(path, RootModel[dict[str, _Entry]]).root
         for name in _bases_first(path, entries):
             try:
                 presets[name] = _build(name, entries[name], presets, path.absolute().parent)
@@ -90,31 +77,49 @@ def read_drafts(preset_files: Sequence[Path]) -> dict[str, Draft]:
     return presets
 
 
+def parse_spec(text: str, presets: Mapping[str, ModelSpec], folder: Path) -> ModelSpec:
+    """Paths are relative to `folder`."""
+    name, at, weights = text.partition("@")
+    if preset := presets.get(name):
+        spec = replace(preset, text=text)
+        if not at:
+            return spec
+        if not weights:
+            raise UsageError(f"Model {text!r}: name a folder or a Hub id after the '@'.")
+        spec = replace(spec, preset=None, revision=None, original=preset.original or preset)
+        return backend_of(spec).with_weights(spec, weights, folder)
+    if ":" not in name:
+        if "/" in name or (name and (folder / name).is_dir()):
+            raise UsageError(
+                f"Unknown model {text!r}. For a Hub id or a folder, write 'hf:{text}'."
+            )
+        raise unknown_name("model", name, presets)
+    prefix, _, source = text.partition(":")
+    if (backend := backends().get(prefix)) is None:
+        raise unknown_name("model prefix", f"{prefix}:", [f"{known}:" for known in backends()])
+    if not source:
+        raise UsageError(f"Model {text!r}: name a model after the ':'.")
+    return ModelSpec(text, name_of(text), prefix, backend.parse(source, folder), backend.kind)
+
+
 def _bases_first(path: Path, entries: Mapping[str, _Entry]) -> list[str]:
-    ordered: dict[str, None] = {}
-    for name in entries:
-        chain: dict[str, None] = {}
-        while name in entries and name not in ordered:
-            if name in chain:
-                raise UsageError(f"{path}: the presets {', '.join(chain)} extend each other.")
-            chain[name] = None
-            base = (entries[name].model or name).partition("@")[0]
-            if base == name:  # It extends the earlier preset of its own name.
-                break
-            name = base
-        ordered.update(dict.fromkeys(reversed(chain)))
-    return list(ordered)
+    # An entry whose base has its own name extends the earlier preset of that name.
+    bases = {n: {(entry.model or n).partition("@")[0]} - {n} for n, entry in entries.items()}
+    try:
+        return [name for name in TopologicalSorter(bases).static_order() if name in entries]
+    except CycleError as error:
+        names = ", ".join(error.args[1][1:])
+        raise UsageError(f"{path}: the presets {names} extend each other.") from error
 
 
-def _build(name: str, entry: _Entry, presets: Mapping[str, Draft], folder: Path) -> Draft:
+def _build(name: str, entry: _Entry, presets: Mapping[str, ModelSpec], folder: Path) -> ModelSpec:
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise UsageError("a name holds only letters, digits, '.', '_' and '-'.")
     if entry.model is None and name not in presets:
         raise UsageError("the key 'model' is missing.")
-    draft = parse_spec(entry.model or name, presets, folder)
-    base = draft.spec
+    base = parse_spec(entry.model or name, presets, folder)
     settings: dict[str, Any] = entry.model_dump(exclude_unset=True, exclude={"model"})
-    if unfit := sorted(settings.keys() - _FOR_ALL - _SETTINGS_OF[base.backend]):
+    if unfit := sorted(settings.keys() - _FOR_ALL - set(backend_of(base).settings)):
         raise UsageError(f"{unfit[0]!r} does not apply to {base.backend}: models.")
     if entry.kind and base.kind not in (None, entry.kind):
         raise UsageError(f"{base.text} is {base.kind}, not {entry.kind}.")
@@ -124,9 +129,9 @@ def _build(name: str, entry: _Entry, presets: Mapping[str, Draft], folder: Path)
     if entry.adapter:
         settings["adapter"] = id_or_path(entry.adapter, folder)
     spec = replace(base, text=name, name=name, preset=name, **settings)
-    if name in presets and _weights(spec) != _weights(presets[name].spec):
+    if name in presets and _weights(spec) != _weights(presets[name]):
         spec = replace(spec, preset=None)  # Published figures for that name no longer apply.
-    return Draft(spec, draft.original)
+    return spec
 
 
 def _weights(spec: ModelSpec) -> tuple[str | None, ...]:

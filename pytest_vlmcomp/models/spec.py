@@ -1,10 +1,15 @@
-"""Which model to run, and on what. Making either loads nothing."""
+"""Which model to run, on what, and the back end that knows how. Nothing here loads a model."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
 from typing import Any, Literal
 
-Backend = Literal["hf", "open_clip", "openai", "py"]
+from pytest_vlmcomp.discovery import declared_in
+from pytest_vlmcomp.models.checkpoints import Checkpoint
+
 Kind = Literal["contrastive", "generative"]
 
 
@@ -14,7 +19,7 @@ class ModelSpec:
     """As the user gave it."""
     name: str
     """Names the model in test ids, results and `baselines/`."""
-    backend: Backend
+    backend: str
     source: str
     """What follows the back end's prefix, with a local path made absolute."""
     kind: Kind | None = None
@@ -33,6 +38,15 @@ class ModelSpec:
     """Under the paper's protocol, send its `USER: ... ASSISTANT:` strings with no chat template."""
     base_url: str | None = None
     concurrency: int = 16
+    processor: Checkpoint | None = None
+    """Where the processor is, if not with the weights."""
+    original: "ModelSpec | None" = None
+    """What `@WEIGHTS` replaced. It supplies whatever the new weights lack."""
+
+    @property
+    def takes_one_gpu(self) -> bool:
+        """Whether each worker would hold a copy on a card of its own."""
+        return not backend_of(self).is_remote and "device_map" not in self.load_options
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,3 +62,48 @@ class Identity:
     """Everything about the model that can change a score, by name. It holds no secret."""
     cacheable: bool
     """False when the facts do not pin the weights down."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Backend:
+    """All that differs between spec prefixes. A module of `backends/` declares it as BACKEND."""
+
+    load: Callable[[ModelSpec, Runtime, Identity], object]
+    identify: Callable[[ModelSpec], Identity]
+    """The facts besides the spec's settings and the runtime."""
+    kind: Kind | None = None
+    """None if `complete` finds it out."""
+    settings: Collection[str] = ()
+    """The preset keys that it takes, besides those that all do."""
+    parse: Callable[[str, Path], str] = lambda source, folder: source
+    """From the text after the prefix, and the folder that paths start from, to `source`."""
+    with_weights: Callable[[ModelSpec, str, Path], ModelSpec] = lambda spec, weights, folder: (
+        replace(spec, source=weights)
+    )
+    complete: Callable[[ModelSpec], list[ModelSpec]] = lambda spec: [spec]
+    """The first step that may look at the model's files. A pattern gives several specs."""
+    files_used: Callable[[ModelSpec], str] = lambda spec: f"{spec.backend}:{spec.source}"
+    weights: Callable[[ModelSpec], Sequence[Checkpoint]] | None = None
+    """Asks nothing of the network. None if the weights are not files that it knows of."""
+    hub_files: str = "*"
+    """Matches a file of each built-in preset, for when `weights` is slow to answer."""
+    weight_bytes: Callable[[ModelSpec, str], int] = lambda spec, dtype: 0
+    """Once loaded in a dtype. A low estimate, so that nothing that fits is refused."""
+    saved_dtype: Callable[[ModelSpec], str | None] = lambda spec: None
+    takes_runtime: Callable[[ModelSpec], bool] = lambda spec: True
+    is_remote: bool = False
+    hides_options: bool = True
+    """Options for a user's code or server can hold anything, so they are kept as a digest."""
+
+
+@cache
+def backends() -> Mapping[str, Backend]:
+    return declared_in("pytest_vlmcomp.models.backends", "BACKEND")
+
+
+def backend_of(spec: ModelSpec) -> Backend:
+    return backends()[spec.backend]
+
+
+def name_of(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", text)

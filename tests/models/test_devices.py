@@ -3,14 +3,14 @@
 import json
 import os
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models import devices
-from pytest_vlmcomp.models.footprint import weight_bytes
-from pytest_vlmcomp.models.spec import ModelSpec, Runtime
+from pytest_vlmcomp.models.spec import ModelSpec, Runtime, backend_of, backends
 
 SPEC = ModelSpec("m", "m", "hf", "lab/m")
 GIB = 2**30
@@ -22,7 +22,8 @@ def two_cards(monkeypatch):
     monkeypatch.setattr(devices, "gpu_count", lambda: 2)
     monkeypatch.setattr(devices, "_card_bytes", lambda card: 40 * GIB)
     monkeypatch.setattr(devices, "_is_fast_at_bfloat16", lambda device: device != "cpu")
-    monkeypatch.setattr(devices, "weight_bytes", lambda spec, dtype: 14 * GIB)
+    large = replace(backends()["hf"], weight_bytes=lambda spec, dtype: 14 * GIB)
+    monkeypatch.setitem(backends(), "hf", large)
 
 
 @pytest.mark.parametrize(
@@ -39,6 +40,28 @@ def test_a_cpu_gets_bfloat16_only_where_it_is_fast(monkeypatch, flag, dtype):
     monkeypatch.setattr(devices, "_cpu_flags", lambda: frozenset([flag]))
     assert devices.choose_runtime(SPEC, "cpu", None) == Runtime("cpu", dtype)
     assert devices.choose_runtime(SPEC, "cpu", "float16").dtype == "float16"
+
+
+@pytest.mark.parametrize(
+    ("device", "saved", "expected"),
+    [
+        ("cuda", {"torch_dtype": "float16"}, "float16"),
+        ("mps", {"dtype": "float16"}, "float16"),
+        ("cuda", {"dtype": "bfloat16"}, "float32"),
+        ("mps", {}, "float32"),
+        ("cpu", {"dtype": "float16"}, "float32"),
+    ],
+)
+def test_a_gpu_without_bfloat16_keeps_a_checkpoints_float16(
+    monkeypatch, tmp_path, device, saved, expected
+):
+    monkeypatch.setattr(devices, "gpu_count", lambda: 1)
+    monkeypatch.setattr(devices, "_has_mps", lambda: True)
+    monkeypatch.setattr(devices, "_is_fast_at_bfloat16", lambda device: False)
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llava", **saved}))
+    spec = replace(SPEC, source=str(tmp_path))
+    assert devices.choose_runtime(spec, device, None).dtype == expected
+    assert devices.choose_runtime(spec, device, "float32").dtype == "float32"
 
 
 @pytest.mark.parametrize(
@@ -81,7 +104,7 @@ def test_a_models_size_is_read_from_its_shards(tmp_path, dtype, quantize, expect
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
     (tmp_path / "config.json").write_text('{"model_type": "clip"}')
     spec = ModelSpec("m", "m", "hf", str(tmp_path), quantize=quantize)
-    assert weight_bytes(spec, dtype) == expected
+    assert backend_of(spec).weight_bytes(spec, dtype) == expected
 
 
 @pytest.mark.parametrize(("workers", "asked", "threads"), [(2, "", 4), (2, "3", 3), (16, "", 1)])

@@ -94,7 +94,7 @@ def test_an_adapter_gives_what_peft_gives(tiny, rows, presets, tmp_path, route):
 def test_an_adapters_own_processor_is_used_on_a_hub_preset_too(tiny, hub_cache, presets, own_clip):
     hub_cache("lab/clip", tiny())
     file = presets("tuned: {model: hf:lab/clip, kind: contrastive, adapter: clip}")
-    assert str(own_clip) in spec_of("tuned", file).processor_options.values()
+    assert spec_of("tuned", file).processor.location == str(own_clip)
 
 
 @pytest.mark.parametrize("targets", [["q_proj"], ["q_proj", "k_proj", "v_proj"]])

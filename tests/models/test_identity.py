@@ -6,8 +6,9 @@ import shutil
 
 import pytest
 
+from pytest_vlmcomp.models import checkpoints
 from pytest_vlmcomp.models import identity as identity_module
-from pytest_vlmcomp.models import weight_digests
+from pytest_vlmcomp.models.backends import hf
 from pytest_vlmcomp.models.identity import identity_of
 from pytest_vlmcomp.models.loading import load_model
 from pytest_vlmcomp.models.spec import Runtime
@@ -110,7 +111,8 @@ def test_the_dtype_and_the_kind_of_device_show_but_not_which_card(folder):
 @pytest.mark.parametrize("library", ["torch", "transformers", "pillow", "pytest-vlmcomp"])
 def test_an_upgraded_library_shows(folder, monkeypatch, library):
     before, version = identity(f"hf:{folder}"), identity_module.metadata.version
-    monkeypatch.setattr(identity_module, "_versions", identity_module._versions.__wrapped__)
+    monkeypatch.setattr(identity_module, "versions", identity_module.versions.__wrapped__)
+    monkeypatch.setattr(hf, "versions", identity_module.versions)
     monkeypatch.setattr(
         identity_module.metadata, "version", lambda name: "99" if name == library else version(name)
     )
@@ -162,28 +164,28 @@ def test_a_model_built_before_its_weights_changed_is_built_again(tmp_path, monke
 @pytest.fixture
 def hashed(monkeypatch):
     """The files that were read through, with every file counting as large."""
-    paths, digest = [], weight_digests.file_digest
-    monkeypatch.setattr(weight_digests, "SMALL_BYTES", 0)
-    monkeypatch.setattr(weight_digests, "file_digest", lambda p: paths.append(p) or digest(p))
+    paths, digest = [], checkpoints.file_digest
+    monkeypatch.setattr(checkpoints, "SMALL_BYTES", 0)
+    monkeypatch.setattr(checkpoints, "file_digest", lambda p: paths.append(p) or digest(p))
     return paths
 
 
 def test_a_hash_is_remembered_until_the_file_changes(folder, hashed, monkeypatch):
-    monkeypatch.setattr(weight_digests, "SETTLED_NS", -(10**12))
+    monkeypatch.setattr(checkpoints, "SETTLED_NS", -(10**12))
     path = folder / "model.safetensors"
-    before, status = weight_digests.remembered_digest(path), path.stat()
-    assert weight_digests.remembered_digest(path) == before
+    before, status = checkpoints.remembered_digest(path), path.stat()
+    assert checkpoints.remembered_digest(path) == before
     assert len(hashed) == 1
     while path.stat().st_ctime_ns == status.st_ctime_ns:  # As `cp -p` would: same size and date.
         path.write_text("WEIGHTS")
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert weight_digests.remembered_digest(path) != before
+    assert checkpoints.remembered_digest(path) != before
 
 
 def test_the_hash_of_a_file_just_written_is_not_remembered(folder, hashed, monkeypatch):
-    monkeypatch.setattr(weight_digests, "SETTLED_NS", 10**12)
+    monkeypatch.setattr(checkpoints, "SETTLED_NS", 10**12)
     for _ in range(2):
-        weight_digests.remembered_digest(folder / "model.safetensors")
+        checkpoints.remembered_digest(folder / "model.safetensors")
     assert len(hashed) == 2
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from pytest_vlmcomp.errors import UsageError
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 Vectors = NDArray[np.float32]
+_Recent = LRUCache[Hashable, Vectors]
 
 MAX_PICTURES = 8_192
 MAX_CAPTIONS = 32_768
@@ -36,7 +38,7 @@ class Tokens:
     truncated: bool = False
 
 
-class Encoder(Protocol):
+class DualEncoder(Protocol):
     """A contrastive model, with the steps that need no accelerator set apart."""
 
     @property
@@ -71,7 +73,7 @@ class Embeddings:
 class Embedder:
     """A ContrastiveModel that remembers its most recent embeddings."""
 
-    def __init__(self, encoder: Encoder, notes: Sequence[str] = ()) -> None:
+    def __init__(self, encoder: DualEncoder, notes: Sequence[str] = ()) -> None:
         self.encoder = encoder
         self._notes = tuple(notes)
         self._pictures = _Recent(MAX_PICTURES)
@@ -93,7 +95,9 @@ class Embedder:
     def embed(self, pictures: Iterable[Picture], captions: Iterable[str]) -> Embeddings:
         """Raises PictureError, and keeps what it had embedded by then."""
         keys = {p: (source_digest(p), p.crop) for p in dict.fromkeys(pictures)}
-        seen = self._pictures.recall(keys.values())
+        seen: dict[Any, Vectors] = {
+            k: self._pictures[k] for k in keys.values() if k in self._pictures
+        }
         unseen = {key: picture for picture, key in keys.items() if key not in seen}
         pool = ThreadPoolExecutor(DECODING_THREADS, "vlmcomp-decode")
         try:
@@ -118,15 +122,15 @@ class Embedder:
             batch = keys[start : start + size]
             prepared = [ahead.popleft().result() for _ in batch]
             ahead.extend(islice(jobs, size))
-            found |= self._pictures.keep(batch, self.encoder.embed_prepared(prepared))
+            found |= _keep(self._pictures, batch, self.encoder.embed_prepared(prepared))
         return found
 
     def _embed_captions(self, texts: Sequence[str]) -> tuple[dict[str, Vectors], frozenset[str]]:
         tokens = dict(zip(texts, self.encoder.tokenize(texts) if texts else (), strict=True))
-        seen = self._captions.recall(t.key for t in tokens.values())
+        seen = {t.key: self._captions[t.key] for t in tokens.values() if t.key in self._captions}
         unseen = {t.key: t.size for t in tokens.values() if t.key not in seen}
         for batch in _batches(unseen, self.encoder.text_batch):
-            seen |= self._captions.keep(batch, self.encoder.embed_tokens(batch))
+            seen |= _keep(self._captions, batch, self.encoder.embed_tokens(batch))
         truncated = frozenset(text for text, t in tokens.items() if t.truncated)
         return {text: seen[t.key] for text, t in tokens.items()}, truncated
 
@@ -148,27 +152,12 @@ def _batches(sizes: Mapping[Any, int], capacity: int) -> Iterator[list[Any]]:
         yield batch
 
 
-class _Recent:
-    """Unit vectors by key. The least recently used go first."""
-
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._vectors: OrderedDict[Hashable, Vectors] = OrderedDict()
-
-    def recall(self, keys: Iterable[Hashable]) -> dict[Hashable, Vectors]:
-        found = {key: self._vectors[key] for key in keys if key in self._vectors}
-        for key in found:
-            self._vectors.move_to_end(key)
-        return found
-
-    def keep(self, keys: Sequence[Hashable], vectors: Vectors) -> dict[Hashable, Vectors]:
-        # A zero vector has no cosine. It becomes NaN, which fails its own rows.
-        with np.errstate(all="ignore"):
-            found = {key: v / np.linalg.norm(v) for key, v in zip(keys, vectors, strict=True)}
-        self._vectors.update(found)
-        while len(self._vectors) > self._capacity:
-            self._vectors.popitem(last=False)
-        return found
+def _keep(recent: _Recent, keys: Sequence[Hashable], vectors: Vectors) -> dict[Hashable, Vectors]:
+    # A zero vector has no cosine. It becomes NaN, which fails its own rows.
+    with np.errstate(all="ignore"):
+        found = {key: v / np.linalg.norm(v) for key, v in zip(keys, vectors, strict=True)}
+    recent.update(found)
+    return found
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from open_clip import transformer as parts
 from PIL.Image import Image
 from torch import Tensor, nn
 
+from pytest_vlmcomp.models.accelerator import linear
 from pytest_vlmcomp.models.contrastive.lean_towers import (
     Ids,
     Layer,
@@ -18,7 +19,6 @@ from pytest_vlmcomp.models.contrastive.lean_towers import (
     run_pooled,
 )
 from pytest_vlmcomp.models.contrastive.torch_encoder import Pixels, TorchEncoder, probed
-from pytest_vlmcomp.models.cpu_kernels import linear
 
 _WHOLE = "image"
 """The key of a picture that is one tensor. NaFlex towers take several."""

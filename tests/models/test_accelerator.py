@@ -15,11 +15,11 @@ from transformers.models.siglip.modeling_siglip import SiglipMLP
 from transformers.models.siglip2.modeling_siglip2 import Siglip2MLP
 from transformers.models.smolvlm.modeling_smolvlm import SmolVLMVisionMLP
 
-from pytest_vlmcomp.models import cpu_kernels
-from pytest_vlmcomp.models.cpu_kernels import fuse_in_place
+from pytest_vlmcomp.models import accelerator
+from pytest_vlmcomp.models.accelerator import fuse_in_place
 from tests.support.contrastive_scoring import cosines, loaded
 
-pytestmark = pytest.mark.skipif(not cpu_kernels._has_kernel(), reason="needs a CPU with bfloat16")
+pytestmark = pytest.mark.skipif(not accelerator._has_kernel(), reason="needs a CPU with bfloat16")
 
 
 def config(activation):
@@ -84,8 +84,8 @@ def test_an_adapted_layer_keeps_its_adapter():
 @pytest.mark.parametrize("family", ["clip", "siglip", "siglip2", "open_clip"])
 def test_a_loaded_model_is_fused_and_keeps_its_short_cuts(tiny, rows, family, monkeypatch):
     spec = f"open_clip:local-dir:{tiny(family)}" if family == "open_clip" else f"hf:{tiny(family)}"
-    calls, fused = [], cpu_kernels._fused
-    monkeypatch.setattr(cpu_kernels, "_fused", lambda x, **k: calls.append(k) or fused(x, **k))
+    calls, fused = [], accelerator._fused
+    monkeypatch.setattr(accelerator, "_fused", lambda x, **k: calls.append(k) or fused(x, **k))
     expected = cosines(loaded(spec), rows)
     assert not calls
     model = loaded(spec, dtype="bfloat16")

@@ -5,12 +5,14 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.files.digests import digest_of, file_digest
-from pytest_vlmcomp.models.spec import Kind, ModelSpec, Runtime
+from pytest_vlmcomp.models.devices import choose_runtime
+from pytest_vlmcomp.models.identity import versions
+from pytest_vlmcomp.models.spec import Backend, Identity, Kind, ModelSpec, Runtime
 
 _CONTRASTIVE = ("encode_images", "encode_texts")
 _GENERATIVE = ("answer_log_probs", "generate", "reply_log_probs", "mean_logits")
@@ -22,7 +24,7 @@ NO_PROTOCOL = (
 _built: dict[str, tuple[object, object]] = {}
 
 
-def factory_of(spec: ModelSpec) -> Callable[..., object]:
+def _factory_of(spec: ModelSpec) -> Callable[..., object]:
     module_name, _, name = spec.source.partition(":")
     if not (name and all(part.isidentifier() for part in module_name.split("."))):
         raise UsageError(f"Model {spec.text!r}: write py:MODULE:FACTORY, as in py:evals.mine:make.")
@@ -47,43 +49,62 @@ def kind_of(model: object) -> Kind | None:
     return "generative" if any(hasattr(model, method) for method in _GENERATIVE) else None
 
 
-def declared_kind(spec: ModelSpec) -> Kind | None:
-    factory = factory_of(spec)
-    if isinstance(factory, type):
-        return kind_of(factory)
+def _with_weights(spec: ModelSpec, weights: str, folder: Path) -> ModelSpec:
+    raise UsageError(
+        f"Model {spec.text!r}: a py: model loads its own weights, so '@' cannot apply."
+    )
+
+
+def _complete(spec: ModelSpec) -> list[ModelSpec]:
+    factory = _factory_of(spec)
+    kind = spec.kind or (kind_of(factory) if isinstance(factory, type) else None)
     with suppress(Exception):  # An annotation may name what only a type checker imports.
-        return kind_of(inspect.signature(factory, eval_str=True).return_annotation)
-    return None
+        kind = kind or kind_of(inspect.signature(factory, eval_str=True).return_annotation)
+    if kind is None:
+        _built[spec.source] = _build(spec, choose_runtime(spec, None, None))
+        kind = kind_of(_built[spec.source][1])
+    return [replace(spec, kind=kind)]
 
 
-def build_for_kind(spec: ModelSpec, runtime: Runtime) -> Kind | None:
-    _built.pop(spec.source, None)
-    recipe, model = _recipe(spec, runtime), build(spec, runtime)
-    _built[spec.source] = recipe, model
-    return kind_of(model)
+def _identify(spec: ModelSpec) -> Identity:
+    weights = _fingerprint(spec)
+    facts = {"factory": spec.source, "weights": weights or "", **versions("torch", "transformers")}
+    return Identity(facts, cacheable=weights is not None)
 
 
-def build(spec: ModelSpec, runtime: Runtime) -> object:
-    factory, arguments = factory_of(spec), _arguments(spec, runtime)
-    if spec.source in _built and _built[spec.source][0] == _recipe(spec, runtime):
-        return _built.pop(spec.source)[1]
+def _load(spec: ModelSpec, runtime: Runtime, identity: Identity) -> object:
+    from pytest_vlmcomp.models.contrastive.embedder import embedder_of
+
+    _, model = _build(spec, runtime)
+    is_contrastive = spec.kind != "generative" and kind_of(model) == "contrastive"
+    return embedder_of(model) if is_contrastive else model
+
+
+def _build(spec: ModelSpec, runtime: Runtime) -> tuple[object, object]:
+    """What the model was made from, and the model."""
+    factory = _factory_of(spec)
+    arguments = {**spec.load_options, **{k: getattr(runtime, k) for k in _runtime_parameters(spec)}}
+    # With the fingerprint, or old weights' scores could be cached as those of new ones.
+    recipe = factory, arguments, _fingerprint(spec)
+    if spec.source in _built and _built[spec.source][0] == recipe:
+        return _built.pop(spec.source)
     _built.pop(spec.source, None)
     with _blaming(spec, "the factory"):
         model = factory(**arguments)
     if kind_of(model) is None:
         raise UsageError(f"Model {spec.text!r} gave a {type(model).__name__}. {NO_PROTOCOL}")
-    return model
+    return recipe, model
 
 
-def runtime_parameters(spec: ModelSpec) -> set[str]:
+def _runtime_parameters(spec: ModelSpec) -> set[str]:
     """Which of `device` and `dtype` the factory asks for."""
     with _blaming(spec, "reading the factory's signature"):
-        return {"device", "dtype"} & inspect.signature(factory_of(spec)).parameters.keys()
+        return {"device", "dtype"} & inspect.signature(_factory_of(spec)).parameters.keys()
 
 
-def fingerprint(spec: ModelSpec) -> str | None:
+def _fingerprint(spec: ModelSpec) -> str | None:
     """Covers what the factory declares and the file that defines it."""
-    factory = factory_of(spec)
+    factory = _factory_of(spec)
     declared = getattr(factory, "fingerprint", None)
     if declared is None:
         return None
@@ -99,15 +120,6 @@ def fingerprint(spec: ModelSpec) -> str | None:
     return f"sha256:{digest_of([value, file_digest(path) if path.is_file() else None])}"
 
 
-def _recipe(spec: ModelSpec, runtime: Runtime) -> object:
-    """With the fingerprint, or old weights' scores could be cached as those of new ones."""
-    return factory_of(spec), _arguments(spec, runtime), fingerprint(spec)
-
-
-def _arguments(spec: ModelSpec, runtime: Runtime) -> dict[str, Any]:
-    return {**spec.load_options, **{key: getattr(runtime, key) for key in runtime_parameters(spec)}}
-
-
 @contextmanager
 def _blaming(spec: ModelSpec, step: str) -> Iterator[None]:
     try:
@@ -116,3 +128,13 @@ def _blaming(spec: ModelSpec, step: str) -> Iterator[None]:
         raise UsageError(
             f"Model {spec.text!r}: {step} raised {type(error).__name__}: {error}"
         ) from error
+
+
+BACKEND = Backend(
+    load=_load,
+    identify=_identify,
+    with_weights=_with_weights,
+    complete=_complete,
+    files_used=lambda spec: f"whatever {spec.source} loads",
+    takes_runtime=lambda spec: bool(_runtime_parameters(spec)),
+)

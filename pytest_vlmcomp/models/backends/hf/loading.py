@@ -2,21 +2,19 @@
 
 import inspect
 import warnings
-from collections.abc import Collection
 from typing import Any
 
 import torch
 import transformers
 
-from pytest_vlmcomp.errors import UsageError, unknown_name
-from pytest_vlmcomp.models import hf_sources
-from pytest_vlmcomp.models.checkpoints import Checkpoint
+from pytest_vlmcomp.errors import UsageError, needing, unknown_name
+from pytest_vlmcomp.models.accelerator import fuse_in_place, int8_weights, quantize_in_place
+from pytest_vlmcomp.models.backends.hf import files
+from pytest_vlmcomp.models.checkpoints import Checkpoint, require_vocabulary
 from pytest_vlmcomp.models.contrastive.embedder import Embedder
 from pytest_vlmcomp.models.contrastive.hf_encoder import hf_encoder
-from pytest_vlmcomp.models.cpu_kernels import fuse_in_place
-from pytest_vlmcomp.models.quantizing import int8_weights, quantize_in_place
 from pytest_vlmcomp.models.spec import ModelSpec, Runtime
-from pytest_vlmcomp.models.vocabulary import require_vocabulary
+from pytest_vlmcomp.wording import some
 
 _GENERATIVE_CLASSES = ("AutoModelForImageTextToText", "AutoModelForCausalLM", "AutoModel")
 
@@ -25,7 +23,7 @@ def load_hf(spec: ModelSpec, runtime: Runtime, probe_key: str | None) -> object:
     auto_class = _auto_class(spec)
     processor = _load_processor(spec)
     model = _load_weights(spec, runtime, auto_class)
-    if adapter := hf_sources.adapter_of(spec):
+    if adapter := files.adapter_of(spec):
         model = _load_adapter(model, adapter, runtime)
     if spec.quantize and spec.kind == "contrastive":  # transformers cannot quantise CLIP itself.
         quantize_in_place(model)
@@ -34,7 +32,7 @@ def load_hf(spec: ModelSpec, runtime: Runtime, probe_key: str | None) -> object:
 
 
 def wrap_hf(model: Any, processor: Any, probe_key: str | None) -> object:
-    if model.config.model_type in hf_sources.CONTRASTIVE_TYPES:
+    if model.config.model_type in files.CONTRASTIVE_TYPES:
         return Embedder(hf_encoder(model, processor))
     if not hasattr(model, "generate"):
         raise _unsupported(type(model).__name__, model.config.model_type)
@@ -60,8 +58,8 @@ def adapted_model(peft_model: Any) -> Any:
 def _auto_class(spec: ModelSpec) -> Any:
     from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
-    config = hf_sources.config_of(spec)
-    if config["model_type"] in hf_sources.CONTRASTIVE_TYPES:
+    config = files.config_of(spec)
+    if config["model_type"] in files.CONTRASTIVE_TYPES:
         return transformers.AutoModel
     if config["model_type"] in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
         return transformers.AutoModelForImageTextToText
@@ -85,8 +83,7 @@ def _unsupported(name: str, model_type: str) -> UsageError:
 
 
 def _load_processor(spec: ModelSpec) -> Any:
-    source = hf_sources.processor_of(spec)
-    settings = hf_sources.processor_settings(spec)
+    source, settings = files.processor_of(spec), spec.processor_options
     processor = transformers.AutoProcessor.from_pretrained(
         source.location,
         revision=source.commit,
@@ -102,17 +99,12 @@ def _load_processor(spec: ModelSpec) -> Any:
         known.update(name for name in dir(part) if not name.startswith("_"))
     for key in settings.keys() - known:
         raise unknown_name("processor option", key, known)
-    # Trainers often save half a processor: a tokenizer with new tokens, or a new image size.
-    for own in hf_sources.newer_than_processor(spec):
+    for name, own in files.replaced_parts(spec).items():
+        auto = (
+            transformers.AutoTokenizer if name == "tokenizer" else transformers.AutoImageProcessor
+        )
         where = {"revision": own.commit, "trust_remote_code": spec.trust_remote_code}
-        if own.file("tokenizer.json"):
-            processor.tokenizer = transformers.AutoTokenizer.from_pretrained(
-                own.location, **where, **settings
-            )
-        if own.file("preprocessor_config.json"):
-            processor.image_processor = transformers.AutoImageProcessor.from_pretrained(
-                own.location, **where, **settings
-            )
+        setattr(processor, name, auto.from_pretrained(own.location, **where, **settings))
     require_vocabulary(processor.tokenizer, source.location)
     return processor
 
@@ -120,7 +112,7 @@ def _load_processor(spec: ModelSpec) -> Any:
 def _load_weights(spec: ModelSpec, runtime: Runtime, auto_class: Any) -> Any:
     options: dict[str, Any] = {"device_map": {"": runtime.device}, **spec.load_options}
     if spec.quantize:
-        if "quantization_config" in {**hf_sources.config_of(spec), **options}:
+        if "quantization_config" in {**files.config_of(spec), **options}:
             raise UsageError(f"{spec.source} is quantised already. Remove `quantize`.")
         if spec.kind == "generative":
             options["quantization_config"] = transformers.TorchAoConfig(int8_weights())
@@ -128,39 +120,37 @@ def _load_weights(spec: ModelSpec, runtime: Runtime, auto_class: Any) -> Any:
         options["max_memory"] = {int(k) if k.isdecimal() else k: v for k, v in limits.items()}
     model, report = auto_class.from_pretrained(
         spec.source,
-        revision=hf_sources.weights_of(spec).commit,
+        revision=files.weights_of(spec).commit,
         dtype=getattr(torch, runtime.dtype),
         trust_remote_code=spec.trust_remote_code,
         output_loading_info=True,
         **{**options, "ignore_mismatched_sizes": True},  # To be named below, not in a log.
     )
-    if missing := report["missing_keys"]:
-        raise UsageError(f"{spec.source} lacks weights that would be random: {_some(missing)}.")
-    if misshapen := [name for name, *_ in report["mismatched_keys"]]:
+    if missing := sorted(report["missing_keys"]):
+        raise UsageError(f"{spec.source} lacks weights that would be random: {some(missing, 3)}.")
+    if misshapen := sorted(name for name, *_ in report["mismatched_keys"]):
         raise UsageError(
-            f"{spec.source} has weights that do not fit its config: {_some(misshapen)}."
+            f"{spec.source} has weights that do not fit its config: {some(misshapen, 3)}."
         )
-    if unused := report["unexpected_keys"]:
+    if unused := sorted(report["unexpected_keys"]):
         warnings.warn(
-            f"{spec.source} has weights that its config does not use: {_some(unused)}.",
+            f"{spec.source} has weights that its config does not use: {some(unused, 3)}.",
             stacklevel=1,
         )
-    if hf_sources.weights_of(spec).is_local:
+    if files.weights_of(spec).is_local:
         # On a CPU the weights are a view of the file, and would change if it were overwritten.
         model._apply(lambda tensor: tensor.clone() if tensor.is_cpu else tensor)
     return model
 
 
 def _load_adapter(model: Any, adapter: Checkpoint, runtime: Runtime) -> Any:
-    try:
+    with needing("peft", "An adapter"):
         import peft
-    except ImportError as error:
-        raise UsageError("An adapter needs PEFT: pip install 'pytest-vlmcomp[peft]'.") from error
-    weights = next(filter(None, map(adapter.file, hf_sources.ADAPTER_FILES)), None)
+    weights = adapter.first(adapter.names)
     if weights is None or adapter.file("adapter_config.json") is None:
         raise UsageError(
             f"{adapter.location} is not a PEFT adapter: it needs adapter_config.json and "
-            f"{hf_sources.ADAPTER_FILES[0]}."
+            f"{files.ADAPTER_FILES[0]}."
         )
     with warnings.catch_warnings():
         # PEFT only warns, and would score part of the adapter, or none, under its name.
@@ -174,8 +164,3 @@ def _load_adapter(model: Any, adapter: Checkpoint, runtime: Runtime) -> Any:
                 f"The adapter {adapter.location} does not fit its base model: {warning!s:.300}"
             ) from warning
     return adapted_model(adapted)
-
-
-def _some(names: Collection[str]) -> str:
-    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return ", ".join(sorted(names)[:3]) + more

@@ -1,0 +1,1 @@
+"""One module or folder per spec prefix. Each declares a `BACKEND`, and imports without torch."""

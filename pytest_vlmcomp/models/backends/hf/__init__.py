@@ -1,0 +1,166 @@
+"""`hf:ID` and `hf:FOLDER`: a transformers checkpoint. Only `loading` imports transformers."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.models.backends.hf import files
+from pytest_vlmcomp.models.checkpoints import Checkpoint, bytes_loaded, id_or_path, shards_of
+from pytest_vlmcomp.models.identity import TORCH_LIBRARIES, versions
+from pytest_vlmcomp.models.spec import Backend, Identity, Kind, ModelSpec, Runtime
+
+_QUANTIZERS = (
+    "torchao",
+    "bitsandbytes",
+    "optimum-quanto",
+    "compressed-tensors",
+    "gptqmodel",
+    "hqq",
+)
+
+
+def _with_weights(spec: ModelSpec, weights: str, folder: Path) -> ModelSpec:
+    # The other weights need not be of the preset's kind, so their config decides.
+    return replace(spec, source=id_or_path(weights, folder), kind=None)
+
+
+def _complete(spec: ModelSpec) -> list[ModelSpec]:
+    """Fill in the kind, and what an adapter or a bare set of weights leaves to other files."""
+    spec = _with_named_processor(spec)
+    if spec.kind and not spec.adapter and not files.weights_of(spec).is_local:
+        return [spec]
+    if adapter_config := _adapter_config(files.weights_of(spec)):
+        spec = _onto_base(spec, adapter_config)
+    is_contrastive = files.config_of(spec)["model_type"] in files.CONTRASTIVE_TYPES
+    kind: Kind = "contrastive" if is_contrastive else "generative"
+    if spec.kind not in (None, kind):
+        raise UsageError(f"Model {spec.text!r} is {kind}, but its preset says {spec.kind}.")
+    processor = spec.processor or next(filter(_has_processor, files.layers_of(spec)[::-1]), None)
+    if processor is None and spec.original:
+        processor = files.processor_of(_with_named_processor(spec.original))
+    if processor is None:
+        raise UsageError(
+            f"{spec.source} has no processor files. Save them there with "
+            "`processor.save_pretrained`, or borrow a preset's with `PRESET@FOLDER`."
+        )
+    return [replace(spec, kind=kind, processor=processor)]
+
+
+def _with_named_processor(spec: ModelSpec) -> ModelSpec:
+    options = dict(spec.processor_options)
+    name = options.pop("pretrained_model_name_or_path", None)
+    return replace(spec, processor_options=options, processor=name and Checkpoint(name))
+
+
+def _has_processor(checkpoint: Checkpoint) -> bool:
+    pictures = checkpoint.first(("preprocessor_config.json", "processor_config.json"))
+    return bool(pictures and checkpoint.file("tokenizer_config.json"))
+
+
+def _adapter_config(checkpoint: Checkpoint) -> dict[str, Any] | None:
+    config = checkpoint.read_json("config.json")
+    if config is not None:
+        files.refuse_original_llava(checkpoint.location, config)
+        if not checkpoint.is_local:
+            return None
+    adapter_config = checkpoint.read_json("adapter_config.json")
+    if adapter_config and checkpoint.is_local and checkpoint.first(checkpoint.names):
+        raise UsageError(
+            f"{checkpoint.location} holds both whole weights and an adapter, which may or may "
+            "not be merged into them. Move the adapter to a folder of its own."
+        )
+    return adapter_config
+
+
+def _onto_base(spec: ModelSpec, config: dict[str, Any]) -> ModelSpec:
+    """The base is the one that the adapter names, or the preset's where that one is not here."""
+    base, original = str(config.get("base_model_name_or_path") or ""), spec.original
+    adapter = f"{spec.source}@{spec.revision}" if spec.revision else spec.source
+    if base and Path(base).is_dir():
+        return replace(spec, adapter=adapter, source=str(Path(base).absolute()), revision=None)
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", base) and not (original and base == original.source):
+        return replace(spec, adapter=adapter, source=base, revision=config.get("revision"))
+    if original is None:
+        raise UsageError(
+            f"{spec.source} is an adapter, and its base model {base!r} is not here. "
+            "Use `PRESET@FOLDER`, or a preset with `model` and `adapter`."
+        )
+    return replace(spec, adapter=adapter, source=original.source, revision=original.revision)
+
+
+def _identify(spec: ModelSpec) -> Identity:
+    weights, processor = files.weights_of(spec), files.processor_of(spec)
+    config = files.config_of(spec)
+    facts = {
+        "weights": weights.fingerprint(),
+        "attention": str(spec.load_options.get("attn_implementation", "sdpa where supported")),
+        **versions(*TORCH_LIBRARIES),
+    }
+    if processor != weights:
+        facts["processor"] = processor.fingerprint()
+    if adapter := files.adapter_of(spec):
+        facts |= {"adapter": adapter.fingerprint(), **versions("peft")}
+    if spec.quantize or "quantization_config" in {**config, **spec.load_options}:
+        facts |= versions(*_QUANTIZERS)
+    if not spec.trust_remote_code:
+        return Identity(facts, cacheable=True)
+    names = ("processor_config.json", "preprocessor_config.json", "tokenizer_config.json")
+    configs = [config, *(processor.read_json(name) or {} for name in names)]
+    code = [part["auto_map"] for part in configs if "auto_map" in part]
+    if code:
+        facts["remote_code"] = "yes"
+    # `other/repository--module.Class` runs code that this checkpoint's fingerprint does not cover.
+    return Identity(facts, cacheable="--" not in json.dumps(code))
+
+
+def _files_used(spec: ModelSpec) -> str:
+    weights = files.weights_of(spec)
+    file = weights.first(weights.names) if weights.is_local else None
+    used = {
+        "weights": Checkpoint(str(file)) if file and not spec.load_options else weights,
+        "adapter": files.adapter_of(spec),
+        "processor": files.processor_of(spec),
+        **files.replaced_parts(spec),
+    }
+    return ", ".join(f"{part.replace('_', ' ')} {where}" for part, where in used.items() if where)
+
+
+def _weight_bytes(spec: ModelSpec, dtype: str) -> int:
+    weights = files.weights_of(spec)
+    first = weights.first(weights.names)
+    shards = list(filter(None, map(weights.file, shards_of(first)))) if first else []
+    if "quantization_config" in files.config_of(spec):
+        return sum(path.stat().st_size for path in shards)
+    if "quantization_config" in spec.load_options:  # As few as four bits a weight.
+        return sum(bytes_loaded(path, dtype, "int8") for path in shards) // 2
+    return sum(bytes_loaded(path, dtype, spec.quantize) for path in shards)
+
+
+def _saved_dtype(spec: ModelSpec) -> str | None:
+    config = files.config_of(spec)
+    return config.get("dtype") or config.get("torch_dtype")
+
+
+def _load(spec: ModelSpec, runtime: Runtime, identity: Identity) -> object:
+    from pytest_vlmcomp.models.backends.hf.loading import load_hf
+
+    return load_hf(spec, runtime, digest_of(dict(identity.facts)) if identity.cacheable else None)
+
+
+BACKEND = Backend(
+    load=_load,
+    identify=_identify,
+    settings=("revision", "adapter", "quantize", "processor_options", "trust_remote_code"),
+    parse=id_or_path,
+    with_weights=_with_weights,
+    complete=_complete,
+    files_used=_files_used,
+    weights=files.layers_of,
+    weight_bytes=_weight_bytes,
+    saved_dtype=_saved_dtype,
+    hides_options=False,
+)

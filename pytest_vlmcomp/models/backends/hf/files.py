@@ -1,0 +1,80 @@
+"""Where each part of a transformers checkpoint is."""
+
+from pathlib import Path
+from typing import Any
+
+from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.models.checkpoints import Checkpoint
+from pytest_vlmcomp.models.spec import ModelSpec
+
+CONTRASTIVE_TYPES = ("clip", "siglip", "siglip2")
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
+PROCESSOR_FILES = {
+    "tokenizer": ("tokenizer.json",),
+    "image_processor": ("preprocessor_config.json",),
+}
+"""Any one of these shows that a checkpoint has that part of a processor."""
+
+
+def weights_of(spec: ModelSpec) -> Checkpoint:
+    return Checkpoint(spec.source, spec.revision, WEIGHT_FILES)
+
+
+def adapter_of(spec: ModelSpec) -> Checkpoint | None:
+    if spec.adapter is None:
+        return None
+    repository, _, revision = spec.adapter.partition("@")
+    if Path(spec.adapter).is_absolute():
+        repository, revision = spec.adapter, ""
+    return Checkpoint(repository, revision or None, ADAPTER_FILES)
+
+
+def layers_of(spec: ModelSpec) -> list[Checkpoint]:
+    """The weights, and the adapter on top of them."""
+    return list(filter(None, (weights_of(spec), adapter_of(spec))))
+
+
+def processor_of(spec: ModelSpec) -> Checkpoint:
+    return spec.processor or weights_of(spec)
+
+
+def replaced_parts(spec: ModelSpec) -> dict[str, Checkpoint]:
+    """Trainers often save part of a processor: a tokenizer with new words, or a new image size."""
+    layers, source = layers_of(spec), processor_of(spec)
+    newer = layers[layers.index(source) + 1 :] if source in layers else layers
+    return {
+        part: own for own in newer for part, names in PROCESSOR_FILES.items() if own.first(names)
+    }
+
+
+def config_of(spec: ModelSpec) -> dict[str, Any]:
+    weights = weights_of(spec)
+    config = weights.read_json("config.json")
+    if config is None or "model_type" not in config:
+        if weights.file("open_clip_config.json"):
+            scheme = "local-dir" if weights.is_local else "hf-hub"
+            raise UsageError(
+                f"{spec.source} is an OpenCLIP checkpoint. Use open_clip:{scheme}:{spec.source}."
+            )
+        raise UsageError(
+            f"{spec.source} is not a transformers checkpoint, or could not be downloaded: "
+            "there is no config.json with a model_type."
+        )
+    refuse_original_llava(spec.source, config)
+    return config
+
+
+def refuse_original_llava(location: str, config: dict[str, Any]) -> None:
+    if "mm_vision_tower" in config and "auto_map" not in config:
+        raise UsageError(
+            f"{location} is a LLaVA checkpoint in the original format (its config.json has "
+            "mm_vision_tower), which transformers cannot load. Use a converted copy such as "
+            "llava-hf/llava-1.5-7b-hf, convert yours with convert_llava_weights_to_hf.py from "
+            "the transformers repository, or serve it and use openai:NAME."
+        )
