@@ -18,7 +18,7 @@ if TYPE_CHECKING:
         LogitModel,
     )
     from pytest_vlmcomp.prompting.prompt import Prompt, Reply
-    from pytest_vlmcomp.results.metric import Metric
+    from pytest_vlmcomp.results.metrics import Metric
     from pytest_vlmcomp.results.outcome import Outcome
     from pytest_vlmcomp.runs.in_memory import Evaluation, evaluate
 
@@ -52,7 +52,7 @@ _MODULES = {
         "LogitModel",
     ),
     "prompting.prompt": ("Prompt", "Reply"),
-    "results.metric": ("Metric",),
+    "results.metrics": ("Metric",),
     "results.outcome": ("Outcome",),
     "runs.in_memory": ("Evaluation", "evaluate"),
 }

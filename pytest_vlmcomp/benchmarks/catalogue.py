@@ -7,6 +7,7 @@ from pytest_vlmcomp.benchmarks import aro_order, aro_vg, shapes, sugarcrepe, win
 from pytest_vlmcomp.errors import DataUnavailable, UsageError, unknown_name
 from pytest_vlmcomp.examples.captions import standardise
 from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Subset
+from pytest_vlmcomp.examples.measure import contests
 from pytest_vlmcomp.examples.sampling import limit_rows
 from pytest_vlmcomp.sources.routes import Route
 from pytest_vlmcomp.tables.loading import load_table, table_name
@@ -87,7 +88,7 @@ def _under_protocol(subset: Subset, request: DataRequest) -> Subset:
     if request.protocol == "paper":
         return subset
     examples = [standardise(example) for example in subset.examples]
-    kept = tuple(example for example in examples if len(example.captions) > 1)
+    kept = tuple(example for example in examples if contests(example.shape, "both"))
     if examples and not kept:
         example = examples[0]
         raise UsageError(

@@ -4,20 +4,13 @@ import argparse
 import io
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import NoReturn
 
-from pytest_vlmcomp.cli import compare, demos, download, init, listing, merge, report
+from pytest_vlmcomp.discovery import declared_in
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 
-_COMMANDS = {
-    "init": init,
-    "list": listing,
-    "download": download,
-    "compare": compare,
-    "merge": merge,
-    "report": report,
-    "demos": demos,
-}
+_NAMES = {"listing": "list"}
 _FAILED, _INTERRUPTED, _USAGE_ERROR = 1, 2, 4
 
 
@@ -31,11 +24,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # Captions can be in any script.
     parser = _Parser(prog="vlmcomp", description="Set up, compare and report pytest-vlmcomp runs.")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in _COMMANDS.items():
-        module.add_arguments(commands.add_parser(name, help=module.HELP, description=module.HELP))
+    for name, text in declared_in(__package__, "HELP").items():
+        module = import_module(f"{__package__}.{name}")
+        command = commands.add_parser(_NAMES.get(name, name), help=text, description=text)
+        command.set_defaults(run_command=module.run)
+        module.add_arguments(command)
     try:
         args = parser.parse_args(argv)
-        return int(_COMMANDS[args.command].run(args))
+        return int(args.run_command(args))
     except VlmcompError as error:
         print(f"ERROR: {error}", file=sys.stderr)
         return _USAGE_ERROR if isinstance(error, UsageError) else _FAILED

@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     from pytest_vlmcomp.cli.concluding import conclude, discard_reports
     from pytest_vlmcomp.gate.judging import GateOptions, check_baseline, gate_run
     from pytest_vlmcomp.results.merge import merge_runs
-    from pytest_vlmcomp.results.metrics import metric_names_in
+    from pytest_vlmcomp.results.names import metric_names
     from pytest_vlmcomp.results.store import read_run, write_run
 
     if args.out.resolve() in {folder.resolve() for folder in args.runs}:
@@ -73,7 +73,15 @@ def run(args: argparse.Namespace) -> int:
     merged = replace(merged, gating=options.as_seen_from(Path.cwd()))
     unloaded = dict.fromkeys([*BUILT_IN, *(name.partition("/")[0] for name in merged.left_out)])
     for part in merged.runs:
-        check_baseline(part.baseline_name, part.mode, options, unloaded | metric_names_in(part))
+        known = {
+            benchmark: metric_names(
+                benchmark,
+                subsets,
+                {s.subset: s.measures for s in part.sections if s.benchmark == benchmark},
+            )
+            for benchmark, subsets in part.subset_names.items()
+        }
+        check_baseline(part.baseline_name, part.mode, options, unloaded | known)
     discard_reports(args.out)
     write_run(merged, args.out)
     return conclude(merged, gate_run(merged, options), args.out)

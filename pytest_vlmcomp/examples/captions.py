@@ -18,7 +18,7 @@ def words_of(caption: str) -> list[str]:
 def standardise(example: Example) -> Example:
     """Collapse white space, and drop false captions that have a true one's words in its order."""
     captions = [" ".join(caption.split()) for caption in example.captions]
-    true, false = captions[: len(example.images)], captions[len(example.images) :]
-    true_words = [words_of(caption) for caption in true]
-    kept = (*true, *(caption for caption in false if words_of(caption) not in true_words))
+    owned = example.true_captions + len(example.images) - 1
+    true_words = [words_of(caption) for caption in captions[:owned]]
+    kept = (*captions[:owned], *(c for c in captions[owned:] if words_of(c) not in true_words))
     return example if kept == example.captions else replace(example, captions=kept)

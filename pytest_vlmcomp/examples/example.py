@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from pytest_vlmcomp.examples.measure import Measure, Shape, usual_measures
 from pytest_vlmcomp.examples.picture import Picture
 
 ProtocolName = Literal["standard", "paper"]
@@ -11,7 +12,7 @@ ProtocolName = Literal["standard", "paper"]
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """I images and C captions, where caption k belongs to image k."""
+    """I images and C captions. Caption k belongs to image k, unless `true_captions` is more."""
 
     benchmark: str
     subset: str
@@ -23,6 +24,20 @@ class Example:
     tags: tuple[str, ...] = ()
     counted: bool = True
     """False for a row that the benchmark's authors leave out of its metric."""
+    true_captions: int = 1
+    """How many of the first captions are true of the first image."""
+    bundles: tuple[str, ...] = ()
+    """Keys of the sets of rows that it stands or falls with, widest first. "" is in none."""
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(len(self.images), len(self.captions), self.true_captions)
+
+    def case_in(self, measure: Measure) -> str | None:
+        """Rows with the same case are right or wrong as one. None if the measure leaves it out."""
+        if not self.counted or (measure.tag is not None and measure.tag not in self.tags):
+            return None
+        return self.id if measure.bundle is None else self.bundles[measure.bundle] or None
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +48,6 @@ class Rules:
     """Average the groups' accuracies instead of the rows."""
     ties_win: bool = False
     """Only the paper's protocol sets this, for contrastive models on Order."""
-    paired_prefix: str = ""
-    """With several images, the metrics are this followed by `text`, `image` and `group`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +61,13 @@ class Subset:
     """Not the whole official set."""
     source: str = ""
     """Where the rows came from, for people."""
+    measures: tuple[Measure, ...] = ()
+    """By default the usual ones. Other names start with the subset's name and an underscore."""
+
+    def __post_init__(self) -> None:
+        if not self.measures:
+            shape = self.examples[0].shape if self.examples else Shape(1, 2)
+            object.__setattr__(self, "measures", usual_measures(self.name, shape))
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,9 +3,10 @@
 import random
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import pairwise
 from typing import TypeVar
 
-from pytest_vlmcomp.examples.example import Subset
+from pytest_vlmcomp.examples.example import Example, Subset
 from pytest_vlmcomp.files.digests import digest_of
 
 T = TypeVar("T")
@@ -20,15 +21,25 @@ def limit_rows(subset: Subset, limit: int | None, seed: int) -> Subset:
     if limit is None or len(subset.examples) <= limit:
         return subset
     counted = [example for example in subset.examples if example.counted]
-    names = {example.images[0].name for example in counted}
-    rank = {name: digest_of([seed, name]) for name in names}
-    ranked = sorted(counted, key=lambda example: (rank[example.images[0].name], example.id))
-    chosen = {example.id for example in ranked[:limit]}
+    rank = {name: digest_of([seed, name]) for name in set(map(_drawn_as, counted))}
+    ranked = sorted(counted, key=lambda example: (rank[_drawn_as(example)], example.id))
+    # Part of a bundle would pass for the whole. A limit below one bundle gets that one.
+    ends = [
+        end
+        for end, (row, following) in enumerate(pairwise(ranked), 1)
+        if not any(row.bundles) or _drawn_as(row) != _drawn_as(following)
+    ] + [len(ranked)]
+    end = max((end for end in ends if end <= limit), default=ends[0])
+    chosen = {example.id for example in ranked[:end]}
     return replace(
         subset,
         examples=tuple(example for example in counted if example.id in chosen),
         is_sample=subset.is_sample or len(counted) > limit,
     )
+
+
+def _drawn_as(example: Example) -> str:
+    return next(filter(None, example.bundles), example.images[0].name)
 
 
 def shuffled(items: Iterable[T], generator: random.Random) -> list[T]:

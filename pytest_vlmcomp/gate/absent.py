@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pytest_vlmcomp.gate.baseline import Baseline
 from pytest_vlmcomp.gate.record import Record, accuracies_in
 from pytest_vlmcomp.gate.verdict import Verdict
-from pytest_vlmcomp.results.names import TOTAL, possible_metrics
+from pytest_vlmcomp.results.names import TOTAL, is_among, possible_metrics
 from pytest_vlmcomp.results.run import ModeRun, Run
 
 _MISSING = (
@@ -86,7 +86,7 @@ def _absent_subsets(metric: str, run: Run, mode_run: ModeRun, record: Record) ->
     sources = [name for name, subset in recorded.items() if metric in subset.accuracy] or [
         name
         for name in sorted(candidates)
-        if rest == TOTAL or metric in possible_metrics(benchmark, name)
+        if rest == TOTAL or is_among(metric, possible_metrics(benchmark, name))
     ]
     return [f"{benchmark}/{name}" for name in sources]
 

@@ -20,9 +20,9 @@ def assess(
 ) -> Judgement:
     """Without a record, only metrics with a threshold or a fault get verdicts."""
     gathered = list(gather(mode_run, baseline, record or {}))
-    shares = levels({e.tally.name: e.tally.is_total for e in gathered if e.old is not None})
+    shares = levels({e.measured.name: e.measured.is_total for e in gathered if e.old is not None})
     verdicts = [
-        decide(evidence, baseline, shares.get(evidence.tally.name, FALSE_ALARM_RATE), strict)
+        decide(evidence, baseline, shares.get(evidence.measured.name, FALSE_ALARM_RATE), strict)
         for evidence in gathered
         if record is not None
         or evidence.threshold is not None
@@ -30,7 +30,7 @@ def assess(
         or evidence.differences
         or (strict and evidence.missing)
     ]
-    present = {evidence.tally.name for evidence in gathered}
+    present = {evidence.measured.name for evidence in gathered}
     missing, left_out = judge_absent(run, mode_run, present, baseline, record or {}, strict)
     notes = [f"Source of the thresholds: {baseline.source}"] if baseline.source else []
     notes += model_notes(mode_run, record or {})

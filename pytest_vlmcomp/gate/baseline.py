@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.examples.example import ProtocolName
 from pytest_vlmcomp.files.yaml_files import read_yaml
+from pytest_vlmcomp.results.names import is_among
 
 FORMAT = 1
 DEFAULT_TOLERANCE = 0.5
@@ -124,7 +125,7 @@ def check_names(baseline: Baseline, path: Path, known: KnownMetrics) -> None:
     for key, name in _names_in(baseline):
         benchmark, slash, rest = name.partition("/")
         may_be_benchmark = key not in ("thresholds", "rows")
-        if name in metrics or (may_be_benchmark and name in known):
+        if is_among(name, metrics) or (may_be_benchmark and name in known):
             continue
         if rest and benchmark in known and known[benchmark] is None:
             continue
@@ -133,7 +134,11 @@ def check_names(baseline: Baseline, path: Path, known: KnownMetrics) -> None:
             for other, names in known.items()
             if names is None and (not slash or benchmark not in known)
         }
-        choices = metrics | unloaded | (set(known) if may_be_benchmark else set())
+        choices = (
+            {m for m in metrics if "*" not in m}
+            | unloaded
+            | (set(known) if may_be_benchmark else set())
+        )
         raise UsageError(f"{path}: {key}: {unknown_name('metric', name, choices)}")
 
 

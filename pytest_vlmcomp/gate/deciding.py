@@ -9,7 +9,7 @@ from pytest_vlmcomp.gate.evidence import Evidence
 from pytest_vlmcomp.gate.significance import SMALLEST_P, drop_p_value, significant_drop
 from pytest_vlmcomp.gate.verdict import Change, Status, Verdict
 from pytest_vlmcomp.results.intervals import change_interval
-from pytest_vlmcomp.results.measurements import Flags, Tally
+from pytest_vlmcomp.results.measurements import Flags, Measurement
 from pytest_vlmcomp.results.names import id_order
 from pytest_vlmcomp.wording import apart, counted, some
 
@@ -19,7 +19,7 @@ ROUNDING = 1e-9
 
 def decide(evidence: Evidence, baseline: Baseline, level: float, strict: bool) -> Verdict:
     """`level` is this metric's share of the false-alarm rate."""
-    tally = evidence.tally
+    measured = evidence.measured
     change = _change(evidence, baseline, level)
     findings = list(_findings(evidence, baseline, change, level))
     status, reason, _ = findings[0]
@@ -28,10 +28,10 @@ def decide(evidence: Evidence, baseline: Baseline, level: float, strict: bool) -
         status = "failed"
         lines.append("--vlm-strict makes that a failure.")
     if change:
-        lines += _describe(change, tally, level, status == "inconclusive")
-    message = f"{tally.name}: " + "\n".join(lines)
+        lines += _describe(change, measured, level, status == "inconclusive")
+    message = f"{measured.name}: " + "\n".join(lines)
     return Verdict(
-        tally.name, status, reason, message, evidence.threshold, evidence.recorded, change
+        measured.name, status, reason, message, evidence.threshold, evidence.recorded, change
     )
 
 
@@ -43,7 +43,7 @@ def _findings(
     evidence: Evidence, baseline: Baseline, change: Change | None, level: float
 ) -> Iterator[tuple[Status, str, str]]:
     """Status, reason and explanation, the gravest first."""
-    tally = evidence.tally
+    measured = evidence.measured
     if evidence.unscored:
         yield "failed", "unscored", _unscored(evidence)
     if evidence.differences:
@@ -54,21 +54,20 @@ def _findings(
         yield "failed", reason, advice
     if evidence.unscored or evidence.differences:
         return
-    if not tally.outcomes and not evidence.missing:
+    if not measured.outcomes and not evidence.missing:
         status: Status = "failed" if evidence.threshold else "skipped"
         yield status, "no rows", "none of the rows in use counts towards it. Use more of the data."
         return
 
     yield from _breaches(evidence, baseline, change)
-    tolerance = baseline.tolerance_of(tally.name)
+    tolerance = baseline.tolerance_of(measured.name)
     drop = change.old - change.new if change else 0.0
     beyond = f"fell by {apart(drop, tolerance)} points, more than the tolerance of {tolerance:g}"
     if change and is_significant_drop(drop, change.p_value, tolerance, level):
         yield "failed", "regressed", f"{beyond}, and the drop is significant."
     if evidence.missing:
-        rows = (
-            f"{len(tally.outcomes):,} of {counted(len(tally.outcomes) + evidence.missing, 'row')}"
-        )
+        scored = len(measured.outcomes)
+        rows = f"{scored:,} of {counted(scored + evidence.missing, 'row')}"
         yield "skipped", "partial", f"partial, with {rows} scored. Only a whole metric can pass."
     if evidence.threshold is None and evidence.recorded is None:
         yield "skipped", "not recorded", "not in the record, and it has no threshold."
@@ -92,7 +91,7 @@ def _breaches(
     if threshold is not None and best < threshold - ROUNDING:
         text = f"{at_best}{apart(best, threshold)}% is below the threshold of {threshold:g}%."
         yield "failed", "below threshold", text
-    max_drop = baseline.max_drop_of(evidence.tally.name)
+    max_drop = baseline.max_drop_of(evidence.measured.name)
     if change and max_drop is not None and evidence.recorded is not None:
         drop = (evidence.recorded if evidence.missing else change.old) - best
         if drop > max_drop + ROUNDING:
@@ -101,49 +100,53 @@ def _breaches(
 
 
 def _change(evidence: Evidence, baseline: Baseline, level: float) -> Change | None:
-    tally, old = evidence.tally, evidence.old
+    measured, old = evidence.measured, evidence.old
     if old is None:
         return None
-    pairs = old, tally.right, tally.weights, tally.clusters
+    pairs = old, measured.right, measured.weights, measured.clusters
     p_value = drop_p_value(*pairs)
-    drop = tally.percent(old) - tally.percent(tally.right)
+    drop = measured.percent(old) - measured.accuracy
     detectable = significant_drop(*pairs, level)
     if is_significant_drop(drop, p_value, 0.0, level):
         detectable = drop if detectable is None else min(detectable, drop)
     if detectable is not None:
-        detectable = max(detectable, _least_past(baseline.tolerance_of(tally.name), tally, drop))
-    max_drop = baseline.max_drop_of(tally.name)
-    if max_drop is not None and not evidence.missing and max_drop < tally.percent(old):
-        fixed_limit = _least_past(max_drop, tally, drop)
+        detectable = max(
+            detectable, _least_past(baseline.tolerance_of(measured.name), measured, drop)
+        )
+    max_drop = baseline.max_drop_of(measured.name)
+    if max_drop is not None and not evidence.missing and max_drop < measured.percent(old):
+        fixed_limit = _least_past(max_drop, measured, drop)
         detectable = fixed_limit if detectable is None else min(detectable, fixed_limit)
     return Change(
-        old=tally.percent(old),
-        new=tally.percent(tally.right),
+        old=measured.percent(old),
+        new=measured.accuracy,
         interval=change_interval(*pairs),
         p_value=p_value,
         detectable=detectable,
-        broken=_examples(tally, old & ~tally.right),
-        fixed=_examples(tally, ~old & tally.right),
+        broken=_examples(measured, old & ~measured.right),
+        fixed=_examples(measured, ~old & measured.right),
     )
 
 
-def _least_past(bound: float, tally: Tally, drop: float) -> float:
+def _least_past(bound: float, measured: Measurement, drop: float) -> float:
     """A bound must be exceeded, and accuracy moves by whole rows."""
-    row = 100 * float(tally.weights.min())
+    row = 100 * float(measured.weights.min())
     least = row * ((bound + ROUNDING) // row + 1)
     return min(least, drop) if drop > bound + ROUNDING else least
 
 
-def _examples(tally: Tally, chosen: Flags) -> tuple[tuple[str, str], ...]:
-    examples = [tally.outcomes[row].example for row in np.flatnonzero(chosen).tolist()]
+def _examples(measured: Measurement, chosen: Flags) -> tuple[tuple[str, str], ...]:
+    examples = [measured.outcomes[row].example for row in np.flatnonzero(chosen).tolist()]
     examples.sort(key=lambda example: (example.subset, id_order(example.id)))
     return tuple((example.subset, example.id) for example in examples)
 
 
-def _describe(change: Change, tally: Tally, level: float, inconclusive: bool) -> Iterator[str]:
+def _describe(
+    change: Change, measured: Measurement, level: float, inconclusive: bool
+) -> Iterator[str]:
     low, high = change.interval
     yield (
-        f"{change.old:.2f}% -> {change.new:.2f}% on {counted(len(tally.outcomes), 'row')}: "
+        f"{change.old:.2f}% -> {change.new:.2f}% on {counted(len(measured.outcomes), 'row')}: "
         f"{change.new - change.old:+.2f} points, 95% interval {low:+.2f} to {high:+.2f}."
     )
     p = f"p < {SMALLEST_P:g}" if change.p_value <= SMALLEST_P else f"p = {change.p_value:.2g}"

@@ -15,7 +15,7 @@ from pytest_vlmcomp.gate.record import (
     recorded_subset,
     short_content,
 )
-from pytest_vlmcomp.results.measurements import Tally, examples_of, is_paired
+from pytest_vlmcomp.results.measurements import Measurement
 from pytest_vlmcomp.results.names import id_order
 from pytest_vlmcomp.results.run import ModeRun, Section
 from pytest_vlmcomp.wording import counted, some
@@ -32,31 +32,31 @@ def from_record(section: Section, recorded: RecordedSubset) -> tuple[Difference,
     return (*_method_differences(section, recorded), *_data_differences(section, recorded))
 
 
-def from_baseline(tally: Tally, baseline: Baseline) -> Iterator[Difference]:
+def from_baseline(measured: Measurement, baseline: Baseline) -> Iterator[Difference]:
     """Against the protocol, scorer and row counts that the thresholds hold for."""
-    methods = [section.method for section in tally.sections]
+    methods = [section.method for section in measured.sections]
     for what, wanted, used in (
         ("protocol", baseline.protocol, {str(method.protocol) for method in methods}),
         # A total may mix the scorer for one image with that for several.
-        ("scorer", baseline.scorer_of(tally.name), {method.scorer for method in methods}),
+        ("scorer", baseline.scorer_of(measured.name), {method.scorer for method in methods}),
     ):
-        if tally.name in baseline.thresholds and wanted is not None and wanted not in used:
+        if measured.name in baseline.thresholds and wanted is not None and wanted not in used:
             found = " and ".join(sorted(used))
             yield Difference(what, f"The threshold holds for the {what} {wanted}, not {found}.")
-    rows, in_use = baseline.rows.get(tally.name), rows_in_use(tally)
-    if rows is not None and rows != in_use and not rows_beyond_limit(tally, baseline):
+    rows, in_use = baseline.rows.get(measured.name), rows_in_use(measured)
+    if rows is not None and rows != in_use and not rows_beyond_limit(measured, baseline):
         yield Difference("data", f"The baseline holds for {counted(rows, 'row')}, not {in_use:,}.")
 
 
-def rows_in_use(tally: Tally) -> int:
-    return sum(len(section.outcomes) + len(section.pending) for section in tally.sections)
+def rows_in_use(measured: Measurement) -> int:
+    return sum(len(section.outcomes) + len(section.pending) for section in measured.sections)
 
 
-def rows_beyond_limit(tally: Tally, baseline: Baseline) -> int:
+def rows_beyond_limit(measured: Measurement, baseline: Baseline) -> int:
     """How many of the rows that the baseline counts the run's limit may have cut off."""
-    rows = baseline.rows.get(tally.name, 0)
-    if any(section.limit is not None and section.limit < rows for section in tally.sections):
-        return max(0, rows - rows_in_use(tally))
+    rows = baseline.rows.get(measured.name, 0)
+    if any(section.limit is not None and section.limit < rows for section in measured.sections):
+        return max(0, rows - rows_in_use(measured))
     return 0
 
 
@@ -93,7 +93,7 @@ def _method_differences(section: Section, recorded: RecordedSubset) -> Iterator[
     if all(old == new for _, old, new in named):
         if (then.prompts, then.guessing) != (now.prompts, now.guessing):
             yield Difference("prompts", "The prompts, or the scorer's version, are different.")
-        if (recorded.rules, recorded.paired) != (section.rules, is_paired(section)):
+        if recorded.rules != section.rules:
             yield Difference("rules", "The rules that turn scores into metrics are different.")
     if then.demonstrations != now.demonstrations:
         detail = "The demonstrations are different: their images, captions, order or letters."
@@ -102,7 +102,7 @@ def _method_differences(section: Section, recorded: RecordedSubset) -> Iterator[
 
 def _data_differences(section: Section, recorded: RecordedSubset) -> Iterator[Difference]:
     position = {example_id: row for row, example_id in enumerate(recorded.ids)}
-    counts = {example.id: example.counted for example in examples_of(section)}
+    counts = {example.id: example.counted for example in section.examples}
     added = counts.keys() - position.keys()
     gone = set() if is_cut_short(section, recorded) else position.keys() - counts.keys()
     changed = {

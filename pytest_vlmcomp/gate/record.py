@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pytest_vlmcomp.examples.example import Rules
+from pytest_vlmcomp.examples.measure import Across
 from pytest_vlmcomp.files.digests import digest_of
-from pytest_vlmcomp.results.measurements import is_paired, tallies_of
-from pytest_vlmcomp.results.names import TOTAL, Part, has_separate_total, id_order, subset_metrics
+from pytest_vlmcomp.results.measurements import measurements_of
+from pytest_vlmcomp.results.names import TOTAL, has_separate_total, id_order
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Method, ModeRun, Section
 
 CONTENT_CHARACTERS = 4
 NOT_COUNTED = "-"
-RIGHT_MARKS: Mapping[Part, str] = {"text": "1t", "image": "1i", "group": "1"}
+RIGHT_MARKS: Mapping[Across, str] = {"captions": "1t", "images": "1i", "both": "1"}
 MARKS = "10ti" + NOT_COUNTED
 
 
@@ -23,7 +24,6 @@ class RecordedSubset:
     model_facts: Mapping[str, str]
     method: Method
     rules: Rules
-    paired: bool
     limit: int | None
     seed: int
     accuracy: Mapping[str, float]
@@ -36,6 +36,8 @@ class RecordedSubset:
     """A mark per id: 1 right, 0 wrong, t or i only the text or image score right, - not counted."""
     contents: tuple[str, ...]
     """The start of each row's content digest, so that part of a run can be checked too."""
+    has_main: bool = True
+    """False if the scorer could not serve the measure that a total pools."""
 
     @property
     def counted(self) -> int:
@@ -52,6 +54,8 @@ class RecordedBenchmark:
         """None unless every subset is recorded."""
         names = self.subset_names
         if not has_separate_total(names) or not set(names) <= set(self.subsets):
+            return None
+        if not all(subset.has_main for subset in self.subsets.values()):
             return None
         right = sum(subset.outcomes.count("1") for subset in self.subsets.values())
         return 100 * right / max(1, sum(subset.counted for subset in self.subsets.values()))
@@ -72,7 +76,7 @@ def accuracies_in(record: Record) -> dict[str, float]:
 
 def record_of(run: ModeRun) -> Record:
     """The subsets of a run in which every row was scored."""
-    accuracies = {tally.name: tally.percent(tally.right) for tally in tallies_of(run)}
+    accuracies = {measured.name: measured.accuracy for measured in measurements_of(run)}
     subsets: dict[str, dict[str, RecordedSubset]] = {}
     for section in filter(is_complete, run.sections):
         recorded = _recorded(run, section, accuracies)
@@ -122,29 +126,28 @@ def data_digest(section: Section) -> str:
 def _recorded(run: ModeRun, section: Section, accuracies: Mapping[str, float]) -> RecordedSubset:
     # In id order, so that neither sharding nor sorting a table changes the file.
     rows = sorted(section.outcomes, key=lambda outcome: id_order(outcome.example.id))
-    paired = is_paired(section)
-    metrics = subset_metrics(section.benchmark, section.subset, section.rules, paired)
+    metrics = [f"{section.benchmark}/{measure.name}" for measure in section.measures]
     groups = Counter(row.example.group or "" for row in rows if row.example.counted)
     return RecordedSubset(
         model=run.model,
         model_facts=dict(sorted(run.model_facts.items())),
         method=section.method,
         rules=section.rules,
-        paired=paired,
         limit=section.limit,
         seed=section.seed,
         accuracy={name: accuracies[name] for name in metrics},
         group_sizes=dict(sorted(groups.items())) if section.rules.macro else {},
         digest=data_digest(section),
         ids=tuple(row.example.id for row in rows),
-        outcomes="".join(_mark(row, paired) for row in rows),
+        outcomes="".join(map(_mark, rows)),
         contents=tuple(map(short_content, rows)),
+        has_main=section.main.is_main,
     )
 
 
-def _mark(outcome: Outcome, paired: bool) -> str:
+def _mark(outcome: Outcome) -> str:
     if not outcome.example.counted:
         return NOT_COUNTED
     if outcome.text_correct:
-        return "t" if paired and not outcome.image_correct else "1"
-    return "i" if paired and outcome.image_correct else "0"
+        return "1" if outcome.image_correct else "t"
+    return "i" if len(outcome.example.images) > 1 and outcome.image_correct else "0"

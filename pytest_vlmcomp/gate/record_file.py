@@ -101,7 +101,7 @@ def _fields(name: str, subset: RecordedSubset) -> dict[str, Any]:
         "model_facts": dict(subset.model_facts),
         "method": asdict(subset.method),
         "rules": asdict(subset.rules),
-        "paired": subset.paired,
+        "has_main": subset.has_main,
         "limit": subset.limit,
         "seed": subset.seed,
         "group_sizes": dict(subset.group_sizes),

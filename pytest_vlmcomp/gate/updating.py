@@ -17,7 +17,7 @@ from pytest_vlmcomp.gate.record import (
     updated,
 )
 from pytest_vlmcomp.gate.record_file import read_record, write_record
-from pytest_vlmcomp.results.measurements import tallies_of
+from pytest_vlmcomp.results.measurements import measurements_of
 from pytest_vlmcomp.results.metrics import metrics_of
 from pytest_vlmcomp.results.run import ModeRun, Run
 from pytest_vlmcomp.wording import counted, some
@@ -69,9 +69,9 @@ def lowering_warnings(mode_run: ModeRun, old: Record) -> tuple[str, ...]:
     """An update is not judged by the record that it replaces, so say what it gives up."""
     before = accuracies_in(old)
     lower = [
-        f"{tally.name} ({before[tally.name]:.1f}% -> {accuracy:.1f}%)"
-        for tally in tallies_of(mode_run)
-        if (accuracy := tally.percent(tally.right)) < before.get(tally.name, 0) - DEFAULT_TOLERANCE
+        f"{measured.name} ({before[measured.name]:.1f}% -> {accuracy:.1f}%)"
+        for measured in measurements_of(mode_run)
+        if (accuracy := measured.accuracy) < before.get(measured.name, 0) - DEFAULT_TOLERANCE
     ]
     return (f"Lower than the record that it replaces: {some(lower, 20)}.",) if lower else ()
 

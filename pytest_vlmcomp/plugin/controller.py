@@ -30,7 +30,7 @@ from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Run
 from pytest_vlmcomp.results.store import SUMMARY, write_run
 from pytest_vlmcomp.runs.evaluator import Effort
-from pytest_vlmcomp.runs.gathering import Tally, by_model_and_mode
+from pytest_vlmcomp.runs.gathering import Collector, by_model_and_mode
 from pytest_vlmcomp.runs.tasks import Row, Task
 from pytest_vlmcomp.wording import seen_from
 
@@ -50,7 +50,7 @@ class Controller:
             raise UsageError(
                 "A shard cannot be recorded. Use `vlmcomp merge --vlm-update-baseline`."
             )
-        self._tally = Tally((), invocation.settings)
+        self._collector = Collector((), invocation.settings)
         self._tasks: dict[str, Task] = {}
         self._left_out: tuple[str, ...] = ()
         self._folder: Path | None = None
@@ -75,7 +75,7 @@ class Controller:
                 self._folder = prepare_out_folder(self._config)
         except VlmcompError as error:
             raise pytest.UsageError(str(error)) from None
-        self._tally = Tally(selection.offers, self._invocation.settings)
+        self._collector = Collector(selection.offers, self._invocation.settings)
         self._tasks = {task.key: task for offer in selection.offers for task in offer.tasks}
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         if terminal is not None and not (
@@ -88,7 +88,7 @@ class Controller:
 
     def record_failure(self, key: RowKey, message: str) -> None:
         row = Row(self._tasks[key[0]], key[1])
-        self._tally.add(row, Outcome(row.example, None, error=message))
+        self._collector.add(row, Outcome(row.example, None, error=message))
 
     def fail(self, error: VlmcompError) -> None:
         """The first such error is reported in place of the verdicts."""
@@ -110,11 +110,11 @@ class Controller:
             self.fail(kind(parcel.fatal))
         for effort in parcel.efforts:
             try:
-                self._tally.add_effort(row.task, Effort(**effort))
+                self._collector.add_effort(row.task, Effort(**effort))
             except VlmcompError as error:
                 self.fail(error)
         if outcome := parcel.unpack(row):
-            self._tally.add(row, outcome)
+            self._collector.add(row, outcome)
             self.scored += outcome.is_scored
             if self._progress is not None:
                 self._progress.advance(outcome.cached)
@@ -167,7 +167,7 @@ class Controller:
         if self._progress is not None:
             self._progress.close()
         run = Run(
-            self._tally.mode_runs(self._invocation.baseline_names),
+            self._collector.mode_runs(self._invocation.baseline_names),
             shard=self._invocation.settings.shard,
             stopped=str(self._fatal) if self._fatal else stopped,
             failed_items=session.testsfailed,

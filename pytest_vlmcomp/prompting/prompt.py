@@ -16,6 +16,8 @@ class Prompt:
     query: tuple[Part, ...]
     raw: bool = False
     """The text carries its own role markers, so no chat template is applied."""
+    system: str | None = None
+    """A system message, to go before the turn."""
 
     @property
     def parts(self) -> tuple[Part, ...]:

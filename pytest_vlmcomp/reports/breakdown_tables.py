@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_vlmcomp.reports.table import PARTIAL_MARK, SAMPLE_MARK, Table, explain_marks, percent
 from pytest_vlmcomp.reports.view import ModeView
-from pytest_vlmcomp.results.breakdown import breakdown
+from pytest_vlmcomp.results.metrics import breakdown
 from pytest_vlmcomp.results.run import Section
 
 _Column = tuple[str, Section, Mapping[str, tuple[float, int]]]

@@ -10,7 +10,6 @@ from typing import Any
 from pytest_vlmcomp.reports.flips import Flip, flips_of
 from pytest_vlmcomp.reports.printable import printable, shortened
 from pytest_vlmcomp.reports.view import ModeView
-from pytest_vlmcomp.results.measurements import is_paired
 from pytest_vlmcomp.results.outcome import Outcome
 
 KINDS = ("broken", "unscored", "fixed", "wrong")
@@ -75,7 +74,7 @@ def _entries(views: Sequence[ModeView]) -> Iterator[Entry]:
         compared = {name for name, verdict in view.verdicts.items() if verdict.change}
         for section in view.run.sections:
             subset = _text(f"{section.benchmark}/{section.subset}")
-            own = f"{section.rules.paired_prefix}group" if is_paired(section) else section.subset
+            own = section.main.name
             is_compared = any(f"{section.benchmark}/{part}" in compared for part in (own, "all"))
             for outcome in section.outcomes:
                 flips = all_flips.get((section.benchmark, section.subset, outcome.example.id), ())

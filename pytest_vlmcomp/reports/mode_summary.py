@@ -13,8 +13,7 @@ from pytest_vlmcomp.reports.table import (
     without_empty_columns,
 )
 from pytest_vlmcomp.reports.view import ModeView
-from pytest_vlmcomp.results.breakdown import breakdown
-from pytest_vlmcomp.results.metric import Metric
+from pytest_vlmcomp.results.metrics import Metric, breakdown
 from pytest_vlmcomp.results.run import ModeRun, Section
 
 _SCORE_HEADER = (

@@ -14,7 +14,7 @@ from pytest_vlmcomp.reports.table import (
     without_empty_columns,
 )
 from pytest_vlmcomp.reports.view import ModeView
-from pytest_vlmcomp.results.metric import Metric
+from pytest_vlmcomp.results.metrics import Metric
 
 _COLUMNS_PER_TABLE = 7
 

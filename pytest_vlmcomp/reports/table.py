@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pytest_vlmcomp.results.metric import Metric
+from pytest_vlmcomp.results.metrics import Metric
 
 SAMPLE_MARK = "*"
 PARTIAL_MARK = "!"

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_vlmcomp.gate.verdict import Judgement, Status, Verdict
-from pytest_vlmcomp.results.metric import Metric
-from pytest_vlmcomp.results.metrics import metrics_of
+from pytest_vlmcomp.results.metrics import Metric, metrics_of
 from pytest_vlmcomp.results.run import ModeRun, Run
 
 WORST_FIRST: tuple[Status, ...] = ("failed", "inconclusive", "skipped", "passed")

@@ -5,7 +5,7 @@ from typing import Any
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.results.outcome import Outcome
-from pytest_vlmcomp.scoring.score import Matrix
+from pytest_vlmcomp.scoring.scorer import Matrix
 
 Line = dict[str, Any]
 
@@ -43,6 +43,10 @@ def example_line(example: Example) -> Line:
         line["tags"] = example.tags
     if not example.counted:
         line["counted"] = False
+    if example.true_captions != 1:
+        line["true_captions"] = example.true_captions
+    if example.bundles:
+        line["bundles"] = example.bundles
     return line
 
 
@@ -65,8 +69,8 @@ def example_from(line: Line) -> Example:
         Picture(image["name"], image["location"], tuple(image["crop"]) if "crop" in image else None)
         for image in line["images"]
     ]
-    if not 0 < len(images) <= len(line["captions"]):
-        raise ValueError("an example needs an image, and a caption for each image")
+    if not images or not line["captions"]:
+        raise ValueError("an example needs an image and a caption")
     return Example(
         benchmark=line["benchmark"],
         subset=line["subset"],
@@ -76,6 +80,8 @@ def example_from(line: Line) -> Example:
         group=line.get("group"),
         tags=tuple(line.get("tags", ())),
         counted=line.get("counted", True),
+        true_captions=line.get("true_captions", 1),
+        bundles=tuple(line.get("bundles", ())),
     )
 
 

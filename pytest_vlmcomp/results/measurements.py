@@ -1,13 +1,14 @@
-"""The rows behind each metric, as arrays."""
+"""A measure applied to a run's rows: the margins behind each metric, as arrays."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pytest_vlmcomp.examples.example import Example
-from pytest_vlmcomp.results.names import TOTAL, Part, has_separate_total, subset_metrics
+from pytest_vlmcomp.examples.measure import Measure
+from pytest_vlmcomp.results.names import TOTAL, has_separate_total
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import ModeRun, Section
 
@@ -17,29 +18,46 @@ Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
-    """One metric's rows that count and were tried. The arrays follow `outcomes`."""
+class Measurement:
+    """One metric's cases. A case is a row that counts, or a bundle of them.
 
-    name: str
+    `outcomes` and the arrays have an entry for each case whose rows were all tried.
+    """
+
+    measure: Measure
     sections: tuple[Section, ...]
-    part: Part
     is_total: bool
     is_macro: bool
+    rows: Sequence[Outcome]
+    """The rows of those cases, case after case."""
+    starts: Labels
+    """Where each case starts in `rows`."""
     outcomes: Sequence[Outcome]
-    pending: Sequence[Example]
+    """Each case's worst row."""
+    pending: int
+    """How many other cases there are."""
+    margins: Floats
     right: Flags
     groups: Labels
     """The groups whose accuracies are averaged. A mean over rows has one."""
     clusters: Labels
-    """Rows that share an image have the same label."""
+    """Cases that share an image or a bundle have the same label."""
 
     @property
     def benchmark(self) -> str:
         return self.sections[0].benchmark
 
     @property
+    def name(self) -> str:
+        return f"{self.benchmark}/{self.measure.name}"
+
+    @property
     def weights(self) -> Floats:
         return weights_of(self.groups)
+
+    @property
+    def accuracy(self) -> float:
+        return self.percent(self.right)
 
     def percent(self, flags: Flags) -> float:
         """The metric's kind of mean, from counts, so that 7 of 10 is exactly 70."""
@@ -48,105 +66,108 @@ class Tally:
         shares = 100 * np.bincount(self.groups, flags) / np.bincount(self.groups)
         return float(np.sort(shares).mean())
 
+    def worst(self, by_row: Iterable[float]) -> Floats:
+        """From a value for each of `rows`, such as another run's margins, each case's lowest."""
+        return np.minimum.reduceat(np.fromiter(by_row, np.float64), self.starts)
 
-def tallies_of(run: ModeRun) -> tuple[Tally, ...]:
-    """Each benchmark's subsets in the run's order, then its total."""
-    tallies: list[Tally] = []
+    def all_of(self, by_row: Iterable[bool]) -> Flags:
+        return self.worst(by_row) > 0
+
+
+def measurements_of(run: ModeRun) -> tuple[Measurement, ...]:
+    """Each benchmark's subsets in the run's order, then its total if the run has all of it."""
+    found: list[Measurement] = []
     for benchmark in dict.fromkeys(section.benchmark for section in run.sections):
-        sections = tuple(section for section in run.sections if section.benchmark == benchmark)
         names = run.subset_names.get(benchmark, ())
-        parts = [tally for section in sections for tally in _of_section(section, names)]
-        tallies += parts
-        if has_separate_total(names) and set(names) <= {section.subset for section in sections}:
-            tallies.append(_total(sections, [tally for tally in parts if tally.part == "group"]))
-    return tuple(tallies)
+        parts = [
+            _measure(section, measure, is_total=measure.is_main and set(names) == {TOTAL})
+            for section in run.sections
+            if section.benchmark == benchmark
+            for measure in section.measures
+        ]
+        mains = [part for part in parts if part.measure.is_main]
+        found += parts
+        if has_separate_total(names) and set(names) <= {m.sections[0].subset for m in mains}:
+            found.append(pooled(mains))
+    return tuple(found)
 
 
-def examples_of(section: Section) -> Iterator[Example]:
-    """Every row in use: tried or not, counted or not."""
-    for outcome in section.outcomes:
-        yield outcome.example
-    yield from section.pending
-
-
-def is_paired(section: Section) -> bool:
-    first = next(examples_of(section), None)
-    return first is not None and len(first.images) > 1
-
-
-def right_in(part: Part, outcomes: Iterable[Outcome]) -> Flags:
-    if part == "text":
-        return np.array([outcome.text_correct for outcome in outcomes], dtype=bool)
-    if part == "image":
-        return np.array([outcome.image_correct for outcome in outcomes], dtype=bool)
-    return np.array([outcome.correct for outcome in outcomes], dtype=bool)
+def pooled(parts: Sequence[Measurement]) -> Measurement:
+    """The total of one benchmark's main measures: a mean over all their rows."""
+    rows = [row for part in parts for row in part.rows]
+    return Measurement(
+        Measure(TOTAL),
+        tuple(section for part in parts for section in part.sections),
+        is_total=True,
+        is_macro=False,
+        rows=rows,
+        starts=np.arange(len(rows)),
+        outcomes=rows,
+        pending=sum(part.pending for part in parts),
+        margins=np.concatenate([part.margins for part in parts]),
+        right=np.concatenate([part.right for part in parts]),
+        groups=np.zeros(len(rows), dtype=np.int64),
+        clusters=_clusters([row.example for row in rows]),
+    )
 
 
 def weights_of(groups: Labels) -> Floats:
-    """Each row's share of the mean of the groups' means."""
+    """Each case's share of the mean of the groups' means."""
     sizes = np.bincount(groups)
     return np.asarray(1 / (len(sizes) * sizes[groups]), dtype=np.float64)
 
 
-def _of_section(section: Section, subset_names: Sequence[str]) -> Iterator[Tally]:
-    outcomes = [outcome for outcome in section.outcomes if outcome.example.counted]
-    pending = [example for example in section.pending if example.counted]
-    macro, paired = section.rules.macro, is_paired(section)
-    groups = _labels(outcome.example.group if macro else None for outcome in outcomes)
-    clusters = _clusters(outcomes)
-    metrics = subset_metrics(section.benchmark, section.subset, section.rules, paired)
-    for name, part in metrics.items():
-        yield Tally(
-            name=name,
-            sections=(section,),
-            part=part,
-            is_total=part == "group" and set(subset_names) == {TOTAL},
-            is_macro=macro,
-            outcomes=outcomes,
-            pending=pending,
-            # With one image the text score is the whole score, at half the work.
-            right=right_in(part if paired else "text", outcomes),
-            groups=groups,
-            clusters=clusters,
-        )
-
-
-def _total(sections: tuple[Section, ...], parts: Sequence[Tally]) -> Tally:
-    outcomes = [outcome for part in parts for outcome in part.outcomes]
-    return Tally(
-        name=f"{sections[0].benchmark}/{TOTAL}",
-        sections=sections,
-        part="group",
-        is_total=True,
-        is_macro=False,
+def _measure(section: Section, measure: Measure, is_total: bool) -> Measurement:
+    unfinished = {example.case_in(measure) for example in section.pending} - {None}
+    cases: dict[str, list[Outcome]] = {}
+    for outcome in section.outcomes:
+        if (case := outcome.example.case_in(measure)) is not None and case not in unfinished:
+            cases.setdefault(case, []).append(outcome)
+    rows = [row for case in cases.values() for row in case]
+    sizes = np.fromiter(map(len, cases.values()), np.int64)
+    starts = np.cumsum(sizes) - sizes
+    margins = np.array([row.margin(measure.across) for row in rows], dtype=np.float64)
+    worst = np.lexsort((margins, np.repeat(starts, sizes)))[starts]
+    outcomes = [rows[place] for place in worst.tolist()]
+    ties_win = np.array([row.ties_win for row in outcomes], dtype=bool)
+    return Measurement(
+        measure,
+        (section,),
+        is_total=is_total,
+        is_macro=section.rules.macro,
+        rows=rows,
+        starts=starts,
         outcomes=outcomes,
-        pending=[example for part in parts for example in part.pending],
-        right=np.concatenate([part.right for part in parts]),
-        groups=np.zeros(len(outcomes), dtype=np.int64),
-        clusters=_clusters(outcomes),
+        pending=len(unfinished),
+        margins=margins[worst],
+        right=(margins[worst] > 0) | (ties_win & (margins[worst] == 0)),
+        groups=_labels(row.example.group if section.rules.macro else None for row in outcomes),
+        clusters=_labels(_clusters([row.example for row in rows])[starts].tolist()),
     )
 
 
-def _labels(keys: Iterable[str | None]) -> Labels:
-    numbers: dict[str | None, int] = {}
+def _labels(keys: Iterable[Hashable]) -> Labels:
+    numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
 
 
-def _clusters(outcomes: Sequence[Outcome]) -> Labels:
-    """A row with several images joins their clusters."""
-    joined: dict[str, str] = {}
+def _clusters(examples: Sequence[Example]) -> Labels:
+    firsts = [example.images[0].name for example in examples]
+    links = list(_links(examples))
+    if not links:
+        return _labels(firsts)
+    from scipy.sparse import coo_array, csgraph
 
-    def root(name: str) -> str:
-        while name in joined:
-            parent = joined[name]
-            joined[name] = joined.get(parent, parent)
-            name = joined[name]
-        return name
+    nodes = _labels([*firsts, *(end for link in links for end in link)])
+    ends, size = nodes[len(firsts) :].reshape(-1, 2).T, nodes.max() + 1
+    graph = coo_array((np.ones(len(links)), tuple(ends)), shape=(size, size))
+    _, components = csgraph.connected_components(graph, directed=False)
+    return _labels(components[nodes[: len(firsts)]].tolist())
 
-    for outcome in outcomes:
-        images = outcome.example.images
-        for other in images[1:]:
-            first, second = root(images[0].name), root(other.name)
-            if first != second:
-                joined[second] = first
-    return _labels(root(outcome.example.images[0].name) for outcome in outcomes)
+
+def _links(examples: Iterable[Example]) -> Iterator[tuple[Hashable, Hashable]]:
+    for example in examples:
+        for other in example.images[1:]:
+            yield example.images[0].name, other.name
+        for bundle in filter(None, example.bundles):
+            yield example.images[0].name, (example.subset, bundle)

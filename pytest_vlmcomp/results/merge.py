@@ -7,7 +7,6 @@ from itertools import islice
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import Example
-from pytest_vlmcomp.results.measurements import examples_of
 from pytest_vlmcomp.results.names import id_order
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import ModeRun, Run, Section
@@ -98,7 +97,8 @@ def _merge_sections(sections: Sequence[Section], where: str) -> Section:
     _require_same(
         where,
         [
-            {**asdict(part.method), **asdict(part.rules), "limit": part.limit, "seed": part.seed}
+            {**asdict(part.method), **asdict(part.rules), "measures": part.measures}
+            | {"limit": part.limit, "seed": part.seed}
             for part in sections
         ],
     )
@@ -125,12 +125,11 @@ def _has_scores(run: ModeRun) -> bool:
 
 
 def _rows(section: Section) -> dict[str, object]:
-    return {example.id: _without_paths(example) for example in examples_of(section)}
+    return {example.id: _without_paths(example) for example in section.examples}
 
 
 def _without_paths(example: Example) -> object:
-    pictures = [(picture.name, picture.crop) for picture in example.images]
-    return pictures, example.captions, example.group, example.tags, example.counted
+    return replace(example, images=tuple(replace(image, location="") for image in example.images))
 
 
 def _require_same(where: str, shards: Sequence[Mapping[str, object]]) -> None:

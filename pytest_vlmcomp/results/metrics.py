@@ -1,108 +1,130 @@
-"""From outcomes to accuracies."""
+"""From margins to accuracies, with what is needed to read them."""
 
+import math
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pytest_vlmcomp.examples.example import Benchmark, Subset
 from pytest_vlmcomp.results.chance import chance_of
 from pytest_vlmcomp.results.intervals import accuracy_interval, change_interval
-from pytest_vlmcomp.results.measurements import (
-    Flags,
-    Tally,
-    examples_of,
-    is_paired,
-    right_in,
-    tallies_of,
-)
-from pytest_vlmcomp.results.metric import Metric
-from pytest_vlmcomp.results.names import metric_names
-from pytest_vlmcomp.results.run import ModeRun
+from pytest_vlmcomp.results.measurements import Flags, Measurement, measurements_of
+from pytest_vlmcomp.results.run import ModeRun, Section
 
-__all__ = ["metric_names", "metric_names_in", "metric_of", "metrics_of"]
+
+@dataclass(frozen=True, slots=True)
+class Metric:
+    """Figures are in percent."""
+
+    name: str
+    accuracy: float
+    """Over the `n` rows that were tried. A row that could not be scored counts as wrong."""
+    n: int
+    expected: int
+    """Rows of the data in use, after the limit."""
+    unscored: int
+    interval: tuple[float, float]
+    """95%, with rows that share an image as one cluster."""
+    chance: float
+    is_total: bool
+    is_sample: bool
+    true_first: float | None = None
+    """Accuracy with the true caption as A, for scorers that try both orders."""
+    true_second: float | None = None
+    unreadable: int = 0
+    shorter_caption: float | None = None
+    """The score of choosing the shortest caption, where that beats chance."""
+    blind: float | None = None
+    """Accuracy with a blank image, under `--vlm-blind`."""
+    blind_gap: tuple[float, float] | None = None
+    """95% interval of the paired difference, accuracy minus blind."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.n == self.expected and not self.unscored
 
 
 def metrics_of(run: ModeRun) -> tuple[Metric, ...]:
-    return tuple(metric_of(tally) for tally in tallies_of(run))
+    return tuple(map(metric_of, measurements_of(run)))
 
 
-def metric_names_in(run: ModeRun) -> dict[str, frozenset[str]]:
-    """`metric_names` for each benchmark of a saved run."""
-    names = {}
-    for benchmark, subset_names in run.subset_names.items():
-        subsets = tuple(
-            Subset(section.subset, tuple(examples_of(section)), section.rules)
-            for section in run.sections
-            if section.benchmark == benchmark
-        )
-        names[benchmark] = metric_names(Benchmark(benchmark, subset_names, subsets))
-    return names
-
-
-def metric_of(tally: Tally) -> Metric:
-    weights = tally.weights
-    blind = _right_when_blind(tally)
+def metric_of(measured: Measurement) -> Metric:
+    right, spread = measured.right, (measured.weights, measured.clusters)
+    blind = _right_when_blind(measured)
     return Metric(
-        name=tally.name,
-        accuracy=tally.percent(tally.right),
-        n=len(tally.outcomes),
-        expected=len(tally.outcomes) + len(tally.pending),
-        unscored=sum(outcome.scores is None for outcome in tally.outcomes),
-        interval=accuracy_interval(tally.right, weights, tally.clusters),
-        chance=_chance(tally),
-        is_total=tally.is_total,
-        is_sample=any(section.is_sample for section in tally.sections),
-        true_first=_in_caption_order(tally, "true_first"),
-        true_second=_in_caption_order(tally, "true_second"),
-        unreadable=sum(1 for outcome in tally.outcomes if outcome.details.get("unreadable")),
-        shorter_caption=_shorter_caption(tally),
-        blind=None if blind is None else tally.percent(blind),
-        blind_gap=(
-            None if blind is None else change_interval(blind, tally.right, weights, tally.clusters)
-        ),
+        name=measured.name,
+        accuracy=measured.accuracy,
+        n=len(right),
+        expected=len(right) + measured.pending,
+        unscored=sum(outcome.scores is None for outcome in measured.outcomes),
+        interval=accuracy_interval(right, *spread),
+        chance=_chance(measured),
+        is_total=measured.is_total,
+        is_sample=any(section.is_sample for section in measured.sections),
+        true_first=_in_caption_order(measured, "true_first"),
+        true_second=_in_caption_order(measured, "true_second"),
+        unreadable=sum(1 for outcome in measured.outcomes if outcome.details.get("unreadable")),
+        shorter_caption=_shorter_caption(measured),
+        blind=None if blind is None else measured.percent(blind),
+        blind_gap=None if blind is None else change_interval(blind, right, *spread),
     )
 
 
-def _chance(tally: Tally) -> float:
-    expected_right, rows = 0.0, 0
-    for section in tally.sections:
-        shapes = Counter(
-            (len(example.images), len(example.captions))
-            for example in examples_of(section)
-            if example.counted
-        )
-        for (images, captions), count in sorted(shapes.items()):
-            chance = chance_of(section.method.guessing, tally.part, images, captions)
-            expected_right += count * chance
-            rows += count
-    return 100 * expected_right / rows if rows else 0.0
+def breakdown(section: Section) -> Mapping[str, tuple[float, int]]:
+    """Accuracy and rows by group or, where no row has one, by tag. The largest comes first."""
+    outcomes = [outcome for outcome in section.outcomes if outcome.example.counted]
+    by_group = any(outcome.example.group is not None for outcome in outcomes)
+    rows: Counter[str] = Counter()
+    right: Counter[str] = Counter()
+    for outcome in outcomes:
+        example = outcome.example
+        for name in (example.group or "",) if by_group else set(example.tags):
+            rows[name] += 1
+            right[name] += outcome.is_right(section.main.across)
+    largest_first = sorted(rows, key=lambda name: (-rows[name], name))
+    return {name: (100 * right[name] / rows[name], rows[name]) for name in largest_first}
 
 
-def _in_caption_order(tally: Tally, key: str) -> float | None:
-    if not any(outcome.is_scored for outcome in tally.outcomes):
+def _chance(measured: Measurement) -> float:
+    measure = measured.measure
+    chances: list[float] = []
+    for section in measured.sections:
+        cases: dict[str | None, float] = {}
+        for example in section.examples:
+            case = example.case_in(measure)
+            own = chance_of(section.method.guessing, measure.across, example.shape)
+            cases[case] = cases.get(case, 1.0) * own
+        chances += [chance for case, chance in cases.items() if case is not None]
+    return 100 * math.fsum(chances) / len(chances) if chances else 0.0
+
+
+def _in_caption_order(measured: Measurement, key: str) -> float | None:
+    scored = [row for row in measured.rows if row.is_scored]
+    if not scored or not all(key in row.details for row in scored):
         return None
-    if not all(key in outcome.details or not outcome.is_scored for outcome in tally.outcomes):
+    return measured.percent(measured.all_of(bool(row.details.get(key)) for row in measured.rows))
+
+
+def _right_when_blind(measured: Measurement) -> Flags | None:
+    scored = [row for row in measured.rows if row.is_scored]
+    if not scored or any(row.blind_scores is None for row in scored):
         return None
-    return tally.percent(np.array([bool(outcome.details.get(key)) for outcome in tally.outcomes]))
+    blinded = (replace(row, scores=row.blind_scores) for row in measured.rows)
+    return measured.all_of(row.is_right(measured.measure.across) for row in blinded)
 
 
-def _right_when_blind(tally: Tally) -> Flags | None:
-    if not any(outcome.is_scored for outcome in tally.outcomes):
-        return None
-    if any(outcome.is_scored and outcome.blind_scores is None for outcome in tally.outcomes):
-        return None
-    blinded = (replace(outcome, scores=outcome.blind_scores) for outcome in tally.outcomes)
-    return right_in(tally.part, blinded)
-
-
-def _shorter_caption(tally: Tally) -> float | None:
+def _shorter_caption(measured: Measurement) -> float | None:
     """Lengths are in characters, and a tie is wrong, as it is for a model."""
-    if not tally.outcomes or any(is_paired(section) for section in tally.sections):
+    examples = [row.example for row in measured.rows]
+    if not examples or any(len(example.images) > 1 for example in examples):
         return None
-    rows = [outcome.example.captions for outcome in tally.outcomes]
-    shortest = [len(row) == 1 or len(row[0]) < min(map(len, row[1:])) for row in rows]
-    score = tally.percent(np.array(shortest))
+    wins = []
+    for example in examples:
+        lengths, true = list(map(len, example.captions)), example.true_captions
+        wins.append(max(lengths[:true]) < min(lengths[true:], default=math.inf))
+    score = measured.percent(measured.all_of(wins))
     # The rule ranks captions, so its chance is a ranking's whatever the model's scorer is.
-    chance = 100 * float(np.sum(tally.weights / [len(row) for row in rows]))
+    by_row = [chance_of("ranking", "both", example.shape) for example in examples]
+    chance = 100 * float(measured.weights @ np.multiply.reduceat(by_row, measured.starts))
     return score if score > chance + 1e-9 else None

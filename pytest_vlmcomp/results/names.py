@@ -1,26 +1,11 @@
 """Which metrics a benchmark has, and what they are called."""
 
-from collections.abc import Collection
-from typing import Literal
+from collections.abc import Collection, Iterable, Mapping
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.examples.example import Benchmark, Rules
+from pytest_vlmcomp.examples.measure import Measure, Shape, usual_measures
 
-Part = Literal["text", "image", "group"]
-PARTS: tuple[Part, ...] = ("text", "image", "group")
 TOTAL = "all"
-
-
-def subset_metrics(benchmark: str, subset: str, rules: Rules, paired: bool) -> dict[str, Part]:
-    if paired:
-        return {f"{benchmark}/{rules.paired_prefix}{part}": part for part in PARTS}
-    return {f"{benchmark}/{subset}": "group"}
-
-
-def possible_metrics(benchmark: str, subset: str) -> frozenset[str]:
-    """The names that a subset may have when its rows, and so its shape, are not at hand."""
-    paired = (prefix + part for prefix in ("", f"{subset}_") for part in PARTS)
-    return frozenset(f"{benchmark}/{name}" for name in (subset, *paired))
 
 
 def has_separate_total(subset_names: Collection[str]) -> bool:
@@ -28,20 +13,30 @@ def has_separate_total(subset_names: Collection[str]) -> bool:
     return bool(subset_names) and set(subset_names) != {TOTAL}
 
 
-def metric_names(benchmark: Benchmark) -> frozenset[str]:
-    """Every name that a baseline may use, those of subsets that were not loaded included."""
-    names = {f"{benchmark.name}/{TOTAL}"} if has_separate_total(benchmark.subset_names) else set()
-    for subset in benchmark.subsets:
-        paired = any(len(example.images) > 1 for example in subset.examples[:1])
-        for name in subset_metrics(benchmark.name, subset.name, subset.rules, paired):
+def metric_names(
+    benchmark: str, subset_names: Collection[str], loaded: Mapping[str, Iterable[Measure]]
+) -> frozenset[str]:
+    """Every name that a baseline may use, for `is_among`."""
+    names = {f"{benchmark}/{TOTAL}"} if has_separate_total(subset_names) else set()
+    for subset, measures in loaded.items():
+        for name in (f"{benchmark}/{measure.name}" for measure in measures):
             if name in names:
                 raise UsageError(
-                    f"Two metrics would be named {name}. Rename the subset {subset.name!r}."
+                    f"Two metrics would be named {name}. Rename the subset {subset!r}."
                 )
             names.add(name)
-    for absent in set(benchmark.subset_names) - {subset.name for subset in benchmark.subsets}:
-        names |= possible_metrics(benchmark.name, absent)
-    return frozenset(names)
+    absent = set(subset_names) - loaded.keys()
+    return frozenset(names.union(*(possible_metrics(benchmark, subset) for subset in absent)))
+
+
+def possible_metrics(benchmark: str, subset: str) -> frozenset[str]:
+    """The names that a subset may have when its measures are not at hand."""
+    unprefixed = (measure.name for measure in usual_measures(subset, Shape(2, 2)))
+    return frozenset(f"{benchmark}/{name}" for name in (subset, f"{subset}_*", *unprefixed))
+
+
+def is_among(metric: str, names: Collection[str]) -> bool:
+    return metric in names or any(n.endswith("*") and metric.startswith(n[:-1]) for n in names)
 
 
 def id_order(example_id: str) -> tuple[int, str]:

@@ -1,11 +1,13 @@
 """One example's scores, and whether they are right."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_vlmcomp.examples.example import Example
-from pytest_vlmcomp.scoring.score import Matrix
+from pytest_vlmcomp.examples.measure import Across, contests
+from pytest_vlmcomp.scoring.scorer import Matrix
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,27 +28,28 @@ class Outcome:
     def is_scored(self) -> bool:
         return self.scores is not None
 
+    def margin(self, across: Across = "both") -> float:
+        """The smallest lead of a true cell over a false one that it must beat."""
+        if (scores := self.scores) is None:
+            return -math.inf
+        pairs = contests(self.example.shape, across)
+        return min([scores[i][c] - scores[j][d] for (i, c), (j, d) in pairs], default=math.inf)
+
+    def is_right(self, across: Across = "both") -> bool:
+        margin = self.margin(across)
+        return margin > 0 or (self.ties_win and margin == 0)
+
     @property
     def text_correct(self) -> bool:
-        """Each image scores its own caption above every other."""
-        return self.scores is not None and all(
-            row[own] > score or (self.ties_win and row[own] == score)
-            for own, row in enumerate(self.scores)
-            for other, score in enumerate(row)
-            if other != own
-        )
+        """Each image scores its own captions above every other."""
+        return self.is_right("captions")
 
     @property
     def image_correct(self) -> bool:
         """Each caption that has an image scores it above every other."""
-        return self.scores is not None and all(
-            self.scores[own][own] > row[own]
-            for own in range(len(self.scores))
-            for other, row in enumerate(self.scores)
-            if other != own
-        )
+        return self.is_right("images")
 
     @property
     def correct(self) -> bool:
         """With several images, this is the group score."""
-        return self.text_correct and self.image_correct
+        return self.is_right()

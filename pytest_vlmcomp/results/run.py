@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from pytest_vlmcomp.examples.example import Example, ProtocolName, Rules
+from pytest_vlmcomp.examples.measure import Measure
 from pytest_vlmcomp.results.outcome import Outcome
-from pytest_vlmcomp.scoring.score import Guessing
+from pytest_vlmcomp.scoring.scorer import Guessing
+
+FORMAT = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +41,8 @@ class Section:
     benchmark: str
     subset: str
     rules: Rules
+    measures: tuple[Measure, ...]
+    """Those of the subset's that the scorer can serve."""
     method: Method
     outcomes: tuple[Outcome, ...]
     """Rows that were tried, scored or not, in the data's order."""
@@ -48,6 +53,16 @@ class Section:
     is_sample: bool = False
     """Not the whole official set, because of the data or of the limit."""
     source: str = ""
+
+    @property
+    def examples(self) -> list[Example]:
+        """Every row in use: tried or not, counted or not."""
+        return [*(outcome.example for outcome in self.outcomes), *self.pending]
+
+    @property
+    def main(self) -> Measure:
+        """The measure that says whether a row is right."""
+        return next((measure for measure in self.measures if measure.is_main), self.measures[0])
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,3 +111,5 @@ class Run:
     selection: tuple[str, ...] = ()
     """The values of `--vlm-benchmark`. Empty for all."""
     gating: Gating = Gating()
+    format: int = field(default=FORMAT, compare=False)
+    """Of the files that it was read from."""

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from pytest_vlmcomp.errors import UsageError, VlmcompError
+from pytest_vlmcomp.examples.measure import Shape, usual_measures
 from pytest_vlmcomp.files.atomic import replacing, write_text
-from pytest_vlmcomp.results.breakdown import breakdown
 from pytest_vlmcomp.results.lines import (
     Line,
     example_from,
@@ -19,15 +19,14 @@ from pytest_vlmcomp.results.lines import (
     outcome_from,
     outcome_line,
 )
-from pytest_vlmcomp.results.metrics import metrics_of
-from pytest_vlmcomp.results.run import ModeRun, Run, Section
+from pytest_vlmcomp.results.metrics import breakdown, metrics_of
+from pytest_vlmcomp.results.run import FORMAT, ModeRun, Run, Section
 from pytest_vlmcomp.results.versioned import read_versioned, reading
 
-FORMAT = 1
 RESULTS, PENDING, SUMMARY = "results.jsonl", "pending.jsonl", "summary.json"
 _REMEDY = "Run the evaluation again; cached scores are reused."
 
-Row = TypeVar("Row")
+Parsed = TypeVar("Parsed")
 
 
 def write_run(run: Run, folder: Path) -> None:
@@ -49,23 +48,31 @@ def read_run(folder: Path) -> Run:
         summary = read_versioned(folder / SUMMARY, FORMAT)
         outline = _outline(summary)
         counts = [
-            [(section["tried"], section["not_tried"]) for section in entry["sections"]]
+            [
+                (section["tried"], section["not_tried"], section["rules"].get("paired_prefix", ""))
+                for section in entry["sections"]
+            ]
             for entry in summary["runs"]
         ]
     outcomes = _read_lines(folder / RESULTS, outcome_from)
-    any_pending = any(pending for entry in counts for _, pending in entry)
+    any_pending = any(pending for entry in counts for _, pending, _ in entry)
     pending = _read_lines(folder / PENDING, example_from) if any_pending else {}
 
-    def filled(number: int, section: Section, expected: tuple[int, int]) -> Section:
+    def filled(number: int, section: Section, stored: tuple[int, int, str]) -> Section:
         key = number, section.benchmark, section.subset
         tried, left = tuple(outcomes.get(key, ())), tuple(pending.get(key, ()))
         ids = {outcome.example.id for outcome in tried} | {example.id for example in left}
-        if (len(tried), len(left)) != expected or len(ids) != len(tried) + len(left):
+        if (len(tried), len(left)) != stored[:2] or len(ids) != len(tried) + len(left):
             raise UsageError(
                 f"{folder} is damaged: its rows of {section.benchmark}/{section.subset} are not "
                 f"those that {SUMMARY} counts. {_REMEDY}"
             )
-        return replace(section, outcomes=tried, pending=left)
+        section = replace(section, outcomes=tried, pending=left)
+        if section.measures:
+            return section
+        # Format 1 named no measures.
+        shape = section.examples[0].shape if ids else Shape(1, 2)
+        return replace(section, measures=usual_measures(section.subset, shape, stored[2]))
 
     runs = []
     for number, run in enumerate(outline.runs):
@@ -94,9 +101,9 @@ def _write_lines(path: Path, run: Run, lines_of: Callable[[Section], Iterable[Li
 
 
 def _read_lines(
-    path: Path, parse: Callable[[Line], Row]
-) -> Mapping[tuple[int, str, str], list[Row]]:
-    rows: dict[tuple[int, str, str], list[Row]] = defaultdict(list)
+    path: Path, parse: Callable[[Line], Parsed]
+) -> Mapping[tuple[int, str, str], list[Parsed]]:
+    rows: dict[tuple[int, str, str], list[Parsed]] = defaultdict(list)
     with reading(path, _REMEDY), path.open(encoding="utf-8") as file:
         for number, text in enumerate(file, 1):
             try:
@@ -157,6 +164,7 @@ def _section_summary(section: Section) -> dict[str, Any]:
         "is_sample": section.is_sample,
         "source": section.source,
         "rules": asdict(section.rules),
+        "measures": list(map(asdict, section.measures)),
         "method": asdict(section.method),
         "breakdown": {
             name: {"accuracy": accuracy, "n": rows}
@@ -171,7 +179,9 @@ def _outline(summary: dict[str, Any]) -> Run:
         {
             **entry,
             "mode": {"shots": entry["shots"], "demos": entry["demos"]},
-            "sections": [{**section, "outcomes": ()} for section in entry["sections"]],
+            "sections": [
+                {"measures": (), **section, "outcomes": ()} for section in entry["sections"]
+            ],
         }
         for entry in summary["runs"]
     ]

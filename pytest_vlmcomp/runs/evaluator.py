@@ -15,7 +15,7 @@ from pytest_vlmcomp.runs.resident import Resident
 from pytest_vlmcomp.runs.settings import Settings
 from pytest_vlmcomp.runs.tasks import Task
 from pytest_vlmcomp.scoring.cache import ScoreCache
-from pytest_vlmcomp.scoring.score import Score
+from pytest_vlmcomp.scoring.scorer import Score
 
 Job = tuple[Task, Example]
 

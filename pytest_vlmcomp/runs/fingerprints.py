@@ -20,7 +20,10 @@ _SPECIMEN_SHOT = Shot(Demonstration(BLANK, "{true}", "{false}"), true_first=True
 def content_digest(example: Example) -> str:
     """Raises PictureError if an image is missing."""
     images = [(source_digest(image), image.crop) for image in example.images]
-    return digest_of([images, example.captions, example.group])
+    content: list[object] = [images, example.captions, example.group]
+    if example.true_captions != 1 or example.bundles:  # Format 1's digests stay as they were.
+        content += [example.true_captions, example.bundles]
+    return digest_of(content)
 
 
 def without_demonstrations(templates: Templates) -> Templates:

@@ -19,7 +19,7 @@ def by_model_and_mode(offers: Sequence[Offer]) -> dict[tuple[str, Mode], list[Of
     return lanes
 
 
-class Tally:
+class Collector:
     def __init__(self, offers: Sequence[Offer], settings: Settings) -> None:
         self._offers = offers
         self._settings = settings
@@ -72,6 +72,7 @@ class Tally:
             task.benchmark,
             subset.name,
             subset.rules,
+            subset.measures,
             task.method,
             outcomes=tuple(tried[index] for index in sorted(tried)),
             pending=tuple(row for index, row in enumerate(subset.examples) if index not in tried),

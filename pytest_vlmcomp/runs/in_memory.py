@@ -11,11 +11,10 @@ from pytest_vlmcomp.examples.example import ProtocolName
 from pytest_vlmcomp.models.loading import wrap_in_memory
 from pytest_vlmcomp.models.protocols import ContrastiveModel
 from pytest_vlmcomp.models.spec import Identity, Kind, ModelSpec
-from pytest_vlmcomp.results.metric import Metric
-from pytest_vlmcomp.results.metrics import metrics_of
+from pytest_vlmcomp.results.metrics import Metric, metrics_of
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.runs.evaluator import Evaluator
-from pytest_vlmcomp.runs.gathering import Tally
+from pytest_vlmcomp.runs.gathering import Collector
 from pytest_vlmcomp.runs.modes import check_modes
 from pytest_vlmcomp.runs.planning import plan_benchmark
 from pytest_vlmcomp.runs.resident import Resident
@@ -66,14 +65,14 @@ def evaluate(
         kind: Kind = "contrastive" if isinstance(wrapped, ContrastiveModel) else "generative"
         offer = _plan(benchmark, ModelSpec("model", "model", "py", "", kind), settings)
         resident = Resident(Identity({}, cacheable=False), lambda: wrapped, offer.tasks)
-        evaluator, tally = Evaluator(resident, settings), Tally([offer], settings)
+        evaluator, collector = Evaluator(resident, settings), Collector([offer], settings)
         for unit in cut(sorted(rows_of(offer.tasks), key=work_order), batch_size):
             outcomes = evaluator.evaluate([(row.task, row.example) for row in unit])
             for row, outcome in zip(unit, outcomes, strict=True):
                 if not outcome.is_scored:
                     raise VlmcompError(f"{row.example.subset}/{row.example.id}: {outcome.error}")
-                tally.add(row, outcome)
-    (run,) = tally.mode_runs({})
+                collector.add(row, outcome)
+    (run,) = collector.mode_runs({})
     return Evaluation(
         {metric.name: metric for metric in metrics_of(run)},
         tuple(outcome for section in run.sections for outcome in section.outcomes),

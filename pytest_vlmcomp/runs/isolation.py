@@ -7,7 +7,7 @@ from pytest_vlmcomp.errors import ExampleError, UsageError, VlmcompError
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.examples.picture import PictureError
 from pytest_vlmcomp.models.devices import is_out_of_memory, release_memory
-from pytest_vlmcomp.scoring.score import Score
+from pytest_vlmcomp.scoring.scorer import Score
 
 MOST_FAILING_IMAGES = 16
 """A model that raises on this many images running is broken, not unlucky."""

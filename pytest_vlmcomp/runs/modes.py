@@ -8,6 +8,7 @@ from dataclasses import replace
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.runs.settings import Settings
+from pytest_vlmcomp.scoring.choosing import is_contrastive
 
 
 def told_apart(specs: Sequence[ModelSpec]) -> tuple[tuple[ModelSpec, ...], dict[str, str]]:
@@ -46,9 +47,11 @@ def check_modes(specs: Sequence[ModelSpec], settings: Settings) -> list[str]:
     if len(notes) == len(reasons):
         raise UsageError(f"Nothing is left to run: {reasons[0]}. Add 0 to --shots.")
     generative = [spec.name for spec in specs if spec.kind == "generative"]
-    if settings.scorer == "cosine" and generative:
-        raise UsageError(f"{generative[0]} is generative, so it cannot be scored by cosine.")
-    if settings.scorer not in (None, "cosine") and len(generative) < len(specs):
+    if settings.scorer and is_contrastive(settings.scorer) and generative:
+        raise UsageError(
+            f"{generative[0]} is generative, so it cannot be scored by {settings.scorer}."
+        )
+    if settings.scorer and not is_contrastive(settings.scorer) and len(generative) < len(specs):
         notes.append(f"Contrastive models are scored by cosine, not {settings.scorer}.")
     if settings.demos and not any(settings.shots):
         notes.append("--vlm-demos has no effect without --shots.")

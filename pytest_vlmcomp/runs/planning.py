@@ -10,15 +10,15 @@ from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations, set_name
 from pytest_vlmcomp.prompting.shots import Shot, draw_shots
 from pytest_vlmcomp.prompting.templates import Templates
-from pytest_vlmcomp.results.metrics import metric_names
+from pytest_vlmcomp.results.names import metric_names
 from pytest_vlmcomp.results.run import Mode
 from pytest_vlmcomp.runs.fingerprints import method_of, without_demonstrations
 from pytest_vlmcomp.runs.leakage import refuse_leaks
 from pytest_vlmcomp.runs.modes import why_left_out
 from pytest_vlmcomp.runs.settings import Settings
 from pytest_vlmcomp.runs.tasks import Offer, Task
-from pytest_vlmcomp.scoring.choosing import Cosine, generative_scorer
-from pytest_vlmcomp.scoring.scorer import Scorer
+from pytest_vlmcomp.scoring.choosing import measurable, scorer_for
+from pytest_vlmcomp.scoring.scorer import Scorer, Setup
 from pytest_vlmcomp.tables.reference import TableRef
 
 
@@ -42,6 +42,7 @@ def _offers(spec: ModelSpec, benchmark: Benchmark, settings: Settings) -> Iterat
     sets = settings.demos or (benchmark.default_demos,)
     if len(set(map(set_name, sets))) < len(sets):
         raise UsageError(f"Two of these demonstration sets share a name: {', '.join(sets)}.")
+    measures = {subset.name: subset.measures for subset in benchmark.subsets}
     for count in settings.shots:
         if why_left_out(spec, count):
             continue
@@ -67,7 +68,11 @@ def _offers(spec: ModelSpec, benchmark: Benchmark, settings: Settings) -> Iterat
                 benchmark.subset_names,
                 tasks,
                 unavailable,
-                metric_names(benchmark),
+                metric_names(
+                    benchmark.name,
+                    benchmark.subset_names,
+                    measures,
+                ),
             )
 
 
@@ -95,14 +100,12 @@ def _task(
     settings: Settings,
 ) -> Task:
     def scorer_with(templates: Templates) -> Scorer:
-        if spec.kind == "contrastive":
-            return Cosine()
-        several = len(subset.examples[0].images) > 1
-        return generative_scorer(
-            settings.scorer, templates, several_images=several, seed=settings.seed
-        )
+        setup = Setup(templates, len(subset.examples[0].images) > 1, settings.seed)
+        return scorer_for(settings.scorer, spec.kind == "contrastive", setup)
 
     paper = settings.protocol == "paper"
     templates = Templates(shots, paper, raw=paper and spec.raw_paper_prompts)
     method = method_of(scorer_with(without_demonstrations(templates)), settings.protocol, shots)
-    return Task(spec, mode, benchmark, subset, scorer_with(templates), method)
+    scorer = scorer_with(templates)
+    served = replace(subset, measures=measurable(scorer, subset))
+    return Task(spec, mode, benchmark, served, scorer, method)

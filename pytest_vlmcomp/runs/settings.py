@@ -6,7 +6,7 @@ from pathlib import Path
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.examples.example import ProtocolName
 from pytest_vlmcomp.scoring.cache import DEFAULT_MEGABYTES
-from pytest_vlmcomp.scoring.choosing import GENERATIVE_SCORERS
+from pytest_vlmcomp.scoring.choosing import scorers
 
 DEFAULT_BATCH_SIZE = 64
 
@@ -35,8 +35,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.protocol not in ("standard", "paper"):
             raise unknown_name("protocol", self.protocol, ("standard", "paper"))
-        if self.scorer not in (None, "cosine", *GENERATIVE_SCORERS):
-            raise unknown_name("scorer", str(self.scorer), GENERATIVE_SCORERS)
+        if self.scorer not in (None, *scorers()):
+            raise unknown_name("scorer", str(self.scorer), scorers())
         for name, value, least in (
             ("The number of shots", min(self.shots), 0),
             ("The limit", self.limit, 1),

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from pytest_vlmcomp.scoring.score import Score
+from pytest_vlmcomp.scoring.scorer import Score
 
 FILE_NAME = "scores-1.sqlite"
 DEFAULT_MEGABYTES = 1024

@@ -1,59 +1,54 @@
-"""Which scorer a subset gets."""
+"""Which scorer a subset gets, and which of its measures that scorer can serve."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
-from pytest_vlmcomp.errors import unknown_name
-from pytest_vlmcomp.examples.example import Example
+from pytest_vlmcomp.discovery import declared_in
+from pytest_vlmcomp.errors import UsageError, unknown_name
+from pytest_vlmcomp.examples.example import Subset
+from pytest_vlmcomp.examples.measure import Measure, contests
 from pytest_vlmcomp.models.protocols import ContrastiveModel
-from pytest_vlmcomp.prompting.prompt import Prompt
-from pytest_vlmcomp.prompting.templates import Templates
-from pytest_vlmcomp.scoring.choice import Choice
-from pytest_vlmcomp.scoring.generate import Generate
-from pytest_vlmcomp.scoring.likelihood import Likelihood
-from pytest_vlmcomp.scoring.mean_yes_logit import MeanYesLogit
-from pytest_vlmcomp.scoring.score import Guessing, Score
-from pytest_vlmcomp.scoring.scorer import Scorer
-from pytest_vlmcomp.scoring.yes import Yes
-
-GENERATIVE_SCORERS = (Choice.name, Yes.name, Generate.name, MeanYesLogit.name, Likelihood.name)
+from pytest_vlmcomp.scoring.scorer import Scorer, Setup
 
 
-@dataclass(frozen=True)
-class Cosine:
-    name = "cosine"
-    needs = ContrastiveModel
-    version = "1"
-
-    @property
-    def guessing(self) -> Guessing:
-        return "ranking"
-
-    def prompts(self, example: Example) -> list[Prompt]:
-        return []
-
-    def score(self, model: ContrastiveModel, examples: Sequence[Example]) -> list[Score]:
-        from pytest_vlmcomp.scoring.cosine import score_cosine
-
-        return score_cosine(model, examples)
+@cache
+def scorers() -> dict[str, Any]:
+    return {made.name: made for made in declared_in(__package__, "SCORER").values()}
 
 
-def generative_scorer(
-    name: str | None, templates: Templates, *, several_images: bool, seed: int
-) -> Scorer:
-    if name is None and templates.paper:
-        name = MeanYesLogit.name if several_images else Generate.name
-    elif name is None:
-        name = Yes.name if several_images else Choice.name
-    order_seed = seed if templates.paper else None
-    scorers: tuple[Scorer, ...] = (
-        Choice(templates, order_seed),
-        Yes(templates),
-        Generate(templates, several_images, None if several_images else order_seed),
-        MeanYesLogit(templates),
-        Likelihood(templates),
+def is_contrastive(name: str) -> bool:
+    if name not in scorers():
+        raise unknown_name("scorer", name, scorers())
+    return scorers()[name].needs is ContrastiveModel
+
+
+def scorer_for(name: str | None, contrastive: bool, setup: Setup) -> Scorer:
+    """A name that does not suit the kind of model gives that kind's default."""
+    if name is None or is_contrastive(name) != contrastive:
+        if contrastive:
+            name = "cosine"
+        elif setup.templates.paper:
+            name = "mean-yes-logit" if setup.several_images else "generate"
+        else:
+            name = "yes" if setup.several_images else "choice"
+    scorer: Scorer = scorers()[name](setup)
+    return scorer
+
+
+def measurable(scorer: Scorer, subset: Subset) -> tuple[Measure, ...]:
+    first = subset.examples[0]
+    one_image_at_a_time = scorer.guessing in ("pairwise", "both-orders")
+    measures = tuple(
+        measure
+        for measure in subset.measures
+        if not one_image_at_a_time
+        or contests(first.shape, measure.across) == contests(first.shape, "captions")
+        if (measure.bundle, measure.tag) == (None, None)
+        or any(example.case_in(measure) is not None for example in subset.examples)
     )
-    for scorer in scorers:
-        if scorer.name == name:
-            return scorer
-    raise unknown_name("scorer", name, GENERATIVE_SCORERS)
+    if not measures:
+        raise UsageError(
+            f"{scorer.name} cannot compare two images, as {first.benchmark}/{subset.name} needs. "
+            "Use --vlm-scorer yes."
+        )
+    return measures

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import Example
-from pytest_vlmcomp.scoring.score import Score
+from pytest_vlmcomp.models.protocols import ContrastiveModel
+from pytest_vlmcomp.prompting.prompt import Prompt
+from pytest_vlmcomp.scoring.scorer import Score, Setup
 
 
 def score_cosine(model: object, examples: Sequence[Example]) -> list[Score]:
@@ -33,3 +35,20 @@ def score_cosine(model: object, examples: Sequence[Example]) -> list[Score]:
         truncated = sum(caption in found.truncated for caption in example.captions)
         scores.append(Score(matrix, {"truncated": truncated} if truncated else {}))
     return scores
+
+
+class Cosine:
+    name = "cosine"
+    needs = ContrastiveModel
+    guessing = "ranking"
+    version = "1"
+    score = staticmethod(score_cosine)
+
+    def __init__(self, setup: Setup) -> None:
+        pass
+
+    def prompts(self, example: Example) -> list[Prompt]:
+        return []
+
+
+SCORER = Cosine

@@ -1,31 +1,25 @@
 """`likelihood`: the caption's mean token log-probability given the image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import product
 
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.models.protocols import LikelihoodModel
 from pytest_vlmcomp.prompting.prompt import Prompt
-from pytest_vlmcomp.prompting.templates import Templates
-from pytest_vlmcomp.scoring.asking import as_matrix, ask_once_each
-from pytest_vlmcomp.scoring.score import Guessing, Score
+from pytest_vlmcomp.scoring.scorer import Score, Setup, as_matrix, ask_once_each
 
 
-@dataclass(frozen=True)
 class Likelihood:
-    templates: Templates
-
     name = "likelihood"
     needs = LikelihoodModel
     version = "1"
+    guessing = "ranking"
 
-    @property
-    def guessing(self) -> Guessing:
-        return "ranking"
+    def __init__(self, setup: Setup) -> None:
+        self._templates = setup.templates
 
     def prompts(self, example: Example) -> list[Prompt]:
-        return [self.templates.describe(image) for image in example.images]
+        return [self._templates.describe(image) for image in example.images]
 
     def score(self, model: LikelihoodModel, examples: Sequence[Example]) -> list[Score]:
         log_probs = ask_once_each(
@@ -35,3 +29,6 @@ class Likelihood:
             ),
         )
         return [Score(matrix) for matrix in map(as_matrix, examples, log_probs)]
+
+
+SCORER = Likelihood

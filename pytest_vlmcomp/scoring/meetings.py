@@ -4,63 +4,75 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from pytest_vlmcomp.examples.example import Example
+from pytest_vlmcomp.examples.measure import contests
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.prompting.prompt import Prompt
 from pytest_vlmcomp.prompting.templates import Templates
+from pytest_vlmcomp.scoring.scorer import Matrix
 
 
 @dataclass(frozen=True, slots=True)
 class Meeting:
     image: int
-    """Also the index of the true caption."""
-    rival: int
+    true: int
+    false: int
     true_first: bool
 
+    def captions(self, example: Example) -> tuple[str, str]:
+        true, false = example.captions[self.true], example.captions[self.false]
+        return (true, false) if self.true_first else (false, true)
+
     def prompt(self, example: Example, templates: Templates) -> Prompt:
-        true, false = example.captions[self.image], example.captions[self.rival]
-        first, second = (true, false) if self.true_first else (false, true)
-        return templates.choice(example.images[self.image], first, second)
+        return templates.choice(example.images[self.image], *self.captions(example))
 
 
 def meetings_of(example: Example, one_order_seed: int | None) -> list[Meeting]:
     """Both orders of each pair, or one order drawn from the seed and the captions."""
 
-    def orders(image: int, rival: int) -> tuple[bool, ...]:
+    def orders(true: int, false: int) -> tuple[bool, ...]:
         if one_order_seed is None:
             return True, False
-        coin = digest_of([one_order_seed, example.captions[image], example.captions[rival]])
+        coin = digest_of([one_order_seed, example.captions[true], example.captions[false]])
         return (int(coin[0], 16) % 2 == 0,)
 
     return [
-        Meeting(image, rival, true_first)
-        for image in range(len(example.images))
-        for rival in range(len(example.captions))
-        if rival != image
-        for true_first in orders(image, rival)
+        Meeting(image, true, false, true_first)
+        for (image, true), (_, false) in contests(example.shape, "captions")
+        for true_first in orders(true, false)
     ]
 
 
-def rival_values(
-    example: Example, meetings: Sequence[Meeting], values: Sequence[float]
-) -> list[list[float]]:
-    """Each cell's values, image by image. A true caption's cell holds only 0."""
-    cells: dict[tuple[int, int], list[float]] = {}
-    for meeting, value in zip(meetings, values, strict=True):
-        cells.setdefault((meeting.image, meeting.rival), []).append(value)
-    return [
-        cells.get((image, caption), [0.0])
-        for image in range(len(example.images))
-        for caption in range(len(example.captions))
-    ]
+def matrix_of(example: Example, meetings: Sequence[Meeting], leads: Sequence[float]) -> Matrix:
+    """`leads` say how far the false caption won each meeting, and are averaged over the orders.
+
+    A false caption scores its best lead. The weakest true caption scores 0, and any other as much
+    more as it did better, so that the row's margin is that of its worst meeting.
+    """
+    by_pair: dict[tuple[int, int, int], list[float]] = {}
+    for met, lead in zip(meetings, leads, strict=True):
+        by_pair.setdefault((met.image, met.true, met.false), []).append(lead)
+    by_cell: dict[tuple[int, int], list[float]] = {}
+    for (image, *captions), values in by_pair.items():
+        for caption in captions:
+            by_cell.setdefault((image, caption), []).append(sum(values) / len(values))
+    rows = []
+    for image in range(len(example.images)):
+        # NumPy's maximum, unlike Python's, keeps a NaN.
+        best = [float(np.max(by_cell.get((image, c), 0.0))) for c in range(len(example.captions))]
+        is_true = [example.shape.is_true(image, caption) for caption in range(len(best))]
+        rows.append(tuple(max(best) - b if t else b for b, t in zip(best, is_true, strict=True)))
+    return tuple(rows)
 
 
-def order_details(meetings: Sequence[Meeting], values: Sequence[float]) -> dict[str, Any]:
+def order_details(meetings: Sequence[Meeting], leads: Sequence[float]) -> dict[str, Any]:
     """Whether every false caption lost in each order, where both were tried."""
     return {
         name: all(
-            value < 0
-            for meeting, value in zip(meetings, values, strict=True)
+            lead < 0
+            for meeting, lead in zip(meetings, leads, strict=True)
             if meeting.true_first == true_first
         )
         for name, true_first in (("true_first", True), ("true_second", False))

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.captions import words_of
-from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Example, Rules, Subset
+from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Example, Subset
+from pytest_vlmcomp.examples.measure import usual_measures
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.tables import text as table_text
@@ -232,17 +233,16 @@ def _subset(benchmark: str, name: str, entries: Sequence[_Entry], source: str) -
             raise UsageError(f"{source}, {entry.place}: the id {id_!r} is also on {places[id_]}.")
         places[id_] = entry.place
         examples.append(Example(benchmark, name, id_, entry.images, entry.captions))
-    is_named_pairs = len(entries[0].images) > 1 and entries[0].subset
-    rules = Rules(paired_prefix=f"{name}_" if is_named_pairs else "")
-    return Subset(name, tuple(examples), rules, source=source)
+    measures = usual_measures(name, examples[0].shape, f"{name}_" if entries[0].subset else "")
+    return Subset(name, tuple(examples), source=source, measures=measures)
 
 
 def _check_metric_names(subsets: Sequence[Subset], source: str) -> None:
     taken = {"all": "the benchmark's total"} if len(subsets) > 1 else {}
     for subset in subsets:
-        if len(subset.examples[0].images) > 1:
-            for part in ("text", "image", "group"):
-                taken[subset.rules.paired_prefix + part] = f"a metric of {subset.name!r}"
+        for measure in subset.measures:
+            if measure.name != subset.name:
+                taken[measure.name] = f"a metric of {subset.name!r}"
     for subset in subsets:
         if subset.name in taken:
             raise UsageError(

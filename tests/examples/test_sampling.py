@@ -1,9 +1,13 @@
+from collections import Counter
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_vlmcomp.examples.example import Example, Subset
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.examples.sampling import limit_rows
+from tests.support.runs import make_example
 
 quick = settings(derandomize=True, deadline=None, max_examples=60)
 images = st.lists(st.integers(0, 12), max_size=40)
@@ -61,3 +65,10 @@ def test_uncounted_rows_are_the_first_to_go():
     sample = limit_rows(subset_of(range(5), uncounted={1, 3}), 4, 0)
     assert [example.id for example in sample.examples] == ["0", "2", "4"]
     assert not sample.is_sample
+
+
+@pytest.mark.parametrize(("limit", "rows"), [(1, 4), (4, 4), (7, 4), (8, 8), (11, 8)])
+def test_a_sample_holds_whole_bundles(limit, rows):
+    examples = tuple(make_example(row, bundles=(f"set {row // 4}",)) for row in range(20))
+    sample = limit_rows(Subset("cats", examples), limit, seed=0).examples
+    assert list(Counter(example.bundles for example in sample).values()) == [4] * (rows // 4)

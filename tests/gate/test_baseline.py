@@ -6,7 +6,7 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.gate.baseline import read_baseline
 from pytest_vlmcomp.gate.judging import GateOptions, check_baseline
 from pytest_vlmcomp.results.run import Mode
-from pytest_vlmcomp.scoring.choosing import GENERATIVE_SCORERS
+from pytest_vlmcomp.scoring.choosing import scorers
 from tests.support.project import ROOT
 from tests.support.runs import make_section
 
@@ -141,7 +141,7 @@ def test_a_baseline_that_is_asked_for_must_have_the_mode(gate):
         gate.judge(make_section("10"), baseline="tiny", mode=Mode(5, "real"))
 
 
-@pytest.mark.parametrize("scorer", GENERATIVE_SCORERS)
+@pytest.mark.parametrize("scorer", scorers())
 @pytest.mark.parametrize("line", ["scorer: {}", "scorer:\n  pets: {}"])
 def test_a_scorer_needs_no_quotes(read, line, scorer):
     assert read(line.format(scorer)).scorer_of("pets/cats") == scorer

@@ -8,12 +8,13 @@ from itertools import permutations
 import pytest
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.examples.example import Benchmark, Rules, Subset
+from pytest_vlmcomp.examples.example import Rules
+from pytest_vlmcomp.examples.measure import Measure, Shape
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.results.breakdown import breakdown
 from pytest_vlmcomp.results.chance import chance_of
-from pytest_vlmcomp.results.measurements import tallies_of
-from pytest_vlmcomp.results.metrics import metric_names, metrics_of
+from pytest_vlmcomp.results.measurements import measurements_of
+from pytest_vlmcomp.results.metrics import breakdown, metrics_of
+from pytest_vlmcomp.results.names import metric_names
 from pytest_vlmcomp.results.outcome import Outcome
 from tests.support.runs import (
     CHOICE,
@@ -104,7 +105,7 @@ def test_pairs_give_text_image_and_group():
 
 
 def test_a_total_counts_pairs_by_their_group_score():
-    pairs = make_section("1t", "shapes/pairs", paired=True, rules=Rules(paired_prefix="pairs_"))
+    pairs = make_section("1t", "shapes/pairs", paired=True, prefix="pairs_")
     found = accuracies(make_section("11", "shapes/objects"), pairs)
     assert (found["shapes/pairs_text"], found["shapes/all"]) == (100, 75)
 
@@ -123,15 +124,57 @@ def test_random_scores_give_winoground_its_chance():
     assert [metric.accuracy for metric in found] == pytest.approx([25, 25, 100 / 6], abs=1.3)
 
 
-@pytest.mark.parametrize(("images", "captions"), [(1, 2), (1, 5), (2, 2), (2, 3)])
-def test_the_chance_of_a_ranking_is_the_share_of_right_orders(images, captions):
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 2, 1), (1, 5, 1), (2, 2, 1), (2, 3, 1), (1, 3, 2), (1, 5, 3), (2, 1, 1), (2, 3, 2)],
+)
+def test_the_chance_of_a_ranking_is_the_share_of_right_orders(shape):
+    images, captions, true = shape
+    example = make_example(0, paired=images > 1, captions=("",) * captions, true_captions=true)
     orders = [
-        Outcome(None, [order[row * captions : (row + 1) * captions] for row in range(images)])
+        Outcome(example, [order[row * captions : (row + 1) * captions] for row in range(images)])
         for order in permutations(range(images * captions))
     ]
-    for part, name in (("text", "text_correct"), ("image", "image_correct"), ("group", "correct")):
-        share = sum(getattr(order, name) for order in orders) / len(orders)
-        assert chance_of("ranking", part, images, captions) == pytest.approx(share)
+    for across in ("captions", "images", "both"):
+        share = sum(order.is_right(across) for order in orders) / len(orders)
+        assert chance_of("ranking", across, Shape(*shape)) == pytest.approx(share)
+
+
+def bundled(pattern):
+    examples = [
+        make_example(row, bundles=(f"set {row // 4}", f"pair {row // 2}"), tags=("ab"[row % 2],))
+        for row in range(len(pattern))
+    ]
+    measures = (
+        Measure("cats"),
+        Measure("cats_pair", bundle=1),
+        Measure("cats_set", bundle=0),
+        Measure("cats_b", tag="b"),
+    )
+    return make_section(pattern, examples=examples, measures=measures)
+
+
+def test_a_bundle_is_right_only_if_all_its_rows_are():
+    found = metrics(bundled("111111011=11"))
+    assert {name: (m.accuracy, m.n, m.chance) for name, m in found.items()} == {
+        "pets/cats": (pytest.approx(1000 / 12), 12, 50),
+        "pets/cats_pair": (pytest.approx(400 / 6), 6, 25),
+        "pets/cats_set": (pytest.approx(100 / 3), 3, 6.25),
+        "pets/cats_b": (pytest.approx(500 / 6), 6, 50),
+        "pets/all": (pytest.approx(1000 / 12), 12, 50),
+    }
+
+
+def test_a_bundle_with_a_row_not_tried_is_not_a_case():
+    metric = metrics(bundled("1111111."))["pets/cats_set"]
+    assert (metric.n, metric.expected, metric.is_whole) == (1, 2, False)
+
+
+def test_a_bundle_has_its_worst_rows_margin_and_is_one_cluster():
+    rows, _, sets, *_ = measurements_of(make_mode_run(bundled("11111011")))
+    assert list(sets.margins) == pytest.approx([0.4, -0.4])
+    assert [outcome.example.id for outcome in sets.outcomes] == ["0", "5"]
+    assert list(rows.clusters) == [0, 0, 0, 0, 1, 1, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -145,7 +188,7 @@ def test_the_chance_of_a_ranking_is_the_share_of_right_orders(images, captions):
     ],
 )
 def test_the_chance_of_coins(guessing, shape, chance):
-    assert chance_of(guessing, "group", *shape) == chance
+    assert chance_of(guessing, "both", Shape(*shape)) == chance
 
 
 def test_chance_allows_for_rows_that_lost_a_caption():
@@ -197,10 +240,10 @@ def test_rows_are_clustered_across_subsets_and_through_shared_images():
         replace(make_section(""), outcomes=pairs),
         make_section("11", "pets/dogs", images=["b", "g"]),
     )
-    assert list(tallies_of(run)[-1].clusters) == [0, 0, 1, 0, 0, 2]
+    assert list(measurements_of(run)[-1].clusters) == [0, 0, 1, 0, 0, 2]
 
 
 def test_two_metrics_cannot_share_a_name():
-    subsets = tuple(Subset(name, (make_example(0),)) for name in ("cats", "all"))
+    measures = {name: [Measure(name)] for name in ("cats", "all")}
     with pytest.raises(UsageError, match="Two metrics would be named pets/all"):
-        metric_names(Benchmark("pets", ("cats", "all"), subsets))
+        metric_names("pets", ("cats", "all"), measures)

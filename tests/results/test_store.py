@@ -123,7 +123,7 @@ def test_the_documented_fields(tmp_path):
     assert {key: line[key] for key in promised} == promised
     summary = json.loads((tmp_path / "summary.json").read_text())
     (entry,) = summary["runs"]
-    assert summary["format"] == 1
+    assert summary["format"] == 2
     assert (entry["model"], entry["shots"], entry["scoring_seconds"]) == ("tiny", 0, 2.0)
     found = {name: (metric["accuracy"], metric["n"]) for name, metric in entry["metrics"].items()}
     assert found == {"pets/cats": (75, 4), "pets/all": (75, 4)}
@@ -138,7 +138,7 @@ def test_a_metric_without_rows_has_no_accuracy(tmp_path):
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("summary.json", '"format": 1', '"format": 2', "has format 2.*Upgrade"),
+        ("summary.json", '"format": 2', '"format": 3', "has format 3.*Upgrade"),
         ("summary.json", '"format": 1,', "", "no format version"),
         ("summary.json", '"sections"', '"parts"', "the key 'sections' is missing"),
         ("summary.json", '"standard"', '"other"', "damaged: runs.0.sections.0.method.protocol"),

@@ -4,7 +4,7 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.examples.picture import Picture, PictureError
 from pytest_vlmcomp.runs.isolation import Isolator
-from pytest_vlmcomp.scoring.score import Score
+from pytest_vlmcomp.scoring.scorer import Score
 
 EXAMPLES = [
     Example("b", "s", str(n), (Picture(str(n // 4), str(n // 4)),), ("t", "f")) for n in range(64)

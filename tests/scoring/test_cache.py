@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from pytest_vlmcomp.scoring.cache import ScoreCache
-from pytest_vlmcomp.scoring.score import Score
+from pytest_vlmcomp.scoring.scorer import Score
 
 
 def scores(prefix, count):

@@ -7,6 +7,7 @@ With `paired=True` also t (only the text score is right) and i (only the image s
 from dataclasses import replace
 
 from pytest_vlmcomp.examples.example import Example, Rules
+from pytest_vlmcomp.examples.measure import Shape, usual_measures
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.results.outcome import Outcome
@@ -56,6 +57,8 @@ def make_section(
     groups=None,
     examples=None,
     rules=None,
+    prefix="",
+    measures=None,
     method=COSINE,
     **fields,
 ):
@@ -77,6 +80,7 @@ def make_section(
         benchmark,
         subset,
         rules or Rules(),
+        measures or usual_measures(subset, examples[0].shape if examples else Shape(1, 2), prefix),
         method,
         outcomes=tuple(make_outcome(example, mark) for example, mark in rows if mark != "."),
         pending=tuple(example for example, mark in rows if mark == "."),

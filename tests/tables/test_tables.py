@@ -141,14 +141,14 @@ def test_adding_a_row_changes_no_id(load):
 
 def test_subsets(load):
     pairs = load(f"{PAIR_HEAD}\na,b,x,y")
-    assert (pairs.subset_names, pairs.subsets[0].rules.paired_prefix) == (("pairs",), "")
+    assert (pairs.subset_names, pairs.subsets[0].measures[0].name) == (("pairs",), "text")
     assert rows(pairs)[0][1:] == (("a", "b"), ("x", "y"))
     mixed = load(f"{HEAD},{PAIR_HEAD}\na,t,f\n,,,a,b,x,y")
     assert mixed.subset_names == ("pairs", "singles")
     named = load(f"id,subset,{HEAD},{PAIR_HEAD}\n1,रंग,a,t,f\n1,left / right,,,,a,b,x,y")
-    assert {subset.name: subset.rules.paired_prefix for subset in named.subsets} == {
-        "left-right": "left-right_",
-        "रंग": "",
+    assert {subset.name: subset.measures[0].name for subset in named.subsets} == {
+        "left-right": "left-right_text",
+        "रंग": "रंग",
     }
 
 
