@@ -80,6 +80,8 @@ class Benchmark:
     unavailable: tuple[tuple[str, str], ...] = ()
     """Those that were asked for and could not, each with a message that says how to get it."""
     default_demos: str = "real"
+    notes: tuple[str, ...] = ()
+    """What every run should say about the data."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,7 +40,7 @@ def auto_workers(config: pytest.Config) -> int:
         return 1
     with as_usage_error():
         specs = read_specs(config)
-    if any(spec.backend == "openai" or "device_map" in spec.load_options for spec in specs):
+    if not all(spec.takes_one_gpu for spec in specs):
         return 1
     return gpu_count()
 

@@ -95,6 +95,7 @@ class Gating:
     """Relative to the working directory, if it lies inside."""
     baseline: str | None = None
     strict: bool = False
+    no_worse_than: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,5 +112,9 @@ class Run:
     selection: tuple[str, ...] = ()
     """The values of `--vlm-benchmark`. Empty for all."""
     gating: Gating = Gating()
+    started: str | None = None
+    """In ISO 8601, with the time zone."""
+    commit: str | None = None
+    """Of the project, where it is in git."""
     format: int = field(default=FORMAT, compare=False)
     """Of the files that it was read from."""

@@ -117,6 +117,8 @@ def _read_lines(
 def _summary(run: Run) -> dict[str, Any]:
     return {
         "format": FORMAT,
+        "started": run.started,
+        "commit": run.commit,
         "shard": run.shard,
         "stopped": run.stopped,
         "failed_items": run.failed_items,

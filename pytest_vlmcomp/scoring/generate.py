@@ -48,7 +48,12 @@ class Generate:
 
     def _from_letters(self, example: Example, replies: Sequence[Reply]) -> Score:
         meetings = meetings_of(example, self._order_seed)
-        letters = list(map(read_exact_letter if self._templates.paper else read_letter, replies))
+        letters = [
+            read_exact_letter(reply)
+            if self._templates.paper
+            else read_letter(reply, meeting.captions(example))
+            for meeting, reply in zip(meetings, replies, strict=True)
+        ]
         votes = [
             -1.0 if letter == ("A" if meeting.true_first else "B") else 1.0
             for meeting, letter in zip(meetings, letters, strict=True)

@@ -138,7 +138,7 @@ def test_a_metric_without_rows_has_no_accuracy(tmp_path):
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("summary.json", '"format": 2', '"format": 3', "has format 3.*Upgrade"),
+        ("summary.json", '"format": 1', '"format": 3', "has format 3.*Upgrade"),
         ("summary.json", '"format": 1,', "", "no format version"),
         ("summary.json", '"sections"', '"parts"', "the key 'sections' is missing"),
         ("summary.json", '"standard"', '"other"', "damaged: runs.0.sections.0.method.protocol"),
