@@ -29,7 +29,7 @@ def few_shot(demonstrations, pictures, captions=CAPTIONS):
 
 
 def mixed_prompts(pictures):
-    """Two prefixes and none, with text before the picture, two pictures, none, and a raw prompt."""
+    """Two prefixes and none, text before the picture, two pictures, none, a system, no template."""
     a, b, c, d = pictures[:4]
     prefix = few_shot([a, b], [c])[0].prefix
     return [
@@ -39,6 +39,7 @@ def mixed_prompts(pictures):
         *(Prompt(prefix, (f"Is {caption} here?\n", d)) for caption in CAPTIONS[:3]),
         Prompt(prefix, (c, d, "the left or the right?")),
         Prompt(prefix, ("a dog?",)),
+        Prompt(prefix, (c, "a dog?"), system="Answer yes or no."),
         Prompt((), ("USER: ", d, "\n a cat? ASSISTANT: "), raw=True),
     ]
 

@@ -27,6 +27,12 @@ LLAVA_TEMPLATE = (
     "{% for part in turn.content if part.type == 'text' %}{{ part.text + ' ' }}{% endfor %}"
     "{% endfor %}{% if add_generation_prompt %}ASSISTANT:{% endif %}"
 )
+ONEVISION_TEMPLATE = (
+    "{% for turn in messages %}{{ '<|im_start|>' + turn.role + ' ' }}"
+    "{% for part in turn.content if part.type == 'image' %}<image>{% endfor %}"
+    "{% for part in turn.content if part.type == 'text' %}{{ '\n' + part.text }}{% endfor %}"
+    "<|im_end|>{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
+)
 IDEFICS_TEMPLATE = (
     "<|im_start|>{% for turn in messages %}{{ turn.role.capitalize() }}"
     "{{ ':' if turn.content[0].type == 'image' else ': ' }}"
@@ -40,6 +46,10 @@ QWEN_TEMPLATE = (
     "{{ part.text if part.type == 'text' else '<|vision_start|><|image_pad|><|vision_end|>' }}"
     "{% endfor %}{{ '<|im_end|>\n' }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
+)
+THINKING_TEMPLATE = QWEN_TEMPLATE + (
+    "{% if add_generation_prompt %}{{ '<think>\n' }}"
+    "{% if enable_thinking is false %}{{ '\n</think>\n\n' }}{% endif %}{% endif %}"
 )
 GEMMA_TEMPLATE = (
     "{{ bos_token }}{% for turn in messages %}"
@@ -88,20 +98,52 @@ def tiny_llava_next(folder, seed=0, context=4096) -> Path:
     return _save(folder, seed, config, llava_processor(tf.LlavaNextProcessor, images, tokenizer, 8))
 
 
+def tiny_onevision(folder, seed=0, context=4096) -> Path:
+    """LLaVA-OneVision cuts a picture into tiles only when its prompt has no other."""
+    tokenizer = _byte_level_tokenizer(
+        ["<|im_start|>", "<image>", "<video>"], eos_token="<|im_end|>", pad_token="<|endoftext|>"
+    )
+    sizing = {"image_grid_pinpoints": [[32, 64], [64, 32], [64, 64]]}
+    processor = tf.LlavaOnevisionProcessor(
+        tf.LlavaOnevisionImageProcessor(size={"height": 32, "width": 32}, **sizing),
+        tokenizer,
+        tf.LlavaOnevisionVideoProcessor(),
+        num_image_tokens=16,
+        vision_feature_select_strategy="full",
+        chat_template=ONEVISION_TEMPLATE,
+    )
+    config = tf.LlavaOnevisionConfig(
+        vision_config=tf.SiglipVisionConfig(**VISION, vision_use_head=False),
+        text_config=tf.Qwen2Config(**_text(tokenizer, context)),
+        image_token_index=tokenizer.convert_tokens_to_ids("<image>"),
+        video_token_index=tokenizer.convert_tokens_to_ids("<video>"),
+        **sizing,
+    )
+    return _save(folder, seed, config, processor)
+
+
 def tiny_idefics3(folder, seed=0, context=4096) -> Path:
     """SmolVLM's architecture, with image splitting on."""
+    return _tiled(folder, seed, context, "Idefics3")
+
+
+def tiny_smolvlm2(folder, seed=0, context=4096) -> Path:
+    return _tiled(folder, seed, context, "SmolVLM", tf.SmolVLMVideoProcessor())
+
+
+def _tiled(folder, seed, context, family, *videos):
     tiles = [f"<row_{row}_col_{column}>" for row in (1, 2) for column in (1, 2)]
     controls = ["<image>", "<fake_token_around_image>", "<global-img>", *tiles]
     tokenizer = _byte_level_tokenizer(
         controls, bos_token="<|im_start|>", eos_token="<end_of_utterance>", pad_token="<pad>"
     )
-    images = tf.Idefics3ImageProcessor(
+    images = getattr(tf, f"{family}ImageProcessor")(
         size={"longest_edge": 64}, max_image_size={"longest_edge": 32}
     )
-    processor = tf.Idefics3Processor(
-        images, tokenizer, image_seq_len=4, chat_template=IDEFICS_TEMPLATE
+    processor = getattr(tf, f"{family}Processor")(
+        images, tokenizer, *videos, image_seq_len=4, chat_template=IDEFICS_TEMPLATE
     )
-    config = tf.Idefics3Config(
+    config = getattr(tf, f"{family}Config")(
         vision_config=VISION,
         text_config=tf.LlamaConfig(**_text(tokenizer, context)),
         image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
@@ -238,7 +280,9 @@ def tiny_gemma3(folder, seed=0, context=4096) -> Path:
 BUILDERS = {
     "llava": tiny_llava,
     "llava_next": tiny_llava_next,
+    "onevision": tiny_onevision,
     "idefics3": tiny_idefics3,
+    "smolvlm2": tiny_smolvlm2,
     "qwen": tiny_qwen,
     "gemma3": tiny_gemma3,
 }

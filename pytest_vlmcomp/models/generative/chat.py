@@ -2,20 +2,28 @@
 
 import re
 from collections.abc import Sequence
-from itertools import groupby
+from contextlib import suppress
+from functools import cached_property
+from itertools import takewhile
 from typing import Any
+
+from jinja2 import TemplateError
 
 from pytest_vlmcomp.errors import ExampleError, UsageError
 from pytest_vlmcomp.examples.picture import BLANK
 from pytest_vlmcomp.prompting.prompt import Part, Prompt
 
 _BEFORE, _AFTER = "Xbefore", "Xafter"
+_THINKING_SWITCH = re.compile(r"\benable_thinking\b|\bthinking(?= is )")
+_OPEN_THOUGHT = re.compile(r"(?i)[<\[◁](?!\W*end)[\w|:]*(think|thought|reason)[\w|]*[>\]▷]\s*$")
 
 
 class Chat:
     def __init__(self, processor: Any) -> None:
         self._processor = processor
-        self.has_template = bool(getattr(processor, "chat_template", None))
+        template = getattr(processor, "chat_template", None)
+        self.has_template = bool(template)
+        self._switches = dict.fromkeys(_THINKING_SWITCH.findall(str(template)), False)
         names = ("image_token", "boi_token")
         candidates = [str(token) for name in names if (token := getattr(processor, name, None))]
         self._marker, self._keeps_order = "".join(candidates[:1]), False
@@ -32,15 +40,20 @@ class Chat:
         self._opening = self._find_opening() if self.has_template else ("", "")
 
     def render(self, prompt: Prompt) -> str:
-        self.refuse_controls(prompt.prefix, UsageError)
+        self.refuse_controls((prompt.system or "", *prompt.prefix), UsageError)
         self.refuse_controls(prompt.query)
-        if prompt.raw:
-            return _inline(prompt.parts, self._marker.strip())
-        if not self.has_template:
+        if not (prompt.raw or self.has_template):
             raise UsageError("The model's processor has no chat template to put prompts in.")
-        if self._keeps_order:
-            return self._apply(prompt.parts)
-        return self._apply([_inline(prompt.parts, self._marker)])
+        parts, system = prompt.parts, prompt.system
+        if system and (prompt.raw or not self._keeps_system):
+            parts, system = (f"{system}\n\n", *parts), None
+        if prompt.raw:
+            return _inline(parts, self._marker.strip())
+        if not self._keeps_order:
+            # The template would move every picture to the front, so it gets only those there.
+            leading = tuple(takewhile(lambda part: not isinstance(part, str), parts))
+            parts = (*leading, _inline(parts[len(leading) :], self._marker))
+        return self._apply(parts, system)
 
     def opening(self, prompt: Prompt) -> tuple[str, str]:
         """Text that ends as the prompt does, and what stands between it and a reply."""
@@ -51,36 +64,55 @@ class Chat:
 
     def refuse_controls(self, parts: Sequence[Part], error: type[Exception] = ExampleError) -> None:
         if found := self._controls.search(_inline(parts, "\n")):
-            raise error(f"A caption holds {found[0]!r}, which this model reads as a control token.")
+            raise error(f"A prompt holds {found[0]!r}, which this model reads as a control token.")
 
-    def _apply(self, parts: Sequence[Part], reply: str | None = None) -> str:
-        content: list[dict[str, str]] = []
-        # Templates trim or pad each piece of text, so neighbouring pieces go in as one.
-        for is_text, run in groupby(parts, lambda part: isinstance(part, str)):
-            if is_text:
-                content.append({"type": "text", "text": _inline(list(run), "")})
-            else:
-                content.extend({"type": "image"} for _ in run)
-        turns = [{"role": "user", "content": content}]
-        if reply is not None:
-            turns.append({"role": "assistant", "content": [{"type": "text", "text": reply}]})
-        return str(self._processor.apply_chat_template(turns, add_generation_prompt=reply is None))
+    def _apply(self, parts: Sequence[Part], system: str | None = None, reply: str = "") -> str:
+        said = {"system": [system] if system else [], "user": parts, "assistant": [reply]}
+        turns = [
+            {"role": role, "content": _content(said[role])} for role in said if any(said[role])
+        ]
+        apply = self._processor.apply_chat_template
+        return str(apply(turns, add_generation_prompt=not reply, **self._switches))
+
+    @cached_property
+    def _keeps_system(self) -> bool:
+        """The line break gives away a template that prints the message's list as it is."""
+        with suppress(TemplateError, TypeError):
+            return f"{_BEFORE}\n." in self._apply([BLANK, _AFTER], f"{_BEFORE}\n.")
+        return False
 
     def _find_marker(self) -> tuple[str, bool]:
         """What the template writes for a picture, and whether it leaves it in its place."""
         between = self._apply([_BEFORE, BLANK, _AFTER]).partition(_BEFORE)[2].partition(_AFTER)[0]
         if between.strip():
             return between, True
-        # LLaVA's templates move every picture to the front of the turn.
         shown, bare = self._apply([BLANK, _AFTER]), self._apply([_AFTER])
         start = next((at for at, letter in enumerate(bare) if shown[at] != letter), 0)
-        return shown[start : start + len(shown) - len(bare)], False
+        return shown[start : shown.find(_AFTER)], False
 
     def _find_opening(self) -> tuple[str, str]:
         asked = self._apply([_BEFORE])
-        answered = self._apply([_BEFORE], reply=_AFTER).partition(_AFTER)[0]
-        gap = answered.removeprefix(asked)
+        if thought := _OPEN_THOUGHT.search(asked):
+            raise UsageError(
+                f"The model's chat template starts every reply with {thought[0].strip()} and has "
+                "no switch for it, so its reasoning would be read as its answer. Use the model's "
+                "Instruct version, or a copy whose chat_template.jinja closes that block."
+            )
+        gap = self._apply([_BEFORE], reply=_AFTER).partition(_AFTER)[0].removeprefix(asked)
         return asked, _space_after(asked) if gap.strip() else gap
+
+
+def _content(parts: Sequence[Part]) -> list[dict[str, str]]:
+    """Templates trim or pad each piece of text, so neighbouring pieces go in as one."""
+    content: list[dict[str, str]] = []
+    for part in parts:
+        if not isinstance(part, str):
+            content.append({"type": "image"})
+        elif content and "text" in content[-1]:
+            content[-1]["text"] += part
+        else:
+            content.append({"type": "text", "text": part})
+    return content
 
 
 def _inline(parts: Sequence[Part], marker: str) -> str:

@@ -1,19 +1,34 @@
 """Prompts, answers and pictures as token ids."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, TypeVar
 
 from pytest_vlmcomp.errors import ExampleError, UsageError
 from pytest_vlmcomp.examples.decoding import source_digest
-from pytest_vlmcomp.examples.picture import Picture
+from pytest_vlmcomp.examples.picture import BLANK, Picture
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.models.generative.chat import Chat
 from pytest_vlmcomp.prompting.prompt import Prompt, Reply
 
 Tokens = tuple[int, ...]
-Sizes = tuple[tuple[int, ...], ...]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+PER_TOKEN = {"input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids"}
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """A picture as one prompt shows it."""
+
+    id: int
+    """A negative number, made from its bytes, its crop and `crowded`."""
+    picture: Picture
+    crowded: bool
+    """It is one of several, and the processor sizes those otherwise than one alone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,13 +38,10 @@ class Question:
     prompt: Prompt
     text: str
     tokens: Tokens
-    """Each picture is one negative number, made from its bytes and crop."""
+    """Each picture is one number: the id of its view."""
+    views: tuple[View, ...]
     forced: Tokens = ()
     """The start of the reply, fed to the model after the prompt."""
-
-    @property
-    def picture_ids(self) -> Tokens:
-        return tuple(token for token in self.tokens if token < 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,15 +60,6 @@ class Expansion:
         return int(self.core.stop - self.core.start)
 
 
-@dataclass(frozen=True, slots=True)
-class _Shape:
-    """What is worth remembering of an Expansion, without its pixels."""
-
-    width: int
-    edges: tuple[str, str]
-    sizes: Sizes
-
-
 class Encoder:
     def __init__(self, processor: Any, context: int | None, stops: Iterable[int]) -> None:
         self.processor = processor
@@ -68,16 +71,16 @@ class Encoder:
         added = self._tokenizer.added_tokens_decoder
         self._controls = {self._placeholder, *(id_ for id_ in added if added[id_].special)}
         self._following = lru_cache(maxsize=1024)(self._find_following)
-        self._shape = lru_cache(maxsize=1024)(self._find_shape)
+        self._shape = lru_cache(maxsize=1024)(self._without_pixels)
 
     def questions(self, prompts: Sequence[Prompt]) -> list[Question]:
-        pictures = dict.fromkeys(picture for prompt in prompts for picture in prompt.pictures)
-        ids = {picture: _picture_id(picture) for picture in pictures}
+        view = lru_cache(maxsize=None)(_view)
         questions = []
         for prompt in prompts:
             text = self.chat.render(prompt)
-            tokens = self._tokenise(text, [ids[picture] for picture in prompt.pictures])
-            questions.append(Question(prompt, text, tokens))
+            crowded = len(prompt.pictures) > 1 and self._crowding_matters
+            views = tuple(view(picture, crowded) for picture in prompt.pictures)
+            questions.append(Question(prompt, text, self._tokenise(text, views), views))
         return questions
 
     def with_edges(self, question: Question, edges: Sequence[tuple[str, str]]) -> Tokens:
@@ -87,27 +90,24 @@ class Encoder:
         text, *pieces = question.text.split(self.chat.placeholder)
         for (before, after), piece in zip(edges, pieces, strict=True):
             text += before + self.chat.placeholder + after + piece
-        return self._tokenise(text, question.picture_ids)
+        return self._tokenise(text, question.views)
 
     def length(self, question: Question) -> int:
         """How many tokens the model would be given."""
-        shapes = list(map(self._shape, question.picture_ids, question.prompt.pictures))
+        shapes = list(map(self._shape, question.views))
         tokens = self.with_edges(question, [shape.edges for shape in shapes])
         return len(tokens) + len(question.forced) + sum(shape.width - 1 for shape in shapes)
 
-    def sizes(self, question: Question) -> list[Sizes]:
+    def sizes(self, question: Question) -> list[Any]:
         """For each picture, the shapes of the tensors that the processor makes of it."""
-        shapes = map(self._shape, question.picture_ids, question.prompt.pictures)
-        return [shape.sizes for shape in shapes]
+        return [self._shape(view).inputs for view in question.views]
 
-    def expand(self, picture: Picture) -> Expansion:
-        inputs = self.processor(
-            text=[self.chat.placeholder],
-            images=[[picture.open()]],
-            add_special_tokens=False,
-            padding=False,
-            return_tensors="pt",
-        )
+    def expand(self, view: View) -> Expansion:
+        inputs = self._process(view.picture, 1 + view.crowded)
+        if view.crowded:
+            # The second copy has had its effect, and need not go through the vision tower.
+            half = inputs["input_ids"].shape[1] // 2
+            inputs = {n: x[:, :half] if n in PER_TOKEN else x[:1] for n, x in inputs.items()}
         ids = inputs["input_ids"][0].tolist()
         controls = [index for index, token in enumerate(ids) if token in self._controls]
         core = slice(controls[0], controls[-1] + 1)
@@ -136,7 +136,7 @@ class Encoder:
     def require_fit(self, question: Question, length: int) -> None:
         if self._context is not None and length > self._context:
             raise UsageError(
-                f"A prompt with {len(question.picture_ids)} image(s) takes {length:,} tokens, and "
+                f"A prompt with {len(question.views)} image(s) takes {length:,} tokens, and "
                 f"the model's context holds {self._context:,}. Use fewer shots or shorter captions."
             )
 
@@ -149,21 +149,36 @@ class Encoder:
         text = self._tokenizer.decode(tokens[:stop], skip_special_tokens=True)
         return Reply(text.strip(), finished=stop is not None)
 
-    def _tokenise(self, text: str, picture_ids: Sequence[int]) -> Tokens:
+    def _tokenise(self, text: str, views: Sequence[View]) -> Tokens:
         ids = self._tokenizer.encode(text, add_special_tokens=self.adds_start_token(text))
-        if ids.count(self._placeholder) != len(picture_ids):
+        if ids.count(self._placeholder) != len(views):
             raise UsageError(
                 f"The model's chat template wrote {ids.count(self._placeholder)} image "
-                f"placeholder(s) for {len(picture_ids)} image(s)."
+                f"placeholder(s) for {len(views)} image(s)."
             )
-        pictures = iter(picture_ids)
-        return tuple(next(pictures) if token == self._placeholder else token for token in ids)
+        each = iter(views)
+        return tuple(next(each).id if token == self._placeholder else token for token in ids)
 
-    def _find_shape(self, _id: int, picture: Picture) -> _Shape:
-        """The id is there for the cache, since it changes with the file."""
-        expansion = self.expand(picture)
-        sizes = tuple(value.shape for value in expansion.inputs.values() if hasattr(value, "shape"))
-        return _Shape(expansion.width, expansion.edges, sizes)
+    def _process(self, picture: Picture, copies: int) -> Any:
+        return self.processor(
+            text=[self.chat.placeholder * copies],
+            images=[[picture.open()] * copies],
+            add_special_tokens=False,
+            padding=False,
+            return_tensors="pt",
+        )
+
+    @cached_property
+    def _crowding_matters(self) -> bool:
+        """LLaVA-OneVision, for one, cuts a picture into tiles only when it is alone."""
+        one, two = (self._process(BLANK, n)["input_ids"].eq(self._placeholder) for n in (1, 2))
+        return bool(2 * one.sum() != two.sum())
+
+    def _without_pixels(self, view: View) -> Expansion:
+        whole = self.expand(view)
+        return replace(
+            whole, inputs=[x.shape for x in whole.inputs.values() if hasattr(x, "shape")]
+        )
 
     def _find_following(self, text: str, more: str) -> Tokens:
         """Empty where `more` changes the tokens of `text`."""
@@ -172,5 +187,23 @@ class Encoder:
         return tuple(whole[len(before) :]) if whole[: len(before)] == before else ()
 
 
-def _picture_id(picture: Picture) -> int:
-    return -1 - int(digest_of([source_digest(picture), picture.crop]), 16)
+def _view(picture: Picture, crowded: bool) -> View:
+    digest = digest_of([source_digest(picture), picture.crop, crowded])
+    return View(-1 - int(digest, 16), picture, crowded)
+
+
+def prefetched(
+    prepare: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Generator[Result, None, None]:
+    """`map`, with at most `ahead` results waiting. An error surfaces at its own item."""
+    pool = ThreadPoolExecutor(ahead, thread_name_prefix="vlmcomp-images")
+    waiting: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(prepare, item))
+            if len(waiting) > ahead:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,18 +1,16 @@
 """Each picture through the processor and the vision tower once."""
 
-from collections import OrderedDict
 from collections.abc import Collection, Generator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.models.generative.encoding import Encoder, Expansion
+from pytest_vlmcomp.models.generative.encoding import Encoder, Expansion, View, prefetched
 from pytest_vlmcomp.models.generative.network import Indices, Network
-from pytest_vlmcomp.models.generative.prefetch import prefetched
 
 CACHE_BYTES = 512 * 2**20
 _REPRODUCED = {"inputs_embeds", "attention_mask", "position_ids", "cache_position"}
@@ -40,37 +38,27 @@ class FeatureCache:
 
     def __init__(self, network: Network, encoder: Encoder) -> None:
         self._network, self._encoder = network, encoder
-        self._kept: OrderedDict[int, Features] = OrderedDict()
-        self._bytes = 0
+        self._kept = LRUCache[int, Features](CACHE_BYTES, lambda kept: kept.embeddings.nbytes)
 
     def stream(
-        self, wanted: Sequence[Mapping[int, Picture]]
+        self, wanted: Sequence[Sequence[View]]
     ) -> Generator[dict[int, Features], None, None]:
         """The features of each set of pictures, by id, while threads prepare those to come."""
-        missing: dict[int, Picture] = {}
-        for pictures in wanted:
-            missing |= {id_: pictures[id_] for id_ in pictures if id_ not in self._kept}
+        missing = {view.id: view for views in wanted for view in views if view.id not in self._kept}
         ahead = 8 if self._network.device.type == "cuda" else 1
         found: dict[int, Features] = {}
         with closing(prefetched(self._encoder.expand, list(missing.values()), ahead)) as prepared:
-            for pictures in wanted:
+            for views in wanted:
                 # The last set is still at hand, so demonstrations outlast even a full cache.
                 previous, found = found, {}
-                for id_, picture in pictures.items():
-                    if missing.pop(id_, None):
-                        found[id_] = self._embed(next(prepared))
-                    else:
-                        known = previous.get(id_) or self._kept.get(id_)
-                        found[id_] = known or self._embed(self._encoder.expand(picture))
-                    self._keep(id_, found[id_])
+                for view in views:
+                    known = found.get(view.id) or previous.get(view.id) or self._kept.get(view.id)
+                    if missing.pop(view.id, None):
+                        known = self._embed(next(prepared))
+                    found[view.id] = known or self._embed(self._encoder.expand(view))
+                    with suppress(ValueError):  # It is larger than the whole cache.
+                        self._kept[view.id] = found[view.id]
                 yield found
-
-    def _keep(self, id_: int, features: Features) -> None:
-        if self._kept.pop(id_, None) is None:
-            self._bytes += features.embeddings.nbytes
-        self._kept[id_] = features
-        while self._bytes > CACHE_BYTES:
-            self._bytes -= self._kept.popitem(last=False)[1].embeddings.nbytes
 
     def _embed(self, expansion: Expansion) -> Features:
         """Let the model prepare the picture its own way, and stop it at the language model."""

@@ -10,13 +10,10 @@ from PIL.Image import Image
 from transformers import GenerationConfig
 
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.models.generative.encoding import Encoder, Question
+from pytest_vlmcomp.models.generative.encoding import PER_TOKEN, Encoder, Question, prefetched
 from pytest_vlmcomp.models.generative.head import Head
 from pytest_vlmcomp.models.generative.network import Network, States
-from pytest_vlmcomp.models.generative.prefetch import prefetched
 from pytest_vlmcomp.prompting.prompt import Reply
-
-_PER_TOKEN = {"input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids"}
 
 
 class PlainPath:
@@ -109,7 +106,7 @@ def _append_forced(inputs: dict[str, Any], batch: Sequence[Question]) -> list[in
     """Write each question's forced tokens after its prompt, and return the new lengths."""
     lengths: list[int] = inputs["attention_mask"].sum(1).tolist()
     extra = max(len(question.forced) for question in batch)
-    for name in inputs.keys() & _PER_TOKEN:
+    for name in inputs.keys() & PER_TOKEN:
         inputs[name] = torch.nn.functional.pad(inputs[name], (0, extra))
     for row, (question, length) in enumerate(zip(batch, lengths, strict=True)):
         forced = slice(length, length + len(question.forced))

@@ -22,7 +22,7 @@ from pytest_vlmcomp.models.generative.plain import PlainPath
 from pytest_vlmcomp.models.generative.shared import SharedPath
 from pytest_vlmcomp.prompting.prompt import Prompt
 
-_FORMAT = 2
+_FORMAT = 3
 """Raise it with any change to either path or to the probe, so that models are probed again."""
 _TOLERANCES = {torch.bfloat16: 0.06, torch.float16: 0.02}
 _FLOAT32_TOLERANCE = 0.002

@@ -1,12 +1,12 @@
 """Each piece of work once: the demonstrations, each picture, and what its questions share."""
 
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 
 from pytest_vlmcomp.models.accelerator import send
 from pytest_vlmcomp.models.generative.attention import Block
@@ -16,7 +16,7 @@ from pytest_vlmcomp.models.generative.head import Head
 from pytest_vlmcomp.models.generative.network import Indices, Network, States
 from pytest_vlmcomp.models.generative.stem import Stem
 from pytest_vlmcomp.models.generative.trie import Trie, build_trie, common_length, width_of
-from pytest_vlmcomp.prompting.prompt import Part, Reply
+from pytest_vlmcomp.prompting.prompt import Prompt, Reply
 
 _STEMS = 3
 """Enough for a mode's two scorers and the prompts without demonstrations."""
@@ -26,7 +26,8 @@ _STEMS = 3
 class _Batch:
     """One forward pass: tries that follow the same stem."""
 
-    prefix: tuple[Part, ...]
+    prefix: Prompt
+    """All of its prompts but their queries."""
     stem: Tokens
     tries: list[Trie] = field(default_factory=list)
     pictures: dict[int, Features] = field(default_factory=dict)
@@ -44,7 +45,7 @@ class SharedPath:
     def __init__(self, network: Network, encoder: Encoder, head: Head) -> None:
         self._network, self._encoder, self._head = network, encoder, head
         self._features = FeatureCache(network, encoder)
-        self._stems: OrderedDict[tuple[Part, ...], Stem] = OrderedDict()
+        self._stems = LRUCache[Prompt, Stem](_STEMS)
 
     def states(self, questions: Sequence[Question]) -> Iterator[States]:
         for batch in self._batches(questions, self._network.token_budget, 0):
@@ -96,12 +97,7 @@ class SharedPath:
         return replies
 
     def _stem(self, batch: _Batch) -> Stem:
-        if batch.prefix not in self._stems:
-            self._stems[batch.prefix] = Stem(self._network)
-        self._stems.move_to_end(batch.prefix)
-        stem = self._stems[batch.prefix]
-        if len(self._stems) > _STEMS:
-            self._stems.popitem(last=False)
+        stem = self._stems.setdefault(batch.prefix, Stem(self._network))
         stem.become(batch.stem, batch.pictures)
         return stem
 
@@ -109,18 +105,18 @@ class SharedPath:
         """Batches of at most `budget` tokens, counting `extra` more for each question."""
         groups = _by_pictures(questions)
         firsts = [questions[members[0]] for members in groups]
-        wanted = [dict(zip(q.picture_ids, q.prompt.pictures, strict=True)) for q in firsts]
-        batch = _Batch((), ())
-        with closing(self._features.stream(wanted)) as stream:
+        batch = _Batch(Prompt((), ()), ())
+        with closing(self._features.stream([first.views for first in firsts])) as stream:
             for members, first, pictures in zip(groups, firsts, stream, strict=True):
                 stem, branches = self._split({i: questions[i] for i in members}, pictures)
+                prefix = replace(first.prompt, query=())
                 for part in _within_budget(branches, pictures, budget, extra):
                     trie = build_trie([branches[index] for index in part], pictures)
                     size = batch.size + len(trie.depths) + extra * (len(batch.rows) + len(part))
-                    if size > budget or (batch.prefix, batch.stem) != (first.prompt.prefix, stem):
+                    if size > budget or (batch.prefix, batch.stem) != (prefix, stem):
                         if batch.tries:
                             yield batch
-                        batch = _Batch(first.prompt.prefix, stem)
+                        batch = _Batch(prefix, stem)
                     batch.add(trie, part, pictures)
         if batch.tries:
             yield batch
@@ -130,7 +126,7 @@ class SharedPath:
     ) -> tuple[Tokens, dict[int, Tokens]]:
         """What questions on the same pictures share before their own picture, and the rest."""
         first = next(iter(group.values()))
-        edges = [pictures[id_].edges for id_ in first.picture_ids]
+        edges = [pictures[view.id].edges for view in first.views]
         prompts = {i: self._encoder.with_edges(question, edges) for i, question in group.items()}
         sample = min(prompts.values())
         places = [place for place, item in enumerate(sample) if item < 0]
@@ -146,10 +142,10 @@ class SharedPath:
 
 def _by_pictures(questions: Sequence[Question]) -> list[list[int]]:
     """Indices of questions with the same prefix and pictures, those of one prefix together."""
-    groups: dict[object, dict[Tokens, list[int]]] = {}
+    groups: dict[Prompt, dict[Tokens, list[int]]] = {}
     for index, question in enumerate(questions):
-        alike = groups.setdefault((question.prompt.prefix, question.prompt.raw), {})
-        alike.setdefault(question.picture_ids, []).append(index)
+        alike = groups.setdefault(replace(question.prompt, query=()), {})
+        alike.setdefault(tuple(view.id for view in question.views), []).append(index)
     return [members for alike in groups.values() for members in alike.values()]
 
 

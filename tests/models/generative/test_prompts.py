@@ -1,19 +1,27 @@
 """What the model is shown, and what is refused."""
 
+from dataclasses import replace
+
 import pytest
 
 from pytest_vlmcomp.errors import ExampleError, UsageError
+from pytest_vlmcomp.models.generative.chat import Chat
 from pytest_vlmcomp.models.generative.encoding import Encoder
 from pytest_vlmcomp.models.generative.model import HfGenerative
 from pytest_vlmcomp.prompting.prompt import Prompt
 from tests.support.generative_prompts import all_scores, few_shot
-from tests.support.tiny_generative import BUILDERS
+from tests.support.tiny_generative import BUILDERS, QWEN_TEMPLATE, THINKING_TEMPLATE
 
 
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
         ("llava", "USER: one <image>\ntwo three <image>\nfour ASSISTANT:"),
+        (
+            "onevision",
+            "<|im_start|>user \none <image>\ntwo three <image>\nfour<|im_end|>"
+            "<|im_start|>assistant\n",
+        ),
         (
             "idefics3",
             "<|im_start|>User: one <image>two three <image>four<end_of_utterance>\nAssistant:",
@@ -27,7 +35,69 @@ from tests.support.tiny_generative import BUILDERS
 )
 def test_pictures_stay_in_their_places_in_one_turn(load, pictures, name, expected):
     prompt = Prompt(("one ", pictures[0], "two "), ("three ", pictures[1], "four"))
-    assert HfGenerative(*load(name)).render(prompt) == expected
+    assert Chat(load(name)[1]).render(prompt) == expected
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_a_prompt_is_what_the_familys_own_processor_makes_of_it(load, pictures, name):
+    _, processor = load(name)
+    encoder = Encoder(processor, None, ())
+    for shown, system in [(pictures[:1], None), (pictures[:2], "Be brief.")]:
+        content = [{"type": "image", "image": picture.open()} for picture in shown]
+        turns = [{"role": "user", "content": [*content, {"type": "text", "text": "Does it?"}]}]
+        if system:
+            turns.insert(0, {"role": "system", "content": [{"type": "text", "text": system}]})
+        options = {"add_generation_prompt": True}
+        (question,) = encoder.questions([Prompt((), (*shown, "Does it?"), system=system)])
+        assert question.text == processor.apply_chat_template(turns, **options)
+        (ids,) = processor.apply_chat_template(turns, tokenize=True, **options)
+        assert encoder.length(question) == len(ids)
+
+
+@pytest.mark.parametrize("switch", ["enable_thinking", "thinking"])
+def test_thinking_is_turned_off(load, pictures, switch):
+    _, processor = load("qwen")
+    processor.chat_template = THINKING_TEMPLATE.replace("enable_thinking", switch)
+    encoder, (prompt,) = Encoder(processor, None, ()), few_shot([], pictures[:1], ["a"])
+    assert encoder.chat.render(prompt).endswith("assistant\n<think>\n\n</think>\n\n")
+    assert processor.decode(encoder.reply_tokens(prompt, "A")) == "A"
+
+
+@pytest.mark.parametrize(
+    ("opened", "closed"),
+    [
+        ("<think>\n", "</think>"),
+        ("[THINK]", "[/THINK]"),
+        ("◁think▷", "◁/think▷"),
+        ("<|begin_of_thought|>", "<|end_of_thought|>"),
+    ],
+)
+def test_thinking_that_cannot_be_turned_off_is_refused(load, opened, closed):
+    _, processor = load("qwen")
+    processor.chat_template = QWEN_TEMPLATE + opened + closed
+    assert Chat(processor).render(Prompt((), ("a",))).endswith(closed)
+    processor.chat_template = QWEN_TEMPLATE + opened
+    with pytest.raises(UsageError, match="reasoning would be read as its answer"):
+        Chat(processor)
+
+
+@pytest.mark.parametrize(
+    "handling",
+    [
+        "",
+        "{{ raise_exception('Roles must alternate.') }}",
+        "{{ messages[0].content }}",
+        "{{ 'system: ' + messages[0].content }}",
+    ],
+)
+def test_a_system_message_that_the_template_loses_goes_before_the_users_text(load, handling):
+    _, processor = load("qwen")
+    others = QWEN_TEMPLATE.replace("in messages", "in messages if turn.role != 'system'")
+    processor.chat_template = f"{{% if messages[0].role == 'system' %}}{handling}{{% endif %}}"
+    processor.chat_template += others
+    chat, prompt = Chat(processor), Prompt((), ("A dog?",), system="Be brief.")
+    assert chat.render(prompt).startswith("<|im_start|>user\nBe brief.\n\nA dog?<|im_end|>")
+    assert chat.render(replace(prompt, raw=True)) == "Be brief.\n\nA dog?"
 
 
 def test_a_raw_prompt_needs_no_template(load, pictures):

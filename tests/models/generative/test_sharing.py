@@ -99,9 +99,9 @@ def test_keys_are_not_broadcast_over_heads_which_cudas_kernel_gets_wrong(load, m
 def test_features_are_evicted_but_not_the_demonstrations(load, pictures, monkeypatch):
     model, processor = load()
     prompts = few_shot(pictures[:2], pictures[2:])
+    monkeypatch.setattr(features, "CACHE_BYTES", 3 * 16 * 32 * 4)
     shared = HfGenerative(model, processor)
     expected = HfGenerative(model, processor, share=False).answer_log_probs(prompts, "AB")
-    monkeypatch.setattr(features, "CACHE_BYTES", 3 * 16 * 32 * 4)
     seen = batch_shapes(model.model.vision_tower)
     for _ in range(2):
         assert_allclose(shared.answer_log_probs(prompts, "AB"), expected, atol=1e-4)
