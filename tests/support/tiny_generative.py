@@ -180,12 +180,28 @@ def tiny_qwen(folder, seed=0, context=4096) -> Path:
 
 
 def tiny_qwen3(folder, seed=0, context=4096) -> Path:
-    """Qwen3-VL adds picture features to its early layers, which the shared path does not."""
+    """Qwen3-VL adds picture features to its early layers."""
     vision = {"deepstack_visual_indexes": [0], "patch_size": 14, "num_position_embeddings": 16}
     return _qwen(folder, seed, context, tf.Qwen3VLConfig, tf.Qwen3VLProcessor, vision, head_dim=8)
 
 
-def _qwen(folder, seed, context, config_class, processor_class, vision, **text):
+def tiny_qwen3_5(folder, seed=0, context=4096) -> Path:
+    """Qwen3.5: most layers have linear attention, and the template opens a block of reasoning."""
+    text = {
+        "head_dim": 32,
+        "num_hidden_layers": 3,
+        "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 8,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+    }
+    vision = {"patch_size": 14, "num_position_embeddings": 16}
+    classes = tf.Qwen3_5Config, tf.Qwen3VLProcessor
+    return _qwen(folder, seed, context, *classes, vision, THINKING_TEMPLATE, **text)
+
+
+def _qwen(folder, seed, context, config_class, processor_class, vision, chat=QWEN_TEMPLATE, **text):
     names = {
         "image_token_id": "<|image_pad|>",
         "video_token_id": "<|video_pad|>",
@@ -196,9 +212,7 @@ def _qwen(folder, seed, context, config_class, processor_class, vision, **text):
         ["<|im_start|>", *names.values()], eos_token="<|im_end|>", pad_token="<|endoftext|>"
     )
     images = tf.Qwen2VLImageProcessor(size={"shortest_edge": 56 * 56, "longest_edge": 140 * 140})
-    processor = processor_class(
-        images, tokenizer, tf.Qwen2VLVideoProcessor(), chat_template=QWEN_TEMPLATE
-    )
+    processor = processor_class(images, tokenizer, tf.Qwen2VLVideoProcessor(), chat_template=chat)
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
     config = config_class(
         vision_config={
@@ -284,6 +298,8 @@ BUILDERS = {
     "idefics3": tiny_idefics3,
     "smolvlm2": tiny_smolvlm2,
     "qwen": tiny_qwen,
+    "qwen3": tiny_qwen3,
+    "qwen3_5": tiny_qwen3_5,
     "gemma3": tiny_gemma3,
 }
 
@@ -360,8 +376,10 @@ def _save(folder, seed, config, processor):
         torch.manual_seed(seed)
         model = tf.AutoModelForImageTextToText.from_config(config)
         # The usual small weights make attention uniform, which would hide a wrong position.
-        for weight in model.parameters():
-            if weight.ndim > 1:
+        for name, weight in model.named_parameters():
+            if name.endswith("A_log"):  # Or a carried state would fade within a few tokens.
+                weight.fill_(-5)
+            elif weight.ndim > 1:
                 weight.normal_(std=weight[0].numel() ** -0.5)
             elif weight.numel() == 1:  # A gate, which starts shut.
                 weight.fill_(1)

@@ -43,6 +43,13 @@ class Memory:
         store[1, :, self.length : end] = values
         return store[:, :, :end]
 
+    def start(self, length: int) -> "Memory":
+        """A copy of its first tokens."""
+        copy = Memory()
+        copy.length, copy._layers = length, dict(self._layers)
+        copy.release_room()
+        return copy
+
     def release_room(self) -> None:
         for layer, store in self._layers.items():
             self._layers[layer] = store[:, :, : self.length].clone()

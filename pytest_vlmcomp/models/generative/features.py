@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from cachetools import LRUCache
 from numpy.typing import NDArray
 from torch import Tensor
@@ -13,7 +14,10 @@ from pytest_vlmcomp.models.generative.encoding import Encoder, Expansion, View, 
 from pytest_vlmcomp.models.generative.network import Indices, Network
 
 CACHE_BYTES = 512 * 2**20
-_REPRODUCED = {"inputs_embeds", "attention_mask", "position_ids", "cache_position"}
+_REPRODUCED = {
+    *("inputs_embeds", "attention_mask", "position_ids", "cache_position"),
+    *("visual_pos_masks", "deepstack_visual_embeds"),
+}
 """The language model's inputs that the shared path builds for itself."""
 
 
@@ -22,6 +26,7 @@ class Features:
     """A picture as the language model sees it."""
 
     embeddings: Tensor
+    """For each token, its input and then anything that is added to it after early layers."""
     positions: Indices
     """One row per axis and one column per token, starting from 0."""
     two_way: NDArray[np.bool_]
@@ -75,7 +80,11 @@ class FeatureCache:
         two_way = np.zeros(expansion.width, dtype=bool)
         if "token_type_ids" in expansion.inputs:
             two_way = expansion.inputs["token_type_ids"][0, core].numpy() == 1
-        embeddings = given["inputs_embeds"][0, core].to(network.device)
+        layers = [given["inputs_embeds"][0]]
+        for added in given.get("deepstack_visual_embeds") or ():
+            shown = given["visual_pos_masks"][0].to(layers[0].device)
+            layers.append(torch.zeros_like(layers[0]).index_put((shown,), added.to(layers[0])))
+        embeddings = torch.stack(layers, dim=1)[core].to(network.device)
         return Features(embeddings, positions - positions.min(), two_way, expansion.edges)
 
 

@@ -15,6 +15,8 @@ _ROWS = 256
 """Positions whose logits over the whole vocabulary are held at once."""
 _CPU_WEIGHTS, _GPU_WEIGHTS = 2**19, 2**26
 """Weights that are held in float32 at once. On a CPU, few enough to stay in its cache."""
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+"""Private to torch. Without them, the head is taken to have hooks, and runs as it is."""
 
 
 class Head:
@@ -26,7 +28,7 @@ class Head:
             type(module) is torch.nn.Linear
             and type(module.weight) is torch.nn.Parameter
             and not module.weight.is_meta
-            and not (module._forward_hooks or module._forward_pre_hooks)
+            and not any(getattr(module, hooks, True) for hooks in _HOOKS)
         )
         with network.borrowed():
             self._model_changes_logits = self._find_whether_logits_change()

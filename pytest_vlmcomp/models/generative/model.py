@@ -36,6 +36,8 @@ class HfGenerative:
         self.notes: tuple[str, ...] = ()
         plain = PlainPath(self._network, self._encoder, self._head)
         self._path = self._probed_path(plain, probe_key) if share else plain
+        # Replies that grow side by side would each need a state of their own in every such layer.
+        self._generating = plain if self._network.recurrent else self._path
 
     @property
     def shares(self) -> bool:
@@ -88,7 +90,7 @@ class HfGenerative:
     def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Reply]:
         questions, places = _distinct(self._encoder.questions(prompts))
         with self._network.borrowed():
-            replies = dict(self._path.generate(questions, max_new_tokens))
+            replies = dict(self._generating.generate(questions, max_new_tokens))
         return [replies[place] for place in places]
 
     def _total_log_probs(self, pairs: Sequence[tuple[Question, Tokens]]) -> list[float]:

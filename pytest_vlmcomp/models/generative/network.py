@@ -1,6 +1,6 @@
 """Running parts of a transformers model without changing it or knowing its architecture."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -42,6 +42,13 @@ class Network:
         """Tokens in one forward pass: enough to fill the device's matrix units."""
         self.generation_budget = self.token_budget + 4096
         """Tokens whose keys and values are held while generating, beside the shared prefix."""
+        self.recurrent: list[Any] = [
+            module
+            for module in model.get_decoder().modules()
+            if getattr(module, "layer_type", None) == "linear_attention"
+            and hasattr(module, "conv1d")
+        ]
+        """Layers that carry a state from token to token, in place of attending."""
         self._stateful = [module for module in model.modules() if "rope_deltas" in vars(module)]
         self._patchers = [
             module
@@ -75,6 +82,19 @@ class Network:
         """What the output head would be given. It does not run."""
         states: Tensor = self.arguments_of(self.model.get_output_embeddings(), inputs)[0][0]
         return states
+
+    @contextmanager
+    def adding_to_early_layers(self, additions: Sequence[Tensor]) -> Iterator[None]:
+        """Qwen3-VL's DeepStack: for each of the first layers, what to add to every token."""
+
+        def hand_over(_: object, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+            if additions:
+                every = torch.ones_like(additions[0][None, :, 0], dtype=torch.bool)
+                kwargs = kwargs | {"visual_pos_masks": every, "deepstack_visual_embeds": additions}
+            return args, kwargs
+
+        with self.model.get_decoder().register_forward_pre_hook(hand_over, with_kwargs=True):
+            yield
 
     def arguments_of(
         self, module: torch.nn.Module, inputs: Mapping[str, Any]

@@ -90,7 +90,8 @@ def _refuse_long_range_features(network: Network) -> None:
     """These act only on prompts longer than the probe's."""
     config = network.model.get_decoder().config
     kinds = set(getattr(config, "layer_types", None) or ())
-    if unknown := kinds - {"full_attention", "sliding_attention"}:
+    known = {"full_attention", "sliding_attention", *(x.layer_type for x in network.recurrent)}
+    if unknown := kinds - known:
         raise NotImplementedError(f"it has {min(unknown)} layers")
     if (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope":
         raise NotImplementedError("its position encoding depends on the length of the prompt")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
-from cachetools import LRUCache
+from cachetools import FIFOCache
 
 from pytest_vlmcomp.models.accelerator import send
 from pytest_vlmcomp.models.generative.attention import Block
@@ -45,7 +45,7 @@ class SharedPath:
     def __init__(self, network: Network, encoder: Encoder, head: Head) -> None:
         self._network, self._encoder, self._head = network, encoder, head
         self._features = FeatureCache(network, encoder)
-        self._stems = LRUCache[Prompt, Stem](_STEMS)
+        self._stems = FIFOCache[Prompt, Stem](_STEMS)
 
     def states(self, questions: Sequence[Question]) -> Iterator[States]:
         for batch in self._batches(questions, self._network.token_budget, 0):
@@ -97,8 +97,9 @@ class SharedPath:
         return replies
 
     def _stem(self, batch: _Batch) -> Stem:
+        stems = list(self._stems.values())
         stem = self._stems.setdefault(batch.prefix, Stem(self._network))
-        stem.become(batch.stem, batch.pictures)
+        stem.become(batch.stem, batch.pictures, stems)
         return stem
 
     def _batches(self, questions: Sequence[Question], budget: int, extra: int) -> Iterator[_Batch]:
@@ -146,7 +147,9 @@ def _by_pictures(questions: Sequence[Question]) -> list[list[int]]:
     for index, question in enumerate(questions):
         alike = groups.setdefault(replace(question.prompt, query=()), {})
         alike.setdefault(tuple(view.id for view in question.views), []).append(index)
-    return [members for alike in groups.values() for members in alike.values()]
+    # Prefixes that were drawn from one pool often start alike, and those come side by side.
+    ordered = sorted(groups.values(), key=lambda alike: questions[min(alike.values())[0]].tokens)
+    return [members for alike in ordered for members in alike.values()]
 
 
 def _within_budget(

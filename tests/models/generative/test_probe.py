@@ -1,11 +1,13 @@
 from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from pytest_vlmcomp.models.generative import shared
+from pytest_vlmcomp.models.generative import attention, recurrence, shared
 from pytest_vlmcomp.models.generative.model import HfGenerative
 from pytest_vlmcomp.models.generative.trie import build_trie
 from tests.support import tiny_generative
@@ -82,15 +84,31 @@ def test_running_out_of_memory_is_not_a_verdict(load):
     assert HfGenerative(model, processor).shares
 
 
-@pytest.mark.parametrize(
-    ("name", "side_input"), [("qwen3", "deepstack_visual_embeds"), ("mllama", "cross_attention")]
-)
-def test_a_model_that_takes_pictures_another_way_gets_its_own_scores(
-    tmp_path, prompts, name, side_input
-):
-    model, processor = tiny_generative.load(getattr(tiny_generative, f"tiny_{name}")(tmp_path))
+@pytest.mark.parametrize("fate", ["ignored", "removed"])
+def test_without_the_private_switch_of_attention_whole_prompts_run(load, prompts, fate):
+    model, processor = load()
+    expected, decoder = all_scores(HfGenerative(model, processor), prompts), model.get_decoder()
+    # The back end is given this config, while the model goes on reading its own.
+    config = SimpleNamespace(**({"_attn_implementation": "sdpa"} if fate == "ignored" else {}))
+    with patch("pytest_vlmcomp.models.generative.stem.attending") as attending:
+        attending.side_effect = lambda _, *rest: attention.attending(config, *rest)
+        wrapped = HfGenerative(model, processor)
+    assert wrapped.notes[0].startswith("Every prompt runs whole")
+    assert decoder.config._attn_implementation == "sdpa"
+    assert_allclose(all_scores(wrapped, prompts), expected, atol=1e-4)
+
+
+def test_without_the_cache_of_linear_attention_whole_prompts_run(load, monkeypatch):
+    monkeypatch.setattr(recurrence, "cache_utils", SimpleNamespace())
+    model, processor = load("qwen3_5")
+    assert not HfGenerative(model, processor).shares
+    assert not any("forward" in vars(module) for module in model.get_decoder().modules())
+
+
+def test_a_model_that_takes_pictures_another_way_gets_its_own_scores(tmp_path, prompts):
+    model, processor = tiny_generative.load(tiny_generative.tiny_mllama(tmp_path))
     wrapped = HfGenerative(model, processor)
-    assert f"also takes {side_input}" in wrapped.notes[0]
+    assert "also takes cross_attention" in wrapped.notes[0]
     reply, expected = processor.tokenizer.encode("a red dog"), []
     for prompt in prompts:
         images = [[picture.open() for picture in prompt.pictures]]

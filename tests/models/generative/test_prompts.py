@@ -48,6 +48,7 @@ def test_a_prompt_is_what_the_familys_own_processor_makes_of_it(load, pictures, 
         if system:
             turns.insert(0, {"role": "system", "content": [{"type": "text", "text": system}]})
         options = {"add_generation_prompt": True}
+        options |= {"enable_thinking": False} if name == "qwen3_5" else {}
         (question,) = encoder.questions([Prompt((), (*shown, "Does it?"), system=system)])
         assert question.text == processor.apply_chat_template(turns, **options)
         (ids,) = processor.apply_chat_template(turns, tokenize=True, **options)

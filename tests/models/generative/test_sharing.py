@@ -75,6 +75,26 @@ def test_each_piece_of_work_is_done_once(load, pictures, monkeypatch):
     assert first == second == zero_shot
 
 
+@pytest.mark.parametrize("name", ["llava", "qwen3_5"])
+def test_prefixes_from_one_pool_share_their_pictures_and_beginnings(load, pictures, name):
+    model, processor = load(name)
+    pool, queries = pictures[:4], pictures[4:6]
+    draws = [(a, b) for b in pool for a in pool if a != b]
+    prompts = [p for query in queries for draw in draws for p in few_shot(draw, [query], ["a"])]
+    expected = HfGenerative(model, processor, share=False).answer_log_probs(prompts, "AB")
+    shared = HfGenerative(model, processor)
+    seen = batch_shapes(model.model.vision_tower if name == "llava" else model.model.visual)
+    passes = batch_shapes(model.get_decoder())
+
+    assert_allclose(shared.answer_log_probs(prompts, "AB"), expected, atol=1e-4)
+
+    assert len(seen) == len(pool) + len(queries)
+    assert len(passes) == 2 * len(draws)
+    lengths = [shape[1] for shape in passes[::2]]
+    if name == "llava":  # A carried state cannot be wound back to where two prefixes part.
+        assert lengths.count(max(lengths)) == len(pool)
+
+
 def test_the_vision_tower_gets_its_patches_in_one_piece(load, prompts):
     model, processor = load("idefics3")
     shared, layouts = HfGenerative(model, processor), set()
@@ -136,10 +156,13 @@ def test_a_broken_picture_is_named_and_spoils_nothing(load, pictures, tmp_path, 
     assert wrapped.answer_log_probs(good, "AB") == expected
 
 
-@pytest.mark.parametrize("method", ["answer_log_probs", "generate"])
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [("llava", "answer_log_probs"), ("llava", "generate"), ("qwen3_5", "answer_log_probs")],
+)
 @pytest.mark.parametrize("failing_pass", [1, 2])
-def test_a_failed_pass_spoils_nothing(load, pictures, method, failing_pass):
-    model, processor = load()
+def test_a_failed_pass_spoils_nothing(load, pictures, name, method, failing_pass):
+    model, processor = load(name)
     shared, prompts = HfGenerative(model, processor), few_shot(pictures[:2], pictures[2:4])
     expected = all_scores(HfGenerative(model, processor, share=False), prompts)
     calls = []
