@@ -17,13 +17,14 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
 from pytest_vlmcomp.examples.example import DataRequest, Example
-from pytest_vlmcomp.models.cpu_kernels import fuse_in_place
+from pytest_vlmcomp.models.accelerator import fuse_in_place
 from pytest_vlmcomp.models.generative.model import HfGenerative
 from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations
 from pytest_vlmcomp.prompting.prompt import Prompt
 from pytest_vlmcomp.prompting.shots import draw_shots
 from pytest_vlmcomp.prompting.templates import Templates
 from pytest_vlmcomp.scoring.choice import Choice
+from pytest_vlmcomp.scoring.scorer import Setup
 
 ROWS_PER_CALL = 64
 
@@ -104,10 +105,10 @@ def main() -> None:
         f"{len({row.images for row in rows})} images, both caption orders"
     )
     # Weights are read from disk on first use, which belongs to loading.
-    time_plain_loop(model, processor, Choice(Templates()).prompts(rows[0])[:1])
+    time_plain_loop(model, processor, Choice(Setup(Templates())).prompts(rows[0])[:1])
     timings = []
     for shots in (0, 5):
-        scorer = Choice(Templates(draw_shots(demonstrations, shots, seed=0)))
+        scorer = Choice(Setup(Templates(draw_shots(demonstrations, shots, seed=0))))
         prompts = [prompt for row in rows for prompt in scorer.prompts(row)]
         sample = prompts[:: max(1, len(prompts) // args.plain_prompts)][: args.plain_prompts]
         ours = time_ours(model, processor, scorer, calls)

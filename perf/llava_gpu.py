@@ -32,6 +32,7 @@ from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations
 from pytest_vlmcomp.prompting.shots import draw_shots
 from pytest_vlmcomp.prompting.templates import Templates
 from pytest_vlmcomp.scoring.choice import Choice
+from pytest_vlmcomp.scoring.scorer import Setup
 from tests.support.tiny_generative import llama_style_tokenizer, llava_processor
 
 ROWS = sum(SIZES.values())
@@ -94,7 +95,7 @@ def make_model(folder: Path):
 
 def scorer_for(folder: Path, shots: int) -> Choice:
     demonstrations = load_demonstrations(str(folder / "demos.yaml"), None)
-    return Choice(Templates(draw_shots(demonstrations, shots, seed=0)))
+    return Choice(Setup(Templates(draw_shots(demonstrations, shots, seed=0))))
 
 
 def first_rows(folder: Path, count: int) -> list[Example]:

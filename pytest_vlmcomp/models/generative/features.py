@@ -10,7 +10,7 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pytest_vlmcomp.models.generative.encoding import Encoder, Expansion, View, prefetched
+from pytest_vlmcomp.models.generative.encoding import Expansion, PromptEncoder, View, prefetched
 from pytest_vlmcomp.models.generative.network import Indices, Network
 
 CACHE_BYTES = 512 * 2**20
@@ -41,7 +41,7 @@ class Features:
 class FeatureCache:
     """Keeps the most recently used features, up to `CACHE_BYTES`."""
 
-    def __init__(self, network: Network, encoder: Encoder) -> None:
+    def __init__(self, network: Network, encoder: PromptEncoder) -> None:
         self._network, self._encoder = network, encoder
         self._kept = LRUCache[int, Features](CACHE_BYTES, lambda kept: kept.embeddings.nbytes)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pytest_vlmcomp.errors import ExampleError, UsageError
 from pytest_vlmcomp.models.accelerator import send
-from pytest_vlmcomp.models.generative.encoding import Encoder, Question, Tokens
+from pytest_vlmcomp.models.generative.encoding import PromptEncoder, Question, Tokens
 from pytest_vlmcomp.models.generative.head import Head
 from pytest_vlmcomp.models.generative.network import Network
 from pytest_vlmcomp.models.generative.plain import PlainPath
@@ -30,7 +30,7 @@ class HfGenerative:
             raise UsageError(f"{type(model).__name__} is an encoder-decoder, which is unsupported.")
         self.model, self.processor = model, processor
         context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-        self._encoder = Encoder(processor, context, _stop_tokens(model, processor))
+        self._encoder = PromptEncoder(processor, context, _stop_tokens(model, processor))
         self._network = Network(model)
         self._head = Head(self._network)
         self.notes: tuple[str, ...] = ()

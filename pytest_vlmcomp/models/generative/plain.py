@@ -10,14 +10,14 @@ from PIL.Image import Image
 from transformers import GenerationConfig
 
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.models.generative.encoding import PER_TOKEN, Encoder, Question, prefetched
+from pytest_vlmcomp.models.generative.encoding import PER_TOKEN, PromptEncoder, Question, prefetched
 from pytest_vlmcomp.models.generative.head import Head
 from pytest_vlmcomp.models.generative.network import Network, States
 from pytest_vlmcomp.prompting.prompt import Reply
 
 
 class PlainPath:
-    def __init__(self, network: Network, encoder: Encoder, head: Head) -> None:
+    def __init__(self, network: Network, encoder: PromptEncoder, head: Head) -> None:
         self._network, self._encoder, self._head = network, encoder, head
         self._padding = encoder.processor.tokenizer.pad_token_id
 

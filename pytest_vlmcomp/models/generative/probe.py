@@ -16,7 +16,7 @@ from pytest_vlmcomp.files.atomic import write_text
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.files.locations import cache_home
 from pytest_vlmcomp.models.devices import is_out_of_memory
-from pytest_vlmcomp.models.generative.encoding import Encoder, Question
+from pytest_vlmcomp.models.generative.encoding import PromptEncoder, Question
 from pytest_vlmcomp.models.generative.network import Network
 from pytest_vlmcomp.models.generative.plain import PlainPath
 from pytest_vlmcomp.models.generative.shared import SharedPath
@@ -34,7 +34,7 @@ _LAST_TOKENS = 16
 
 
 def obstacle_to_sharing(
-    network: Network, encoder: Encoder, plain: PlainPath, shared: SharedPath, key: str | None
+    network: Network, encoder: PromptEncoder, plain: PlainPath, shared: SharedPath, key: str | None
 ) -> str | None:
     """Why this model must take the plain path, or None. A pass is remembered under `key`."""
     record = cache_home() / "probes" / f"{digest_of([_FORMAT, key])}.json"
@@ -56,7 +56,7 @@ def obstacle_to_sharing(
     return None
 
 
-def measure_difference(encoder: Encoder, plain: PlainPath, shared: SharedPath) -> float:
+def measure_difference(encoder: PromptEncoder, plain: PlainPath, shared: SharedPath) -> float:
     """The relative difference of the hidden states of a prompt with one demonstration."""
     with tempfile.TemporaryDirectory() as folder:
         # Of two shapes, since a processor may fit each picture to the others of its prompt.

@@ -10,7 +10,7 @@ from cachetools import FIFOCache
 
 from pytest_vlmcomp.models.accelerator import send
 from pytest_vlmcomp.models.generative.attention import Block
-from pytest_vlmcomp.models.generative.encoding import Encoder, Question, Tokens
+from pytest_vlmcomp.models.generative.encoding import PromptEncoder, Question, Tokens
 from pytest_vlmcomp.models.generative.features import FeatureCache, Features
 from pytest_vlmcomp.models.generative.head import Head
 from pytest_vlmcomp.models.generative.network import Indices, Network, States
@@ -42,7 +42,7 @@ class _Batch:
 
 
 class SharedPath:
-    def __init__(self, network: Network, encoder: Encoder, head: Head) -> None:
+    def __init__(self, network: Network, encoder: PromptEncoder, head: Head) -> None:
         self._network, self._encoder, self._head = network, encoder, head
         self._features = FeatureCache(network, encoder)
         self._stems = FIFOCache[Prompt, Stem](_STEMS)

@@ -9,6 +9,7 @@ from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
 from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.prompting.templates import Templates
 from pytest_vlmcomp.scoring.choice import Choice
+from pytest_vlmcomp.scoring.scorer import Setup
 from pytest_vlmcomp.scoring.yes import Yes
 from tests.support.contrastive_scoring import loaded
 
@@ -24,7 +25,7 @@ def test_both_scorers_match_the_reference_on_the_shared_path(shared):
     model = loaded("smolvlm", dtype="float32")
     assert model.shares, model.notes
 
-    yes, choice = (scorer(Templates()).score(model, examples) for scorer in (Yes, Choice))
+    yes, choice = (scorer(Setup(Templates())).score(model, examples) for scorer in (Yes, Choice))
 
     found, expected = [], []
     for reference, by_yes, by_choice in zip(references, yes, choice, strict=True):

@@ -9,7 +9,8 @@ from pytest_vlmcomp.models.generative.model import HfGenerative
 from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations
 from pytest_vlmcomp.prompting.shots import draw_shots
 from pytest_vlmcomp.prompting.templates import Templates
-from pytest_vlmcomp.scoring.choosing import GENERATIVE_SCORERS, generative_scorer
+from pytest_vlmcomp.scoring.choosing import is_contrastive, scorer_for, scorers
+from pytest_vlmcomp.scoring.scorer import Setup
 from tests.support.project import output
 from tests.support.tiny_generative import tiny_llava
 
@@ -33,7 +34,8 @@ def run(project, folder, *args):
         *(
             pytest.param(protocol, scorer, marks=pytest.mark.slow)
             for protocol in ("standard", "paper")
-            for scorer in GENERATIVE_SCORERS
+            for scorer in scorers()
+            if not is_contrastive(scorer)
         ),
     ],
 )
@@ -49,7 +51,7 @@ def test_scores_are_those_of_whole_prompts(project, checkpoint, load, protocol, 
     rows = {row["subset"]: row for row in project.results()}
     for subset in load_benchmark("shapes", DataRequest(None, limit=1)).subsets:
         several = len(subset.examples[0].images) > 1
-        scoring = generative_scorer(scorer, templates, several_images=several, seed=0)
+        scoring = scorer_for(scorer, False, Setup(templates, several))
         (expected,), row = scoring.score(plain, subset.examples), rows.pop(subset.name)
         assert row["scorer"] == scoring.name
         assert_allclose(row["scores"], expected.matrix, atol=1e-4)
