@@ -29,6 +29,16 @@ _ROUTES = {
 }
 
 
+def runs_by_default(name: str) -> bool:
+    """Whether it runs without being named. A table does."""
+    return True
+
+
+def may_republish(name: str) -> bool:
+    """Whether its pictures may go in a report that is shared."""
+    return "winoground" not in name.lower()
+
+
 def benchmark_name(ref: str | TableRef) -> str:
     return ref if isinstance(ref, str) else table_name(ref)
 
