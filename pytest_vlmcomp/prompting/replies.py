@@ -12,14 +12,26 @@ _DECORATION = re.compile(r"[*_`\"“”()\[\]$#]|</?answer>")
 _SENTENCE_END = re.compile(r"[.!?]\s|\n")
 _CLAUSE_END = re.compile(r"(?i)[,;]|\b(?:so|therefore|thus|hence|and|but)\b")
 _HEDGE = re.compile(r"(?i)\b(?:if|whether|unless|suppose|assuming|maybe|perhaps|might|either)\b")
-_DENIAL = re.compile(
-    r"(?i)\b(?:not|neither|nor|cannot|unable|incorrect|inaccurate|wrong|worse|false|less)\b"
-    r"|n['\u2019]t"
+_FORCED = re.compile(r"(?i)\bif (?:I |one |we )?(?:must|had to|have to|were to|forced to)\b")
+_DENIES = (
+    r"(?i:\b(?:not|neither|nor|cannot|unable|incorrect|inaccurate|wrong|worse|false|less|least)\b"
+    r"|n['\u2019]t)"
+)
+_DENIAL = re.compile(_DENIES)
+_REJECTS = rf"(?:{_DENIES}|(?i:\b(?:no|never|fail|mis)(?:s|match\w*|leading|taken|ses)?\b))"
+# Follows a label: "A. Wrong", or "A. The dog is on the left. But that is not what I see".
+_REJECTION = re.compile(
+    rf"(?:\A(?:(?!because)[^.,;\n])*|[.,;:\n-] *(?i:but |however,? )?(?i:this|it|that|which)\b"
+    rf"[^.,;\n]*|\n[ -]*){_REJECTS}"
 )
 
+_GOOD = r"(?:correct|right|better|best|closer|closest|(?:more|most) (?:a\w+ate|fitting|suitable))"
+_FITS = r"(?:best|better|(?:more |most )?(?:accurately|correctly)) (?:describes|matches|fits)"
 _STATES = (
-    r"(?i:\b(?:answer|(?:my|final|correct|better|best|right) (?:choice|caption|description|option"
-    r"|one))(?: (?:of|for) (?:the|this) (?:given )?image)?(?: is| would be|:|\n)[:\s]*)"
+    rf"(?i:\b(?:answer|output|(?:that|which) {_FITS} (?:the|this) (?:given )?\w+|(?:my|final"
+    rf"|accurate|{_GOOD})(?: fitting| matching)? (?:choice|caption|description|option|one|match))"
+    r"(?: (?:of|for|to|from|among|between|based on) (?:the|this|these)(?: [a-z]+){1,3}?){0,2}"
+    r"(?: is| would be|:|\n)[:\s]*)"
 )
 _CONCLUDES = r"(?i:\b(?:so|therefore|thus|hence)),? +"
 
@@ -27,10 +39,17 @@ _NAMED = r"(?:(?i:caption|option) +)"
 # "A" before a word is an article, unless no article could stand before that word.
 _AFTER_LABEL = "is|because|since|as|which|and|or|but"
 _LETTER = rf"\b(?:{_NAMED}([AB])|(B|A(?! +(?!(?:{_AFTER_LABEL})\b)\w)))(?![\w'-])"
-_ONLY_LETTER = rf"{_LETTER}(?! *(?:or|and|/|,) *{_NAMED}?[AB]\b)"
+# Not one of two, not the head of a list of both, and not the subject of a verb.
+_ONLY_LETTER = (
+    rf"{_LETTER}(?! *(?:or|and|/|,) *{_NAMED}?[AB]\b)(?!(?<=A)[.:].*\n+[ -]*{_NAMED}?B[.:])"
+    r"(?! +(?!as\b)(?:[a-z]+s|would|can|did)(?:\b|n))"
+)
+_CHOOSES = (
+    r"(?:\bI(?: would| will|['\u2019]d|['\u2019]ll)?(?: have to)? (?:choose|pick|select|prefer|say"
+    r"|go with)|^Output|\bforced[^.\n]*, it would be):?\s+"
+)
 _PRAISED = (
-    r"is (?:the )?(?:correct|right|better|best|(?:more |most )?accurate)\b"
-    r"|(?:best|better|(?:more )?(?:accurately|correctly)) (?:describes|matches|fits)"
+    rf"(?:is|would be|seems|appears)(?: to be)? (?:the |a )?(?:{_GOOD}|accurate)\b|{_FITS}"
     r"|(?:matches|fits) the (?:given )?image|(?:describes the image|matches|fits) (?:best|better)"
 )
 _PRAISED_LETTER = re.compile(rf"\b([AB]) (?:{_PRAISED})")
@@ -54,15 +73,13 @@ class _Grammar:
 
 _LETTERS = _Grammar(
     stated=re.compile(
-        rf"(?:{_STATES}|\bI(?: would|'d| will)? (?:choose|pick|select) ){_ONLY_LETTER}"
+        rf"(?:{_STATES}|{_CHOOSES}){_ONLY_LETTER}"
         rf"|{_STATES}([ab])\.?$|{_CONCLUDES}{_LETTER}[.!]?$"
     ),
     implied=(
         re.compile(rf"(?m)^ *{_NAMED}?([AB])[.!]? *$"),
-        re.compile(
-            rf"(?m)^ *{_NAMED}?([AB])(?:[.:,]| -| because) (?!(?i:(?:is )?(?:incorrect|wrong)))"
-        ),
-        re.compile(r"(?:^|\w\w[.!] )(?:It's |It is |The caption is:? )?([AB])\.?$"),
+        re.compile(rf"(?m)^ *{_NAMED}?([AB])(?:[.,] | (?=because ))"),
+        re.compile(rf"(?:^|\w\w[.!] )(?:It's |It is |The caption is:? )?{_NAMED}?([AB])\.?$"),
     ),
     opening=re.compile(r"([AB])\.? *\n"),
 )
@@ -83,17 +100,22 @@ def read_exact_letter(reply: Reply) -> str | None:
 
 
 def read_letter(reply: Reply, captions: tuple[str, str] | None = None) -> str | None:
-    """Return `A`, `B`, or None if the reply does not commit to one."""
-    text = _plain(re.sub(r"(?m)^[ *(]*([AB])\)", r"\1.", reply.text))
+    """Return `A`, `B`, or None if the reply commits to neither. It may quote A's or B's caption."""
+    text = _plain(_lettered(_THINKING.sub("", reply.text), captions or ("", "")))
     if not reply.finished:
         return _before_the_cut(text, _LETTERS)
     if text.rstrip(".").upper() in ("A", "B"):
         return text[0].upper()
     if stated := list(_stated(text, _LETTERS)):
-        return _answer(stated[-1])
-    alone, labels, closing = (set(map(_answer, each.finditer(text))) for each in _LETTERS.implied)
+        second_thought = _from_prose(text[stated[-1].end() :], set())
+        return _answer(stated[-1]) if second_thought in (None, _answer(stated[-1])) else None
+    alone, labels, closing = (list(each.finditer(text)) for each in _LETTERS.implied)
     # Reasoning often lists both captions under their labels before it ends with one letter.
-    return _only(alone | closing) if alone or closing else _from_prose(text, labels)
+    marks = alone + closing or labels
+    if any(_REJECTION.search(text[mark.end() :]) for mark in marks):
+        return _from_prose(text, set())
+    letters = set(map(_answer, marks))
+    return _only(letters) if alone or closing else _from_prose(text, letters)
 
 
 def read_yes_no(reply: Reply) -> bool | None:
@@ -106,6 +128,29 @@ def read_yes_no(reply: Reply) -> bool | None:
     else:
         word = _only({_answer(m) for each in _YES_OR_NO.implied for m in each.finditer(text)})
     return None if word is None else word == "YES"
+
+
+def _lettered(text: str, captions: tuple[str, str]) -> str:
+    """Write `(A)`, or A's caption, as `A.` at the head of a line and `caption A` elsewhere."""
+    words = [r"[^\w\n]+".join(re.findall(r"\w+", caption.lower())) for caption in captions]
+    if all(words) and words[0] != words[1]:
+        # Only a whole sentence or quotation counts, since one caption may be part of the other.
+        text = re.sub(
+            rf"(?im)(^|[.:)\"“*]|\b(?:is|be) |\b[AB] -) *(?:({words[0]})|({words[1]}))"
+            r"(?:[.,]? *(?=[\"”*])|(?=[.!]?[ \r]*$|[.!] ))",
+            lambda match: f"{match[1]} \0{'A' if match[2] else 'B'}",
+            text,
+        )
+    text = re.sub(r"[*\"“”]", "", text)
+    if re.search(r"\bA[).:, -]+\0B|\bB[).:, -]+\0A", text):
+        return ""  # One caption's letter with the other's words.
+    text = re.sub(
+        rf"(?m)^[ (]*{_NAMED}?\(?(?:[AB][).: -]+)?\0([AB])(?=[.!]|\s*$)", r"\1. quoted", text
+    )
+    text = re.sub(r"(\b[AB]\)?)[.:, (-]+\0[AB][,)]?", r"\1", text)
+    text = re.sub(r"(?m)^[ (]*([AB])\)(?! +(?:[a-z]+s|would|best|better)\b)", r"\1.", text)
+    text = re.sub(rf"{_NAMED}?(?:\(([AB])\)|\0([AB]))", r"caption \1\2", text)
+    return _FORCED.sub("forced", re.sub(" +", " ", text))
 
 
 def _plain(text: str) -> str:

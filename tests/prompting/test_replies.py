@@ -19,7 +19,31 @@ from pytest_vlmcomp.prompting.replies import read_exact_letter, read_letter, rea
         ("**Answer:** A", "A"),
         ("Final answer:\n\nB", "B"),
         ("A dog is on the left, so B", "B"),
-        ("B. A dog is not on the horse.", "B"),
+        ("B. The picture shows a dog, not a cat.", "B"),
+        ("Caption A: this is not what the image shows.", None),
+        ("Caption A: the dog is nowhere to be seen.", None),
+        ("Caption A - unlikely.", None),
+        ("A. This is not what the image shows.", None),
+        ("A. A dog on a horse. However, that is not what I see.", None),
+        ("**Caption A**\n- Wrong colour.", None),
+        ("(A) does not match the image.", None),
+        ("(A) fails to mention the dog.", None),
+        ("(A) best describes the image.", "A"),
+        ("Answer: caption A is incorrect.", None),
+        ("I would say A isn't right.", None),
+        ("I would go with (B), since the dog is brown.", "B"),
+        ("I would not go with (B).", None),
+        ("I'd pick (A) because the dog is brown.", "A"),
+        ("Output (A).", "A"),
+        ("The caption that best describes the photo is (B).", "B"),
+        ("The more accurate description of the two would be (A).", "A"),
+        ("The least accurate description is (A).", None),
+        ("Both are a little off, but (A) is closer.", "A"),
+        ("Neither is quite right. If I had to choose, it would be (B).", "B"),
+        ("If it were a cat, I would choose (B).", None),
+        ("The right option is neither (A) nor (B).", None),
+        ("The answer is A. On second thought, caption B is more accurate.", None),
+        ("To find the answer:\nA. a cat: there is none\nB. a dog: there is one\n\nB", "B"),
         ("A. A Dog on a horse", "A"),
         ("The correct caption is: A", "A"),
         ("The answer is A because B has no dog.", "A"),
@@ -106,6 +130,56 @@ def test_letters(text, letter):
 )
 def test_replies_that_were_cut_off(text, letter):
     assert read_letter(Reply(text, finished=False)) == letter
+
+
+@pytest.mark.parametrize(
+    ("text", "chosen"),
+    [
+        ("{one}", "one"),
+        ('"{one}"', "one"),
+        ("({ONE}) {one}", "one"),
+        ("{ONE}. {one}\n\nThe dog is easy to see.", "one"),
+        ("Caption {ONE}: {one}", "one"),
+        ("The correct caption is: {one}", "one"),
+        ("The best description is:\n\n**{one}**", "one"),
+        ('The better caption is {ONE}: "{one}"', "one"),
+        ('"{one}" is the more accurate caption.', "one"),
+        ('Caption {ONE}, "{one}", best describes the image.', "one"),
+        ('I would choose "{one}" over "{other}"', "one"),
+        ("{OTHER}. {other}\n{ONE}. {one}\n\n{ONE}", "one"),
+        ("{ONE}. {one}\n{OTHER}. {other}", None),
+        ("{one}\n{other}", None),
+        ("{OTHER}. {one}", None),
+        ("Answer: ({OTHER}) {one}", None),
+        ('"{one}" is not what the image shows.', None),
+        ('Caption {ONE}: "{one}" This is incorrect.', None),
+        ("{one}\nThat does not match.", None),
+        ('Neither "{one}" nor "{other}" is correct.', None),
+        ("There might be {one}", None),
+        ("A dog on a horse in a barn.", None),
+    ],
+)
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("A dog on a horse.", "a horse on a dog "),
+        ("A dog on a horse", "A dog on a horse, and a cat."),
+        ("There is no cat.", "A cat (grey) is not asleep."),
+    ],
+    ids=["swapped", "one within the other", "negated"],
+)
+def test_a_quoted_caption_stands_for_its_letter(text, chosen, pair):
+    for captions in (pair, pair[::-1]):
+        for place, (one, other) in enumerate(("AB", "BA")):
+            reply = text.format(
+                one=captions[place], other=captions[1 - place], ONE=one, OTHER=other
+            )
+            assert read_letter(Reply(reply), captions) == (one if chosen else None), reply
+
+
+def test_a_quotation_that_could_be_either_caption_is_unread():
+    assert read_letter(Reply("A dog"), ("a dog", "A dog.")) is None
+    assert read_letter(Reply("A dog", finished=False), ("A dog", "A dog and a cat")) is None
 
 
 @pytest.mark.parametrize(("text", "letter"), [(" a ", "A"), ("B", "B"), ("A.", None), ("", None)])
