@@ -58,15 +58,16 @@ class Request:
         return [Image.open(io.BytesIO(base64.b64decode(text))) for text in encoded]
 
 
-def completion(content, top=None, finish_reason="stop", refusal=None):
-    """`top` maps the likeliest first tokens to their log-probabilities."""
+def completion(content, top=None, finish_reason="stop", refusal=None, prompt_tokens=100, **more):
+    """`top` maps the likeliest first tokens to log-probabilities. `more` joins the message."""
     logprobs = None
     if top is not None:
         tokens = [{"token": token, "logprob": value, "bytes": None} for token, value in top.items()]
         logprobs = {"content": [tokens[0] | {"top_logprobs": tokens}]}
-    message = {"role": "assistant", "content": content, "refusal": refusal}
+    message = {"role": "assistant", "content": content, "refusal": refusal} | more
     choice = {"index": 0, "message": message, "finish_reason": finish_reason, "logprobs": logprobs}
-    usage = {"prompt_tokens": 100, "completion_tokens": 1, "total_tokens": 101}
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": 1}
+    usage["total_tokens"] = prompt_tokens + 1
     header = {"id": "1", "object": "chat.completion", "created": 0, "model": "scripted"}
     return Response(header | {"choices": [choice], "usage": usage})
 

@@ -21,14 +21,20 @@ _OVERFLOW = re.compile(r"context[ _](length|size|window)|max_model_len|maximum m
 _CROWDED = "context size has been exceeded"
 _TOO_MANY_IMAGES = re.compile(r"at most \d+ image|too many images")
 _LOG_PROBS = re.compile(r"log[ _-]?prob")
+_REASONING = re.compile(r"reasoning[_.]effort|model output limit was reached")
+ROOM_TO_REASON = "load_options: {max_completion_tokens: 4000}"
 
 
 class ContextOverflow(UsageError):
     """The prompt and the reply's token budget do not fit together."""
 
 
-class TokenLimitRenamed(UsageError):
-    """The server wants `max_completion_tokens` in place of `max_tokens`."""
+class Unsupported(UsageError):
+    """The server cannot do what the request's fields ask. `cure` has other fields to try."""
+
+    def __init__(self, message: str, **cure: object) -> None:
+        super().__init__(message)
+        self.cure = cure
 
 
 class Rejected(ExampleError):
@@ -65,10 +71,18 @@ class Setback(Exception):
         self.retry_after = retry_after
 
 
-def no_log_probs(address: Address, detail: str = "") -> UsageError:
-    return UsageError(
+def no_log_probs(address: Address, detail: str = "") -> Unsupported:
+    return Unsupported(
         f"The server at {address.url} returns no log-probabilities{detail}, which the choice "
-        "and yes scorers need. Use --vlm-scorer generate."
+        "and yes scorers need. Turn them on in the server, or use --vlm-scorer generate."
+    )
+
+
+def reasons_first(address: Address, detail: str = "") -> Unsupported:
+    return Unsupported(
+        f"The model at {address.url} reasons before it answers{detail}. Turn that off in the "
+        f"server, or use --vlm-scorer generate with `{ROOM_TO_REASON}` in the model's preset.",
+        reasoning_effort="none",
     )
 
 
@@ -102,7 +116,17 @@ def fault_of(status: int, body: object, headers: Mapping[str, str], address: Add
             "Check the model's name, and the address, which usually ends in /v1."
         )
     if "max_tokens" in wording and "max_completion_tokens" in wording:
-        return TokenLimitRenamed(f"{server} does not take the token limit ({said}).")
+        # Not the first choice, because some servers ignore the newer name and never stop.
+        return Unsupported(f"{server} does not take the token limit ({said}).", max_tokens=None)
+    if "chat_template" in wording:
+        return Unsupported(f"{server} rejected the request ({said}).", chat_template_kwargs=None)
+    if "temperature" in wording:
+        return Unsupported(
+            f"{server} does not take the temperature ({said}). Leave it out with "
+            "`load_options: {temperature: null}` in the model's preset."
+        )
+    if _REASONING.search(wording):
+        return reasons_first(address, f" ({said})")
     if _TOO_MANY_IMAGES.search(wording):
         return UsageError(
             f"{server} takes fewer images in one prompt ({said}). "

@@ -7,24 +7,20 @@ import functools
 import io
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from cachetools import LRUCache
+
 from pytest_vlmcomp.errors import ExampleError, UsageError, VlmcompError
 from pytest_vlmcomp.examples.picture import BLANK, Picture
+from pytest_vlmcomp.models.served import faults
 from pytest_vlmcomp.models.served.address import read_address
 from pytest_vlmcomp.models.served.endpoint import Endpoint
-from pytest_vlmcomp.models.served.faults import (
-    COSTLY,
-    ContextOverflow,
-    Rejected,
-    Setback,
-    TokenLimitRenamed,
-    Unanswered,
-    no_log_probs,
-)
+from pytest_vlmcomp.models.served.faults import COSTLY, Rejected, Setback, Unanswered, Unsupported
+from pytest_vlmcomp.models.served.probe import Probe
 from pytest_vlmcomp.models.served.replies import Completion, log_probs_of, read_completion
 from pytest_vlmcomp.models.served.schedule import lanes_of, send_all
 from pytest_vlmcomp.models.spec import ModelSpec
@@ -32,21 +28,19 @@ from pytest_vlmcomp.prompting.prompt import Part, Prompt, Reply
 
 if TYPE_CHECKING:
     from openai import OpenAI
-    from openai.types.chat import ChatCompletionContentPartParam as ContentPart
 
 TOP_LOG_PROBS = 20
 """The most that the hosted API and vLLM give by default."""
-REMEMBERED_PROMPTS = 4096
+_REMEMBERED_PROMPTS = 8192
 _REMEMBERED_DEMONSTRATIONS = 256
-_OWN_FIELDS = {
-    "model",
-    "messages",
-    "stream",
-    "n",
-    "logprobs",
-    "max_tokens",
-    "max_completion_tokens",
-}
+_OWN_FIELDS = {"model", "messages", "stream", "n", "logprobs"}
+_TOKEN_LIMITS = {"max_tokens", "max_completion_tokens"}
+_REASONING_FIELDS = {*_TOKEN_LIMITS, "reasoning_effort", "chat_template_kwargs"}
+"""A preset that sets one of these has decided whether the model may reason."""
+# Unasked, since a template that opens the reasoning itself leaves no sign of it in a short reply.
+_DEFAULT_FIELDS = {"temperature": 0, "chat_template_kwargs": {"enable_thinking": False}}
+
+_Messages = list[Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +50,7 @@ class _Question:
 
 
 class ServedModel:
-    """Meets AnsweringModel, GeneratingModel and CountsUsage. Making one sends nothing."""
+    """Meets AnsweringModel, GeneratingModel, HasNotes and CountsUsage. Making one sends nothing."""
 
     def __init__(self, spec: ModelSpec) -> None:
         if spec.concurrency < 1:
@@ -71,12 +65,14 @@ class ServedModel:
         self._endpoint = Endpoint(read_address(spec.base_url, "--vlm-base-url"))
         self._demonstration_url = functools.lru_cache(_REMEMBERED_DEMONSTRATIONS)(data_url)
         # After a failure the runner asks again in smaller groups, which must cost nothing.
-        self._remembered: OrderedDict[tuple[Prompt, _Question], Completion | Exception]
-        self._remembered = OrderedDict()
+        self._remembered: LRUCache[tuple[Prompt, _Question], Completion | Exception]
+        self._remembered = LRUCache(_REMEMBERED_PROMPTS)
+        self._probe = Probe(self._peek, self._endpoint.address.url)
+        self.notes = self._probe.notes
         self._cached_prefix: tuple[Part, ...] | None = None
-        self._token_limit_name = "max_tokens"
+        self._cures: dict[str, object] = {}
         self._gives_log_probs = False
-        self._answered_content: list[ContentPart] | None = None
+        self._answered: _Messages | None = None
         self._diagnosing = threading.Lock()
 
     def answer_log_probs(
@@ -102,9 +98,9 @@ class ServedModel:
 
         def send(prompt: Prompt) -> None:
             try:
-                content = _content(prompt.prefix, self._demonstration_url)
-                content += _content(prompt.query, query_url)
-                results[prompt] = self._complete(content, question)
+                completion = self._complete(self._messages(prompt, query_url), question)
+                self._probe.check(prompt, completion)
+                results[prompt] = completion
             except VlmcompError:
                 raise
             except Exception as error:
@@ -124,8 +120,6 @@ class ServedModel:
         finally:
             for prompt, result in results.copy().items():
                 self._remembered[prompt, question] = result
-            while len(self._remembered) > max(REMEMBERED_PROMPTS, len(prompts)):
-                self._remembered.popitem(last=False)
 
         completions = []
         for prompt in prompts:
@@ -159,53 +153,72 @@ class ServedModel:
             self._endpoint.stop(error)
             raise
 
-    def _complete(self, content: list[ContentPart], question: _Question) -> Completion:
+    def _messages(self, prompt: Prompt, query_url: Callable[[Picture], str]) -> _Messages:
+        content = _content(prompt.prefix, self._demonstration_url)
+        user = {"role": "user", "content": content + _content(prompt.query, query_url)}
+        return [{"role": "system", "content": prompt.system}, user] if prompt.system else [user]
+
+    def _complete(self, messages: _Messages, question: _Question) -> Completion:
         try:
-            completion = self._ask(content, question)
+            completion = self._ask(messages, question)
         except (Rejected, Unanswered) as failure:
             self._stop_unless_serving(failure, question)
             raise
-        self._answered_content = content
+        self._answered = messages
         return completion
 
-    def _ask(self, content: list[ContentPart], question: _Question) -> Completion:
-        limit_name = self._token_limit_name
+    def _ask(self, messages: _Messages, question: _Question) -> Completion:
+        tried = {*self._cures, *self._spec.load_options}
         try:
-            return self._endpoint.send(functools.partial(self._request, content, question))
-        except TokenLimitRenamed:
-            if limit_name == "max_completion_tokens":
+            return self._endpoint.send(functools.partial(self._request, messages, question))
+        except Unsupported as fault:
+            # A cure after the first answer would score some rows in one way and some in another.
+            is_late = self._answered and fault.cure.keys() - self._cures.keys()
+            if fault.cure.keys() <= tried or is_late:
                 raise
-            # Not the first choice, because some servers ignore this name and never stop.
-            self._token_limit_name = "max_completion_tokens"
-        except ContextOverflow:
+            self._cures = self._cures | fault.cure
+        except faults.ContextOverflow:
             if question.max_tokens in (None, 1):
                 raise
             # With no limit, a server gives the reply whatever room the prompt leaves.
             question = _Question(max_tokens=None)
-        return self._ask(content, question)
+        return self._ask(messages, question)
 
-    def _request(
-        self, content: list[ContentPart], question: _Question, client: OpenAI
-    ) -> Completion:
-        options: dict[str, Any] = {}
-        if question.max_tokens is not None:
-            options[self._token_limit_name] = question.max_tokens
+    def _peek(self, prompt: Prompt, log_probs: bool) -> Completion | None:
+        ask = functools.partial(self._request, self._messages(prompt, data_url))
+        with suppress(ExampleError, Unsupported):
+            return self._endpoint.send(functools.partial(ask, _Question(1, log_probs)))
+        return None
+
+    def _fields(self, question: _Question) -> dict[str, Any]:
+        """The preset's options win, and null leaves a field out."""
+        own = dict(self._spec.load_options)
+        top = own.pop("top_logprobs", TOP_LOG_PROBS)
         if question.log_probs:
-            options |= {"logprobs": True, "top_logprobs": TOP_LOG_PROBS}
-        extra = dict(self._spec.load_options)
-        if not question.log_probs:
-            extra.pop("top_logprobs", None)
+            own = {name: own[name] for name in own.keys() - _TOKEN_LIMITS}
+            own |= {"logprobs": True, "top_logprobs": top}
+        if not own.keys() & _TOKEN_LIMITS:
+            limit = "max_completion_tokens" if "max_tokens" in self._cures else "max_tokens"
+            own[limit] = question.max_tokens
+        fields = _DEFAULT_FIELDS | self._cures | own
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def _request(self, messages: _Messages, question: _Question, client: OpenAI) -> Completion:
         response = client.chat.completions.with_raw_response.create(
-            model=self._spec.source,
-            messages=[{"role": "user", "content": content}],
-            temperature=0,
-            extra_body=extra,
-            **options,
+            model=self._spec.source, messages=messages, extra_body=self._fields(question)
         )
         completion = read_completion(response.content, self._endpoint)
+        if completion.reasoned:
+            if question.log_probs or not self._spec.load_options.keys() & _REASONING_FIELDS:
+                raise faults.reasons_first(self._endpoint.address)
+            if not completion.finished:
+                raise Rejected(
+                    f"{self._spec.name} spent its tokens on reasoning. Give it more in its preset, "
+                    f"as in `{faults.ROOM_TO_REASON}`."
+                )
         if question.log_probs:
             if completion.top_tokens is None and not self._gives_log_probs:
-                raise no_log_probs(self._endpoint.address)
+                raise faults.no_log_probs(self._endpoint.address)
             if completion.top_tokens is None:
                 raise Setback("left out the log-probabilities", COSTLY)
             self._gives_log_probs = True
@@ -213,14 +226,15 @@ class ServedModel:
 
     def _stop_unless_serving(self, failure: ExampleError, question: _Question) -> None:
         """Tell a bad prompt from a bad server, by asking for one token that it should give."""
-        if isinstance(failure, Rejected) and self._answered_content:
+        if isinstance(failure, Rejected) and self._answered:
             return
         failed = time.monotonic()
         with self._diagnosing:
             if self._endpoint.last_reply > failed:
                 return
-            content = self._answered_content or _content((BLANK, "Describe the image."), data_url)
-            request = functools.partial(self._request, content, _Question(1, question.log_probs))
+            trivial = Prompt((), (BLANK, "Describe the image."))
+            messages = self._answered or self._messages(trivial, data_url)
+            request = functools.partial(self._request, messages, _Question(1, question.log_probs))
             try:
                 self._endpoint.send(request, most_tries=2)
             except ExampleError:
@@ -240,7 +254,7 @@ def data_url(picture: Picture) -> str:
     return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def _content(parts: Sequence[Part], url_of: Callable[[Picture], str]) -> list[ContentPart]:
+def _content(parts: Sequence[Part], url_of: Callable[[Picture], str]) -> list[dict[str, Any]]:
     return [
         {"type": "text", "text": part}
         if isinstance(part, str)

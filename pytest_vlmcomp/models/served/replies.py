@@ -1,6 +1,7 @@
 """Reading a chat completion. The client builds its reply objects without checking them."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,9 @@ from pytest_vlmcomp.models.served.faults import COSTLY, Refused, Setback, excerp
 # Some servers give tokens as the vocabulary spells them, with a sign for the leading space.
 _SPACE_SIGNS = " \u2581\u0120"
 _LEAST_PROBABILITY = 1e-12
+_IMPOSSIBLE = -9999
+"""Stands for minus infinity, which JSON lacks. So does null."""
+_THINKING = re.compile(r"\s*<think>(?!\s*</think>)")
 
 TopTokens = tuple[tuple[str, float], ...]
 
@@ -22,25 +26,25 @@ class Completion:
     finished: bool
     top_tokens: TopTokens | None
     """The likeliest first tokens and their log-probabilities, or None if the server gave none."""
+    prompt_tokens: int = 0
+    reasoned: bool = False
 
 
-class _Candidate(BaseModel):
-    token: str
-    logprob: float | None
-    """JSON has no minus infinity, so it may come as null."""
-
-
-class _Position(BaseModel):
-    top_logprobs: list[_Candidate] | None = None
+class _Token(BaseModel):
+    token: str = ""
+    logprob: float | None = None
+    top_logprobs: list["_Token"] | None = None
 
 
 class _LogProbs(BaseModel):
-    content: list[_Position] | None = None
+    content: list[_Token] | None = None
 
 
 class _Message(BaseModel):
     content: str | None = None
     refusal: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
 
 
 class _Choice(BaseModel):
@@ -49,9 +53,14 @@ class _Choice(BaseModel):
     logprobs: _LogProbs | None = None
 
 
+class _Details(BaseModel):
+    reasoning_tokens: int | None = None
+
+
 class _Usage(BaseModel):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    completion_tokens_details: _Details | None = Field(default=None, exclude=True)
 
 
 class _Body(BaseModel):
@@ -69,21 +78,24 @@ def read_completion(content: bytes, endpoint: Endpoint) -> Completion:
     if body is None:
         said = excerpt(content.decode(errors="replace"), address)
         raise Setback(f"sent something other than a chat completion: {said}", COSTLY)
-    if body.usage:
-        endpoint.count(**body.usage.model_dump(exclude_none=True))
-
-    choice = body.choices[0]
+    choice, usage = body.choices[0], body.usage or _Usage()
+    endpoint.count(**usage.model_dump(exclude_none=True))
     if choice.message.refusal or choice.finish_reason == "content_filter":
         said = excerpt(choice.message.refusal or "content filter", address)
         raise Refused(f"The model at {address.url} refused: {said}")
     if choice.finish_reason in ("abort", "error"):
         raise Setback("broke off its reply", COSTLY)
-    if choice.message.content is None:
+    text, top = choice.message.content or "", _top_tokens(choice)
+    reasoned = bool(
+        (choice.message.reasoning or choice.message.reasoning_content or "").strip()
+        or (usage.completion_tokens_details or _Details()).reasoning_tokens
+        or _THINKING.match(text or (top[0][0] if top else ""))
+    )
+    if choice.message.content is None and not reasoned:
         raise Setback("sent a reply with null content", COSTLY)
+    finished = choice.finish_reason != "length"
     return Completion(
-        text=address.hide_in_reply(choice.message.content),
-        finished=choice.finish_reason != "length",
-        top_tokens=_top_tokens(choice),
+        address.hide_in_reply(text), finished, top, usage.prompt_tokens or 0, reasoned
     )
 
 
@@ -91,17 +103,15 @@ def _top_tokens(choice: _Choice) -> TopTokens | None:
     if choice.logprobs is None or not choice.logprobs.content:
         # A model that ends its turn at once has no first token to report.
         return () if choice.logprobs and not choice.message.content else None
-    candidates = choice.logprobs.content[0].top_logprobs
-    if not candidates:
+    chosen = choice.logprobs.content[0]
+    if not (listed := chosen.top_logprobs):
         return None
-    top = tuple(
-        (candidate.token, candidate.logprob)
-        for candidate in candidates
-        if candidate.logprob is not None and candidate.logprob != -math.inf
-    )
-    if not top or not all(math.isfinite(value) for _, value in top):
+    if chosen.token and all(other.token != chosen.token for other in listed):
+        listed = [chosen, *listed]  # LMDeploy lists only the tokens that it did not choose.
+    top = [(each.token, each.logprob) for each in listed if each.logprob is not None]
+    if not top or not all(value < math.inf for _, value in top):
         raise Setback("sent log-probabilities that are not numbers", COSTLY)
-    return top
+    return tuple((token, value) for token, value in top if value > _IMPOSSIBLE)
 
 
 def log_probs_of(answers: Sequence[str], top: TopTokens) -> list[float] | None:

@@ -10,6 +10,11 @@ import pytest
 from openai import OpenAI
 from PIL import Image
 
+from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.picture import BLANK
+from pytest_vlmcomp.models import served
+from pytest_vlmcomp.models.spec import ModelSpec
+from pytest_vlmcomp.prompting.prompt import Prompt
 from tests.support.project import output
 from tests.support.real_servers import llama_server, transformers_server
 
@@ -58,7 +63,14 @@ def log_p_yes(url, photo, caption):
     return next(candidate.logprob for candidate in top if candidate.token == " Yes")
 
 
-def test_llama_server_scores_and_gates(project, use_rows, tmp_path):
+def probed(url, name="smolvlm"):
+    """The notes after one prompt with a demonstration."""
+    model = served.ServedModel(ModelSpec(f"openai:{name}", "vlm", "openai", name, base_url=url))
+    model.generate([Prompt(("Examples.", BLANK, "Grey."), (BLANK, "Which colour?"))], 2)
+    return model.notes
+
+
+def test_llama_server_scores_and_gates(project, use_rows, tmp_path, monkeypatch):
     """One test, because the server takes seconds for each picture that it has not seen."""
     use_rows("6")
     project.write("baselines/cogvlm/0-shot.yaml", f"thresholds: {{{METRIC}: 100}}")
@@ -86,6 +98,15 @@ def test_llama_server_scores_and_gates(project, use_rows, tmp_path):
         assert all(row["scores"][0][1] != 0 for row in project.results())
         assert run(*recorded, "--vlm-strict").ret == 0
         assert project.verdicts() == {METRIC: "passed"}
+
+        assert probed(url) == []
+        # The same model, with its real rounding, as if its template put the images first.
+        in_order = served.model._content
+        monkeypatch.setattr(
+            served.model, "_content", lambda *args: sorted(in_order(*args), key=lambda p: p["type"])
+        )
+        with pytest.raises(UsageError, match="moves a prompt's images"):
+            probed(url)
 
 
 def test_transformers_serve_generates_and_gates(project, use_rows, tmp_path):
@@ -115,3 +136,6 @@ def test_transformers_serve_generates_and_gates(project, use_rows, tmp_path):
                 for place in ("first", "second")
             ]
             assert [reply.strip()[0] for reply in row["details"]["replies"]] == likeliest
+
+        (note,) = probed(url, str(tmp_path / "smolvlm"))
+        assert "no usable log-probabilities" in note

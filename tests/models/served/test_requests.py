@@ -30,6 +30,8 @@ def test_requests_and_scripted_replies_fit_the_clients_types(served, server):
     model.generate(ONE, 35)
     scoring, generating = (request.body for request in server.requests)
     assert scoring.items() >= {"max_tokens": 1, "logprobs": True, "top_logprobs": 20}.items()
+    for body in (scoring, generating):
+        assert body.pop("chat_template_kwargs") == {"enable_thinking": False}
     assert generating.keys() == {"model", "messages", "temperature", "max_tokens"}
     assert (generating["temperature"], generating["max_tokens"]) == (0, 35)
     for request in server.requests:
@@ -41,10 +43,17 @@ def test_requests_and_scripted_replies_fit_the_clients_types(served, server):
 def test_demonstrations_are_interleaved_in_one_turn(served, server, tmp_path):
     first, second, query = (coloured(tmp_path, number) for number in (1, 2, 3))
     served().generate([Prompt(("", "one", first, "two", second), (query, "three"))], 5)
-    (request,) = server.requests
+    request = server.requests[0]
     assert [message["role"] for message in request.body["messages"]] == ["user"]
     assert (request.text, len(request.parts)) == ("one<image>two<image><image>three", 6)
     assert [image.getpixel((0, 0))[0] for image in request.images] == [1, 2, 3]
+
+
+def test_a_system_prompt_is_a_message_of_its_own(served, server):
+    served().generate([Prompt((), (BLANK, "Which?"), system="Be brief.")], 5)
+    (request,) = server.requests
+    assert request.body["messages"][0] == {"role": "system", "content": "Be brief."}
+    assert request.text == "<image>Which?"
 
 
 @pytest.mark.parametrize(
@@ -98,7 +107,7 @@ def test_a_prefix_is_answered_once_before_it_is_sent_again(served, server, tmp_p
     pictures = [coloured(tmp_path, number) for number in range(4)]
     served().generate([Prompt(prefix, (p, text)) for text in "abcde" for p in pictures], 5)
     by_prefix = defaultdict(list)
-    for request in server.requests:
+    for request in (each for each in server.requests if len(each.image_urls) == 2):
         by_prefix[request.image_urls[:1]].append(request)
         by_prefix[request.image_urls].append(request)
     assert sorted(map(len, by_prefix.values())) == [5, 5, 5, 5, 20]
@@ -122,7 +131,7 @@ def test_usage_is_counted_once(served, server):
 
 
 def test_load_options_join_the_request(served, server):
-    template = {"chat_template_kwargs": {"enable_thinking": False}}
+    template = {"chat_template_kwargs": {"thinking": False}}
     model = served(load_options=template | {"top_logprobs": 5})
     model.answer_log_probs(ONE, AB)
     model.generate(ONE, 5)

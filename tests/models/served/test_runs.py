@@ -132,9 +132,11 @@ def test_errors_fail_items_unreadable_rows_count_and_the_key_is_nowhere(project,
 
 
 def test_the_yes_scorer_with_demonstrations(project, server, run):
-    assert run("--vlm-scorer=yes", "--shots=2", "--vlm-demos=drawn").ret == 0
+    result = run("--vlm-scorer=yes", "--shots=2", "--vlm-demos=drawn")
+    assert result.ret == 0
+    assert "Could not check that the server keeps every demonstration" in output(result)
     assert project.metrics()["sugarcrepe/all"]["accuracy"] == 75
-    assert {len(request.image_urls) for request in server.requests} == {3}
+    assert [len(request.image_urls) for request in server.requests].count(3) == 168
 
 
 def test_cogvlm_leaves_out_modes_past_its_image_limit(project, server, run):
