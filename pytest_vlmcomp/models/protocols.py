@@ -10,6 +10,8 @@ from pytest_vlmcomp.prompting.prompt import Prompt, Reply
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from pytest_vlmcomp.models.feature_store import FeatureStore
+
 
 @runtime_checkable
 class ContrastiveModel(Protocol):
@@ -64,6 +66,12 @@ class BoundedContext(Protocol):
 class RendersPrompts(Protocol):
     def render(self, prompt: Prompt) -> str:
         """The text that is tokenised, chat template included."""
+
+
+@runtime_checkable
+class ReusesFeatures(Protocol):
+    def reuse_features(self, store: FeatureStore) -> None:
+        """From now on, look in the store before running a tower. The weights must not change."""
 
 
 @runtime_checkable

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pytest_vlmcomp.errors import ExampleError, UsageError
 from pytest_vlmcomp.models.accelerator import send
+from pytest_vlmcomp.models.feature_store import FeatureStore
 from pytest_vlmcomp.models.generative.encoding import PromptEncoder, Question, Tokens
 from pytest_vlmcomp.models.generative.head import Head
 from pytest_vlmcomp.models.generative.network import Network
@@ -43,6 +44,10 @@ class HfGenerative:
     def shares(self) -> bool:
         """Whether prompts take the shared path."""
         return isinstance(self._path, SharedPath)
+
+    def reuse_features(self, store: FeatureStore) -> None:
+        if isinstance(self._path, SharedPath):
+            self._path.features.reuse(store)
 
     def render(self, prompt: Prompt) -> str:
         return self._encoder.chat.render(prompt)

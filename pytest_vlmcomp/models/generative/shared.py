@@ -44,7 +44,7 @@ class _Batch:
 class SharedPath:
     def __init__(self, network: Network, encoder: PromptEncoder, head: Head) -> None:
         self._network, self._encoder, self._head = network, encoder, head
-        self._features = FeatureCache(network, encoder)
+        self.features = FeatureCache(network, encoder)
         self._stems = FIFOCache[Prompt, Stem](_STEMS)
 
     def states(self, questions: Sequence[Question]) -> Iterator[States]:
@@ -107,7 +107,7 @@ class SharedPath:
         groups = _by_pictures(questions)
         firsts = [questions[members[0]] for members in groups]
         batch = _Batch(Prompt((), ()), ())
-        with closing(self._features.stream([first.views for first in firsts])) as stream:
+        with closing(self.features.stream([first.views for first in firsts])) as stream:
             for members, first, pictures in zip(groups, firsts, stream, strict=True):
                 stem, branches = self._split({i: questions[i] for i in members}, pictures)
                 prefix = replace(first.prompt, query=())

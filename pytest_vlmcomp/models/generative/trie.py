@@ -50,7 +50,7 @@ def build_trie(sequences: Sequence[Tokens], pictures: Mapping[int, Features]) ->
     shown = {index: pictures[item] for index, item in enumerate(items) if item < 0}
     widths, advances = np.ones((2, len(items)), dtype=np.int64)
     for index, picture in shown.items():
-        widths[index], advances[index] = picture.width, picture.positions.max() + 1
+        widths[index], advances[index] = picture.width, int(picture.positions.max()) + 1
     starts = np.cumsum(widths) - widths
     size = int(widths.sum())
 
@@ -70,7 +70,8 @@ def build_trie(sequences: Sequence[Tokens], pictures: Mapping[int, Features]) ->
     positions = np.tile(np.repeat(item_positions, widths), (axes, 1))
     for index, picture in shown.items():
         span = slice(starts[index], starts[index] + picture.width)
-        positions[:, span] += picture.positions
-        continues_run = picture.two_way & np.concatenate([[False], picture.two_way[:-1]])
+        positions[:, span] += picture.positions.numpy()
+        two_way = picture.two_way.numpy()
+        continues_run = two_way & np.concatenate([[False], two_way[:-1]])
         first[span] = np.maximum.accumulate(np.where(continues_run, 0, first[span]))
     return Trie(tuple(items), first, end, depths, positions, tuple(paths))

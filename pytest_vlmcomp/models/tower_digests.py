@@ -1,0 +1,102 @@
+"""Everything that can change what one part of a loaded model computes. It keys the feature store.
+
+It is read from the model and not from its files, so that checkpoints with the same tower agree.
+"""
+
+import inspect
+import re
+from collections.abc import Collection, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+import xxhash
+from torch import Tensor, nn
+
+from pytest_vlmcomp.files.digests import digest_of, file_digest
+from pytest_vlmcomp.models.identity import versions
+
+_LIBRARIES = ("torch", "torchvision", "transformers", "timm", "open_clip_torch", "pillow", "numpy")
+_ADAPTER_SWITCHES = ("_active_adapter", "_disable_adapters")
+_BOOKKEEPING = {"name_or_path", "_name_or_path", "architectures", "use_cache", "dtype"}
+"""Settings that saving or training a checkpoint rewrites. The tensors have their own dtypes."""
+
+
+def tower_digest(model: nn.Module, leaving_out: Collection[str], settings: object) -> str | None:
+    """Of `settings` and all of the model but the modules and tensors with those dotted names.
+
+    The modules that contain those count without their attributes, which may describe them. None if
+    the weights cannot be read, as when they are offloaded.
+    """
+
+    def counts(name: str) -> bool:
+        return not any(f"{name}.".startswith(f"{other}.") for other in leaving_out)
+
+    def attributes(name: str, module: nn.Module) -> dict[str, Any]:
+        if not name or any(other.startswith(f"{name}.") for other in leaving_out):
+            return {}
+        own = vars(module)
+        return {key: own[key] for key in own if key[0] != "_" or key in _ADAPTER_SWITCHES}
+
+    modules = {n: (type(m), attributes(n, m)) for n, m in model.named_modules() if counts(n)}
+    # The state holds quantisers' scales, but not every buffer.
+    state = {**model.state_dict(), **dict(model.named_buffers())}
+    tensors = {name: tensor for name, tensor in state.items() if counts(name)}
+    try:
+        return digest_of(_plain([modules, tensors, settings, versions(*_LIBRARIES), _own_code()]))
+    except (OSError, RuntimeError, TypeError):
+        return None
+
+
+def within_rounding(stored: Tensor, fresh: Tensor, dtype: torch.dtype) -> bool:
+    """Another batch, number of threads or processor adds the same numbers in another order."""
+    if stored.shape != fresh.shape:
+        return False
+    tolerance = max(1e-3, 8 * torch.finfo(dtype).eps)
+    return bool((stored.float() - fresh.float()).norm() <= tolerance * fresh.float().norm())
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(value[key]) for key in value if key not in _BOOKKEEPING}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, set | frozenset):
+        return sorted(map(str, value))
+    if isinstance(value, Tensor):
+        return [str(value.dtype), value.shape, value.device.type, _content(value)]
+    if isinstance(value, type):
+        return _code(value)
+    if hasattr(value, "to_dict"):
+        return _plain(value.to_dict())
+    return re.sub(r" at 0x\w+", "", repr(value))
+
+
+def _content(tensor: Any) -> object:
+    if hasattr(tensor, "__tensor_flatten__"):  # A quantised weight is made of several tensors.
+        names, layout = tensor.__tensor_flatten__()
+        return [repr(layout), _plain([type(tensor), *(getattr(tensor, name) for name in names)])]
+    return xxhash.xxh3_128_hexdigest(tensor.detach().cpu().flatten().view(torch.uint8).numpy())
+
+
+@cache
+def _code(kind: type) -> list[str]:
+    """A checkpoint's own code has no version."""
+    return [kind.__module__, kind.__qualname__, _source(Path(inspect.getfile(kind)))]
+
+
+@cache
+def _own_code() -> list[str]:
+    """How pictures are decoded and towers are run."""
+    package = Path(__file__).parents[1]
+    return [
+        _source(p)
+        for name in ("examples", "models")
+        for p in sorted(package.glob(f"{name}/**/*.py"))
+    ]
+
+
+_source = cache(file_digest)
