@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -28,69 +28,62 @@ class Row:
     """By our column names."""
 
 
-def check_column_map(columns: ColumnMap) -> None:
-    for ours, _ in columns:
-        if _our_name(ours) is None:
-            cause = unknown_name("column", ours, _KNOWN)
-            raise UsageError(f"{cause} `columns` maps our names to the table's.")
-
-
 def check_row_count(count: int, source: object) -> None:
     if count > MAX_ROWS:
         raise UsageError(f"{source} is over the limit of {MAX_ROWS:,} rows.")
 
 
-def limited(rows: Iterable[Row], source: object) -> Iterator[Row]:
-    for count, row in enumerate(rows, 1):
-        check_row_count(count, source)
-        yield row
+class Columns:
+    """What is asked of one table's header."""
 
+    def __init__(self, mapped: ColumnMap, needs_false: bool = True) -> None:
+        for ours, _ in mapped:
+            if _our_name(ours) is None:
+                cause = unknown_name("column", ours, _KNOWN)
+                raise UsageError(f"{cause} `columns` maps our names to the table's.")
+        self.mapped = mapped
+        self._needs_false = needs_false
 
-def count_known(header: Sequence[str], columns: ColumnMap) -> int:
-    """How many of our columns a row names, to tell a header from a title."""
-    theirs = {_bare(name) for _, name in columns}
-    return len({_bare(name) for name in header if _our_name(name) or _bare(name) in theirs})
+    def count_known(self, header: Sequence[str]) -> int:
+        """How many of our columns a row names, to tell a header from a title."""
+        theirs = {_bare(name) for _, name in self.mapped}
+        return len({_bare(name) for name in header if _our_name(name) or _bare(name) in theirs})
 
+    def find(self, header: Sequence[str], where: str) -> dict[str, int]:
+        """Each of our columns that the header has, with its position."""
+        mapped = {_our_name(o) or o: _position(theirs, header, where) for o, theirs in self.mapped}
+        found = dict(mapped)
+        for position, name in enumerate(header):
+            column = _our_name(name)
+            if position in mapped.values() or column in mapped:
+                continue
+            if column is None:
+                _check_unused(name, where)
+            elif found.setdefault(column, position) != position:
+                raise UsageError(f"{where}: there are two {column!r} columns. Keep one.")
+        layouts = self._layouts({_family(name) for name in found}, header, where)
+        # The column map chooses between two complete layouts.
+        asked_for = [layout for layout in layouts if set(map(_family, mapped)) & set(layout)]
+        wanted = {"id", "subset"}.union(*(asked_for or layouts))
+        for position, name in enumerate(header if PAIRED[0] in wanted else ()):
+            if _bare(name) in ("image2", "caption2") and position not in found.values():
+                raise UsageError(f"{where}: a row has at most two images, so {name!r} is too many.")
+        return {name: found[name] for name in sorted(found, key=_order) if _family(name) in wanted}
 
-def find_columns(header: Sequence[str], columns: ColumnMap, where: str) -> dict[str, int]:
-    """Each of our columns that the header has, with its position."""
-    found: dict[str, int] = {}
-    for ours, theirs in columns:
-        found[_our_name(ours) or ours] = _position(theirs, header, where)
-    mapped = dict(found)
-    for position, name in enumerate(header):
-        if position in mapped.values() or _our_name(name) in mapped:
-            continue
-        column = _our_name(name)
-        if column is None:
-            _check_unused(name, where)
-        elif found.setdefault(column, position) != position:
-            raise UsageError(f"{where}: there are two {column!r} columns. Keep one.")
-    return _keep_layouts(found, mapped, header, where)
-
-
-def _keep_layouts(
-    found: dict[str, int], mapped: Mapping[str, int], header: Sequence[str], where: str
-) -> dict[str, int]:
-    """Drop the columns of a layout that is incomplete, or that the column map passes over."""
-    layouts = [
-        layout for layout in (SINGLE, PAIRED) if set(layout) <= {_family(name) for name in found}
-    ]
-    if not layouts:
-        nearest = max((SINGLE, PAIRED), key=lambda layout: len(found.keys() & layout))
-        missing = next(name for name in nearest if name not in map(_family, found))
+    def _layouts(self, found: set[str], header: Sequence[str], where: str) -> list[Sequence[str]]:
+        if complete := [layout for layout in (SINGLE, PAIRED) if found >= set(layout)]:
+            return [*complete]
+        least = SINGLE if self._needs_false else SINGLE[:2]
+        if found >= set(least):
+            return [least]
+        nearest = max((least, PAIRED), key=lambda layout: len(found & set(layout)))
+        missing = next(name for name in nearest if name not in found)
         raise UsageError(
-            f"{where}: there is no {missing!r} column among {_listed(header)}. "
-            f"A table needs {', '.join(SINGLE)}; or {', '.join(PAIRED)}. "
+            f"{where}: there is no {missing!r} column among "
+            f"{', '.join(map(repr, header[:20])):.300}. "
+            f"A table needs {', '.join(least)}; or {', '.join(PAIRED)}. "
             f"Rename a column, or pass columns={{{missing!r}: ITS_NAME}} to the marker."
         )
-    asked_for = [layout for layout in layouts if {_family(name) for name in mapped} & set(layout)]
-    wanted = {"id", "subset"}.union(*(asked_for or layouts))
-    if PAIRED[0] in wanted:
-        for name in header:
-            if _bare(name) in ("image2", "caption2") and header.index(name) not in found.values():
-                raise UsageError(f"{where}: a row has at most two images, so {name!r} is too many.")
-    return {name: found[name] for name in sorted(found, key=_order) if _family(name) in wanted}
 
 
 def _position(theirs: str, header: Sequence[str], where: str) -> int:
@@ -131,7 +124,3 @@ def _family(name: str) -> str:
 def _order(name: str) -> tuple[int, str]:
     """Puts negative_caption_2 before negative_caption_10, wherever the file has them."""
     return len(name), name
-
-
-def _listed(header: Sequence[str]) -> str:
-    return f"{', '.join(repr(name) for name in header[:20]):.300}"

@@ -10,7 +10,7 @@ from pytest_vlmcomp.errors import DataUnavailable, UsageError, VlmcompError, unk
 from pytest_vlmcomp.files.atomic import write_text
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.sources.downloads import announce, require_online
-from pytest_vlmcomp.tables.columns import IMAGES, Row, check_row_count, find_columns
+from pytest_vlmcomp.tables.columns import IMAGES, Columns, Row, check_row_count
 from pytest_vlmcomp.tables.reference import HUB_SCHEME, TableRef
 from pytest_vlmcomp.tables.unpacking import (
     BATCH_ROWS,
@@ -30,13 +30,13 @@ def hub_parts(ref: TableRef) -> tuple[str, str | None]:
     return match["id"], match["config"]
 
 
-def read_hub(ref: TableRef) -> list[Row]:
+def read_hub(ref: TableRef, columns: Columns) -> list[Row]:
     # Remembers the last commit that was fetched whole, for runs without a network.
     pointer = tables_home() / f"{digest_of([ref.location, ref.revision, ref.split])}.commit"
     fetched = pointer.read_text(encoding="ascii") if pointer.exists() else None
     commit = _commit(ref, fetched)
     key = [ref.location, commit, ref.split, ref.columns]
-    rows = unpack_once(key, lambda: _download(ref, commit))
+    rows = unpack_once(key, lambda: _download(ref, commit, columns))
     if commit != fetched:
         write_text(pointer, commit)
     return rows
@@ -65,7 +65,7 @@ def _ask_for_commit(ref: TableRef) -> str:
         raise _unavailable(ref, error) from error
 
 
-def _download(ref: TableRef, commit: str) -> Iterator[dict[str, Any]]:
+def _download(ref: TableRef, commit: str, columns: Columns) -> Iterator[dict[str, Any]]:
     require_online()
     announce(f"Downloading {ref.location} at commit {commit:.12}")
     import datasets
@@ -88,7 +88,7 @@ def _download(ref: TableRef, commit: str) -> Iterator[dict[str, Any]]:
         )
         check_row_count(len(table), ref.location)
         header = table.column_names
-        sources = {n: header[i] for n, i in find_columns(header, ref.columns, ref.location).items()}
+        sources = {n: header[i] for n, i in columns.find(header, ref.location).items()}
         features = {ours: table.features[theirs] for ours, theirs in sources.items()}
         for row in arrow_cells(table.with_format("arrow").iter(BATCH_ROWS), sources):
             for name, cell in row.items():

@@ -23,10 +23,9 @@ from pytest_vlmcomp.tables.cells import (
 from pytest_vlmcomp.tables.columns import (
     NEGATIVE,
     PAIRED,
-    ColumnMap,
+    Columns,
     Row,
-    check_column_map,
-    limited,
+    check_row_count,
 )
 from pytest_vlmcomp.tables.hub import hub_parts, read_hub
 from pytest_vlmcomp.tables.reference import HUB_SCHEME, TableRef
@@ -35,7 +34,7 @@ from pytest_vlmcomp.tables.unpacking import StoredImage, read_parquet
 MAX_NEGATIVES = 50
 MAX_ID = 200
 
-_READERS: dict[str, Callable[[Path, ColumnMap], Iterable[Row]]] = {
+_READERS: dict[str, Callable[[Path, Columns], Iterable[Row]]] = {
     ".csv": table_text.read_delimited,
     ".tsv": table_text.read_delimited,
     ".jsonl": table_text.read_json_lines,
@@ -58,9 +57,6 @@ class _Entry:
 
 def table_name(ref: TableRef) -> str:
     """The benchmark's name, without reading the table."""
-    # The catalogue imports this module.
-    from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
-
     if ref.location.startswith(HUB_SCHEME):
         repository, config = hub_parts(ref)
         own = repository.rpartition("/")[2] + (f"-{config}" if config else "")
@@ -72,26 +68,13 @@ def table_name(ref: TableRef) -> str:
             f"{ref.location}: {ref.name or own!r:.120} cannot name a benchmark. "
             f"Pass name= to the marker, with 1 to {MAX_NAME} letters or digits."
         )
-    if name.casefold() in BUILT_IN:
-        raise UsageError(
-            f"{ref.location}: {name!r} is the name of a built-in benchmark, so their metrics "
-            f'would mix. Pass another to the marker, such as name="my-{name}".'
-        )
     return name
 
 
 def load_table(ref: TableRef, request: DataRequest) -> Benchmark:
     """Every row of every subset. The catalogue applies the request."""
     name = table_name(ref)
-    check_column_map(ref.columns)
-    try:
-        rows = list(limited(_read(ref), ref.location))
-    except OSError as error:
-        raise UsageError(f"Cannot read {ref.location}: {error.strerror or error}.") from error
-    folder = Path(ref.location).parent
-    entries = [entry for row in rows if (entry := _entry(row, ref.location, folder))]
-    if not entries:
-        raise UsageError(f"{ref.location} has no rows.")
+    entries = _entries(ref, needs_false=True)
     if request.protocol == "standard":
         _check_false_captions(entries, ref.location)
     subsets = tuple(
@@ -102,9 +85,33 @@ def load_table(ref: TableRef, request: DataRequest) -> Benchmark:
     return Benchmark(name, tuple(subset.name for subset in subsets), subsets)
 
 
-def _read(ref: TableRef) -> Iterable[Row]:
+def captioned_pictures(ref: TableRef) -> dict[Picture, tuple[str, ...]]:
+    """Each picture of a table with all its true captions. False ones need not be there."""
+    found: dict[Picture, dict[str, None]] = {}
+    for entry in _entries(ref, needs_false=False):
+        for image, caption in zip(entry.images, entry.captions, strict=False):
+            found.setdefault(image, {})[caption] = None
+    return {picture: tuple(captions) for picture, captions in found.items()}
+
+
+def _entries(ref: TableRef, needs_false: bool) -> list[_Entry]:
+    folder = Path(ref.location).parent
+    entries = []
+    try:
+        for count, row in enumerate(_read(ref, Columns(ref.columns, needs_false)), 1):
+            check_row_count(count, ref.location)
+            if entry := _entry(row, ref.location, folder, needs_false):
+                entries.append(entry)
+    except OSError as error:
+        raise UsageError(f"Cannot read {ref.location}: {error.strerror or error}.") from error
+    if not entries:
+        raise UsageError(f"{ref.location} has no rows.")
+    return entries
+
+
+def _read(ref: TableRef, columns: Columns) -> Iterable[Row]:
     if ref.location.startswith(HUB_SCHEME):
-        return read_hub(ref)
+        return read_hub(ref, columns)
     path = Path(ref.location)
     if ref.split or ref.revision:
         raise UsageError(f"{path}: split= and revision= are for Hub data sets (hf:OWNER/NAME).")
@@ -113,10 +120,10 @@ def _read(ref: TableRef) -> Iterable[Row]:
         raise UsageError(f"{path}: a table's name must end in one of {', '.join(_READERS)}.")
     if not path.is_file():
         raise UsageError(f"There is no file {path}. A table's path is relative to the test file.")
-    return reader(path, ref.columns)
+    return reader(path, columns)
 
 
-def _entry(row: Row, source: str, folder: Path) -> _Entry | None:
+def _entry(row: Row, source: str, folder: Path, needs_false: bool) -> _Entry | None:
     """None for an empty row."""
     filled = [name for name, cell in row.cells.items() if not _is_empty(cell)]
     if not filled:
@@ -132,7 +139,9 @@ def _entry(row: Row, source: str, folder: Path) -> _Entry | None:
     try:
         for column in PAIRED[:2] if is_paired else ("image",):
             images.append(_picture(row.cells.get(column), folder))
-        for column in PAIRED[2:] if is_paired else ("caption", *(negatives or [NEGATIVE])):
+        for column in (
+            PAIRED[2:] if is_paired else ("caption", *(negatives or [NEGATIVE] * needs_false))
+        ):
             cell = row.cells.get(column)
             several = cell if column in negatives and isinstance(cell, list) else [cell]
             texts = [_text(item) for item in several if not _is_empty(item)] or [""]

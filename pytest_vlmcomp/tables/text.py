@@ -11,11 +11,9 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.tables.columns import (
     PAIRED,
     SINGLE,
-    ColumnMap,
+    Columns,
     Row,
     check_row_count,
-    count_known,
-    find_columns,
 )
 
 MAX_BYTES = 100_000_000
@@ -23,7 +21,7 @@ MAX_TITLE_LINES = 50
 _DELIMITERS = ",;\t|"
 
 
-def read_delimited(path: Path, columns: ColumnMap) -> Iterator[Row]:
+def read_delimited(path: Path, columns: Columns) -> Iterator[Row]:
     lines = io.StringIO(_read_text(path), newline=None)
     skipped, delimiter = _find_header(lines, columns)
     lines.seek(0)
@@ -31,7 +29,7 @@ def read_delimited(path: Path, columns: ColumnMap) -> Iterator[Row]:
     line, header = next(records, (0, []))
     if not header:
         return
-    positions = find_columns(header, columns, f"{path}, line {line}")
+    positions = columns.find(header, f"{path}, line {line}")
     # A stray delimiter in a caption shifts the cells after it. If the last column is never
     # empty, that shows as text past the header; otherwise it looks like a harmless empty cell.
     last = [name for name, position in positions.items() if position == len(header) - 1]
@@ -48,7 +46,7 @@ def read_delimited(path: Path, columns: ColumnMap) -> Iterator[Row]:
         yield Row(f"line {line}", {n: cells[i] for n, i in positions.items() if i < len(cells)})
 
 
-def read_json_lines(path: Path, columns: ColumnMap) -> Iterator[Row]:
+def read_json_lines(path: Path, columns: Columns) -> Iterator[Row]:
     lines = enumerate(io.StringIO(_read_text(path), newline=None), 1)
     objects = (
         (f"line {number}", _parse_json(path, line.strip().removeprefix("\ufeff"), number))
@@ -58,7 +56,7 @@ def read_json_lines(path: Path, columns: ColumnMap) -> Iterator[Row]:
     return _object_rows(path, objects, columns)
 
 
-def read_json(path: Path, columns: ColumnMap) -> Iterator[Row]:
+def read_json(path: Path, columns: Columns) -> Iterator[Row]:
     """A list of rows, an object that holds one such list, or an object of rows by id."""
     document = _parse_json(path, _read_text(path).rstrip() or "[]", None)
     if isinstance(document, dict):
@@ -69,7 +67,7 @@ def read_json(path: Path, columns: ColumnMap) -> Iterator[Row]:
         ]
         if len(lists) == 1:
             document = lists[0]
-        elif count_known(list(document), columns) < 2 and not lists:
+        elif columns.count_known(list(document)) < 2 and not lists:
             keyed = _object_rows(path, ((f"key {k!r}", v) for k, v in document.items()), columns)
             for row, key in zip(keyed, (k for k, v in document.items() if v), strict=True):
                 yield Row(row.place, {"id": key, **row.cells})
@@ -98,14 +96,14 @@ def _read_text(path: Path) -> str:
     return text
 
 
-def _find_header(lines: Iterable[str], columns: ColumnMap) -> tuple[int, str]:
+def _find_header(lines: Iterable[str], columns: Columns) -> tuple[int, str]:
     """The first line that names our columns, counted from 0, and the delimiter that shows it."""
     best_count, best = 0, (0, ",")
     for number, line in enumerate(islice(lines, MAX_TITLE_LINES + 1)):
         for delimiter in _DELIMITERS:
             start = line[: csv.field_size_limit()]
             cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])
-            count = count_known(cells, columns)
+            count = columns.count_known(cells)
             if count >= len(SINGLE):
                 return number, delimiter
             if count > best_count:
@@ -166,7 +164,7 @@ def _parse_json(path: Path, text: str, line: int | None) -> object:
 
 
 def _object_rows(
-    path: Path, objects: Iterable[tuple[str, object]], columns: ColumnMap
+    path: Path, objects: Iterable[tuple[str, object]], columns: Columns
 ) -> Iterator[Row]:
     header: list[str] = []
     positions: dict[str, int] = {}
@@ -177,5 +175,5 @@ def _object_rows(
             raise UsageError(f"{path}, {place}: expected an object, but found {value!r:.60}.")
         if list(value) != header:
             header = list(value)
-            positions = find_columns(header, columns, f"{path}, {place}")
+            positions = columns.find(header, f"{path}, {place}")
         yield Row(place, {name: value[header[i]] for name, i in positions.items()})

@@ -14,10 +14,9 @@ from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.sources.downloads import data_home, locked
 from pytest_vlmcomp.tables.columns import (
     IMAGES,
-    ColumnMap,
+    Columns,
     Row,
     check_row_count,
-    find_columns,
 )
 
 _FORMAT = 1
@@ -39,9 +38,9 @@ def tables_home() -> Path:
     return data_home() / "tables"
 
 
-def read_parquet(path: Path, columns: ColumnMap) -> list[Row]:
+def read_parquet(path: Path, columns: Columns) -> list[Row]:
     status = path.stat()
-    key = [str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, columns]
+    key = [str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, columns.mapped]
     return unpack_once(key, lambda: _parquet_cells(path, columns))
 
 
@@ -66,7 +65,7 @@ def arrow_cells(batches: Iterable[Any], sources: Mapping[str, str]) -> Iterator[
             yield {ours: row[theirs] for ours, theirs in sources.items()}
 
 
-def _parquet_cells(path: Path, columns: ColumnMap) -> Iterator[dict[str, Any]]:
+def _parquet_cells(path: Path, columns: Columns) -> Iterator[dict[str, Any]]:
     import pyarrow
     import pyarrow.parquet
 
@@ -74,7 +73,7 @@ def _parquet_cells(path: Path, columns: ColumnMap) -> Iterator[dict[str, Any]]:
         with pyarrow.parquet.ParquetFile(path) as file:
             check_row_count(file.metadata.num_rows, path)
             header = file.schema_arrow.names
-            sources = {n: header[i] for n, i in find_columns(header, columns, str(path)).items()}
+            sources = {n: header[i] for n, i in columns.find(header, str(path)).items()}
             batches = file.iter_batches(BATCH_ROWS, columns=sorted(set(sources.values())))
             yield from arrow_cells(batches, sources)
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:

@@ -17,7 +17,7 @@ from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.tables import columns as table_columns
 from pytest_vlmcomp.tables import text as table_text
 from pytest_vlmcomp.tables.cells import tidy
-from pytest_vlmcomp.tables.loading import load_table, table_name
+from pytest_vlmcomp.tables.loading import captioned_pictures, load_table, table_name
 from pytest_vlmcomp.tables.reference import TableRef
 from pytest_vlmcomp.tables.unpacking import tables_home
 
@@ -152,9 +152,13 @@ def test_subsets(load):
     }
 
 
-def test_a_built_in_name_needs_another():
-    with pytest.raises(UsageError, match="built-in benchmark"):
-        table_name(TableRef("/data/SugarCrepe.csv"))
+def test_captioned_pictures_need_no_false_captions(tmp_path):
+    (path := tmp_path / "a.csv").write_text("image,caption\na.jpg,x\nb.jpg,y\na.jpg,z\na.jpg,x")
+    found = captioned_pictures(TableRef(str(path)))
+    assert {p.name: c for p, c in found.items()} == {"a.jpg": ("x", "z"), "b.jpg": ("y",)}
+
+
+def test_the_benchmarks_name():
     assert table_name(TableRef("/data/sugarcrepe.csv", name="mine")) == "mine"
     assert table_name(TableRef("hf:me/pets:small")) == "pets-small"
 
