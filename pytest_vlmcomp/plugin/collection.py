@@ -11,17 +11,15 @@ import pytest
 from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, benchmark_name
 from pytest_vlmcomp.errors import UsageError, VlmcompError, unknown_name
 from pytest_vlmcomp.examples.example import Example
-from pytest_vlmcomp.plugin.capture import uncaptured
 from pytest_vlmcomp.plugin.entry import MARKER
-from pytest_vlmcomp.plugin.exchange import Exchange
+from pytest_vlmcomp.plugin.exchange import Exchange, Selection
 from pytest_vlmcomp.plugin.invocation import Invocation
 from pytest_vlmcomp.plugin.markers import benchmark_of
-from pytest_vlmcomp.plugin.selection import Selection
+from pytest_vlmcomp.plugin.progress import uncaptured
 from pytest_vlmcomp.runs.planning import plan_benchmark
 from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE
 from pytest_vlmcomp.runs.showing import is_named
-from pytest_vlmcomp.runs.tasks import Offer, Row
-from pytest_vlmcomp.runs.units import cut, in_shard, rows_of, work_order
+from pytest_vlmcomp.runs.tasks import Offer, Row, cut, in_shard, rows_of, work_order
 from pytest_vlmcomp.tables.reference import TableRef
 
 # pytest would add a skipped item for an empty list of parameters. This one is dropped instead.

@@ -14,15 +14,13 @@ from pytest_vlmcomp.gate.judging import (
     gate_run,
 )
 from pytest_vlmcomp.gate.store import write_judgements
+from pytest_vlmcomp.plugin.exchange import ATTRIBUTE, Parcel, RowKey, Selection
 from pytest_vlmcomp.plugin.gate_items import report_failure, report_verdicts
 from pytest_vlmcomp.plugin.invocation import Invocation, path_option, project_folder
 from pytest_vlmcomp.plugin.options import option_or_ini
 from pytest_vlmcomp.plugin.out_folder import prepare_out_folder
-from pytest_vlmcomp.plugin.preview import preview
-from pytest_vlmcomp.plugin.progress import Progress
+from pytest_vlmcomp.plugin.progress import Progress, preview
 from pytest_vlmcomp.plugin.scope import left_out_by_paths
-from pytest_vlmcomp.plugin.selection import RowKey, Selection
-from pytest_vlmcomp.plugin.transport import ATTRIBUTE, Parcel
 from pytest_vlmcomp.reports.printable import printable
 from pytest_vlmcomp.reports.publish import publish
 from pytest_vlmcomp.reports.terminal import render_run, render_skips

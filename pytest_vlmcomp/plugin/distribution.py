@@ -10,10 +10,9 @@ import pytest
 
 from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.plugin.controller import Controller
-from pytest_vlmcomp.plugin.exchange import Exchange
+from pytest_vlmcomp.plugin.exchange import Exchange, RowKey, Selection
 from pytest_vlmcomp.plugin.invocation import Invocation
 from pytest_vlmcomp.plugin.scheduler import UnitScheduling
-from pytest_vlmcomp.plugin.selection import RowKey, Selection
 from pytest_vlmcomp.wording import counted
 
 MOST_KILLING_ROWS = 10

@@ -1,13 +1,62 @@
-"""A private folder through which the controller and its workers share what they work out."""
+"""What the controller and its workers tell each other: in a private folder, and on reports."""
 
 import pickle
 from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock
 
 from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.results.outcome import Outcome
+from pytest_vlmcomp.runs.evaluator import Effort
+from pytest_vlmcomp.runs.tasks import Offer, Row
+
+RowKey = tuple[str, int]
+"""A task's key and the index of one of its examples."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    offers: tuple[Offer, ...] = ()
+    named: frozenset[str] = frozenset()
+    """The benchmarks that the collected files name, whether selected or not."""
+    rows: tuple[RowKey | None, ...] = ()
+    """For each test item, in order. None for an ordinary test."""
+    unit_sizes: tuple[int, ...] = ()
+    """How many consecutive items each unit holds."""
+    error: str | None = None
+
+
+ATTRIBUTE = "vlmcomp"
+_FIELDS = ("scores", "error", "details", "content", "cached", "ties_win", "blind_scores")
+
+
+@dataclass
+class Parcel:
+    """What an item's report carries to the controller. xdist can send only built-in types."""
+
+    task: str
+    index: int
+    outcome: tuple[Any, ...] | None = None
+    efforts: list[dict[str, Any]] = field(default_factory=list)
+    shown: str | None = None
+    fatal: str | None = None
+    """Why the run must stop."""
+    is_usage_error: bool = False
+
+    def pack(self, outcome: Outcome) -> None:
+        self.outcome = tuple(getattr(outcome, name) for name in _FIELDS)
+
+    def add_effort(self, effort: Effort) -> None:
+        self.efforts.append(asdict(effort))
+
+    def unpack(self, row: Row) -> Outcome | None:
+        if self.outcome is None:
+            return None
+        return Outcome(row.example, **dict(zip(_FIELDS, self.outcome, strict=True)))
+
 
 Value = TypeVar("Value")
 

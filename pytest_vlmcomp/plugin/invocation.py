@@ -14,8 +14,7 @@ from pytest_vlmcomp.models.resolve import resolve_specs
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.plugin.options import key_of, option_or_ini
 from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS
-from pytest_vlmcomp.runs.modes import check_modes, told_apart
-from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE, Settings
+from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE, Settings, check_modes, told_apart
 from pytest_vlmcomp.scoring.cache import DEFAULT_MEGABYTES
 
 

@@ -8,10 +8,9 @@ import pytest
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.models.devices import release_memory
-from pytest_vlmcomp.plugin.capture import uncaptured
 from pytest_vlmcomp.plugin.collection import Collection
-from pytest_vlmcomp.plugin.exchange import Exchange
-from pytest_vlmcomp.plugin.transport import ATTRIBUTE, Parcel
+from pytest_vlmcomp.plugin.exchange import ATTRIBUTE, Exchange, Parcel
+from pytest_vlmcomp.plugin.progress import uncaptured
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.runs.evaluator import Evaluator, Job
 from pytest_vlmcomp.runs.resident import resident_for

@@ -15,12 +15,10 @@ from pytest_vlmcomp.results.metrics import Metric, metrics_of
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.runs.evaluator import Evaluator
 from pytest_vlmcomp.runs.gathering import Collector
-from pytest_vlmcomp.runs.modes import check_modes
 from pytest_vlmcomp.runs.planning import plan_benchmark
 from pytest_vlmcomp.runs.resident import Resident
-from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE, Settings
-from pytest_vlmcomp.runs.tasks import Offer
-from pytest_vlmcomp.runs.units import cut, rows_of, work_order
+from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE, Settings, check_modes
+from pytest_vlmcomp.runs.tasks import Offer, cut, rows_of, work_order
 from pytest_vlmcomp.tables.reference import TableRef
 
 

@@ -14,8 +14,7 @@ from pytest_vlmcomp.results.names import metric_names
 from pytest_vlmcomp.results.run import Mode
 from pytest_vlmcomp.runs.fingerprints import method_of, without_demonstrations
 from pytest_vlmcomp.runs.leakage import refuse_leaks
-from pytest_vlmcomp.runs.modes import why_left_out
-from pytest_vlmcomp.runs.settings import Settings
+from pytest_vlmcomp.runs.settings import Settings, why_left_out
 from pytest_vlmcomp.runs.tasks import Offer, Task
 from pytest_vlmcomp.scoring.choosing import measurable, scorer_for
 from pytest_vlmcomp.scoring.scorer import Scorer, Setup

@@ -1,6 +1,10 @@
-"""The work of a run: each subset, for each model and mode."""
+"""The work of a run: each subset for each model and mode, cut into units and shards."""
 
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from pytest_vlmcomp.examples.example import Example, Subset
 from pytest_vlmcomp.models.spec import ModelSpec
@@ -46,3 +50,47 @@ class Offer:
     unavailable: tuple[tuple[str, str], ...]
     """Subsets whose data cannot be had, each with how to get it."""
     metric_names: frozenset[str]
+
+
+def rows_of(tasks: Iterable[Task]) -> list[Row]:
+    return [Row(task, index) for task in tasks for index in range(len(task.subset.examples))]
+
+
+def image_of(row: Row) -> str:
+    return row.example.images[0].name
+
+
+def work_order(row: Row) -> tuple[object, ...]:
+    """Load each model once, and bring an image's rows together from every subset."""
+    task = row.task
+    lane = (task.model.name, task.mode.shots, task.mode.name, task.benchmark)
+    return (*lane, image_of(row), task.subset.name, row.index)
+
+
+def cut(rows: Sequence[Row], size: int) -> list[list[Row]]:
+    """Cut rows that are in work order into runs of whole images, of at most `size` rows.
+
+    An image with more rows than that stands alone.
+    """
+    units: list[list[Row]] = []
+    for _, lane in groupby(rows, lambda r: (r.task.model.name, r.task.mode, r.task.benchmark)):
+        units.append([])
+        for _, same_image in groupby(lane, image_of):
+            together = list(same_image)
+            if units[-1] and len(units[-1]) + len(together) > size:
+                units.append([])
+            units[-1] += together
+    return units
+
+
+def in_shard(rows: Sequence[Row], part: int, parts: int) -> list[Row]:
+    """Deal one benchmark's images, most rows first, to whichever shard has the fewest rows."""
+    sizes = Counter(map(image_of, rows))
+    loads = [(0, shard) for shard in range(1, min(parts, len(sizes)) + 1)]
+    mine = set()
+    for image in sorted(sizes, key=lambda name: (-sizes[name], name)):
+        load, shard = loads[0]
+        heapq.heapreplace(loads, (load + sizes[image], shard))
+        if shard == part:
+            mine.add(image)
+    return [row for row in rows if image_of(row) in mine]

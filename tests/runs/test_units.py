@@ -7,8 +7,7 @@ from pytest_vlmcomp.examples.example import Example, Subset
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.results.run import Mode
-from pytest_vlmcomp.runs.tasks import Task
-from pytest_vlmcomp.runs.units import cut, image_of, in_shard, rows_of, work_order
+from pytest_vlmcomp.runs.tasks import Task, cut, image_of, in_shard, rows_of, work_order
 
 subsets = st.lists(st.lists(st.integers(0, 30), min_size=1, max_size=40), min_size=1, max_size=3)
 
