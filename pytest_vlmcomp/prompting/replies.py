@@ -18,14 +18,18 @@ _DENIES = (
     r"|n['\u2019]t)"
 )
 _DENIAL = re.compile(_DENIES)
-_REJECTS = rf"(?:{_DENIES}|(?i:\b(?:no|never|fail|mis)(?:s|match\w*|leading|taken|ses)?\b))"
+_REJECTS = rf"(?:{_DENIES}|(?i:\b(?:no|never|fails|lacks|incorrectly|mismatch\w*|mistaken)\b))"
 # Follows a label: "A. Wrong", or "A. The dog is on the left. But that is not what I see".
 _REJECTION = re.compile(
     rf"(?:\A(?:(?!because)[^.,;\n])*|[.,;:\n-] *(?i:but |however,? )?(?i:this|it|that|which)\b"
     rf"[^.,;\n]*|\n[ -]*){_REJECTS}"
 )
 
-_GOOD = r"(?:correct|right|better|best|closer|closest|(?:more|most) (?:a\w+ate|fitting|suitable))"
+_BETTER = (
+    r"(?:better|best|closer|closest"
+    r"|(?:more|most) (?:accurate|appropriate|suitable|fitting|consistent|similar))"
+)
+_GOOD = rf"(?:correct|right|{_BETTER})"
 _FITS = r"(?:best|better|(?:more |most )?(?:accurately|correctly)) (?:describes|matches|fits)"
 _STATES = (
     rf"(?i:\b(?:answer|output|(?:that|which) {_FITS} (?:the|this) (?:given )?\w+|(?:my|final"
@@ -41,7 +45,7 @@ _AFTER_LABEL = "is|because|since|as|which|and|or|but"
 _LETTER = rf"\b(?:{_NAMED}([AB])|(B|A(?! +(?!(?:{_AFTER_LABEL})\b)\w)))(?![\w'-])"
 # Not one of two, not the head of a list of both, and not the subject of a verb.
 _ONLY_LETTER = (
-    rf"{_LETTER}(?! *(?:or|and|/|,) *{_NAMED}?[AB]\b)(?!(?<=A)[.:].*\n+[ -]*{_NAMED}?B[.:])"
+    rf"{_LETTER}(?! *(?:or|and|/|,) *{_NAMED}?[AB]\b)(?!(?<=A).*\n+[ -]*{_NAMED}?B[.:])"
     r"(?! +(?!as\b)(?:[a-z]+s|would|can|did)(?:\b|n))"
 )
 _CHOOSES = (
@@ -53,7 +57,9 @@ _PRAISED = (
     r"|(?:matches|fits) the (?:given )?image|(?:describes the image|matches|fits) (?:best|better)"
 )
 _PRAISED_LETTER = re.compile(rf"\b([AB]) (?:{_PRAISED})")
-_CONTRAST = re.compile(r"(?i)\b(?:while|whereas|because|since|as)\b|,(?= not \w* ?[AB]\b)")
+_VERDICT = re.compile(rf"{_BETTER}|{_CONCLUDES}")
+_TURN = re.compile(r"(?i)\b(?:but|however|yet|though|although|also|too|overall|equally|still)\b")
+_CONTRAST = re.compile(r"(?i)\b(?:while|whereas|because|since|as|than)\b|,(?= not \w* ?[AB]\b)")
 
 _YES_NO = r"(?i:<?\b(yes|no)\b>?)"
 _LISTED = re.compile(rf"{_YES_NO} *(?:or|and|/) *{_YES_NO}")
@@ -112,9 +118,10 @@ def read_letter(reply: Reply, captions: tuple[str, str] | None = None) -> str | 
     alone, labels, closing = (list(each.finditer(text)) for each in _LETTERS.implied)
     # Reasoning often lists both captions under their labels before it ends with one letter.
     marks = alone + closing or labels
-    if any(_REJECTION.search(text[mark.end() :]) for mark in marks):
-        return _from_prose(text, set())
+    remarks = (re.split(rf"{_NAMED}[AB]|\bother\b", text[mark.end() :])[0] for mark in marks)
     letters = set(map(_answer, marks))
+    if len(letters) > 1 or any(map(_REJECTION.search, remarks)):
+        return _from_prose(text, set())
     return _only(letters) if alone or closing else _from_prose(text, letters)
 
 
@@ -137,7 +144,7 @@ def _lettered(text: str, captions: tuple[str, str]) -> str:
         # Only a whole sentence or quotation counts, since one caption may be part of the other.
         text = re.sub(
             rf"(?im)(^|[.:)\"“*]|\b(?:is|be) |\b[AB] -) *(?:({words[0]})|({words[1]}))"
-            r"(?:[.,]? *(?=[\"”*])|(?=[.!]?[ \r]*$|[.!] ))",
+            r"(?:[.,]? *(?=[\"”*])|(?=[.!]?[ \r]*$|[.!] | is ))",
             lambda match: f"{match[1]} \0{'A' if match[2] else 'B'}",
             text,
         )
@@ -194,13 +201,17 @@ def _before_the_cut(text: str, grammar: _Grammar) -> str | None:
 
 def _from_prose(text: str, labels: set[str]) -> str | None:
     """A letter that starts a line or is plainly praised, unless the other stays possible."""
-    favoured, possible = set(labels), set[str]()
+    favoured, possible, is_settled = set(labels), set[str](), False
     for sentence in _SENTENCE_END.split(text):
+        if _PRAISED_LETTER.search(sentence) and _VERDICT.search(sentence):
+            possible, is_settled = set(), True
         for claim in _CONTRAST.split(sentence):
-            praised, is_denied = _PRAISED_LETTER.findall(claim), _DENIAL.search(claim)
-            if praised and (is_denied or _HEDGE.search(sentence)):
+            praised = _PRAISED_LETTER.findall(claim)
+            if praised and (_DENIAL.search(claim) or _HEDGE.search(sentence)):
                 return None
             favoured.update(praised)
-            if not is_denied:
+            # After a verdict, the other caption is named to explain it, unless the reply turns.
+            is_open = praised or not is_settled or _TURN.search(sentence)
+            if is_open and not re.search(_REJECTS, claim):
                 possible.update(map(_answer, re.finditer(_LETTER, claim)))
     return _only(favoured) if possible <= favoured else None
