@@ -99,8 +99,13 @@ def _suits(weight: Tensor) -> bool:
 
 @cache
 def _has_kernel() -> bool:
-    is_built = torch.backends.mkldnn.is_available()
-    return bool(is_built and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    """It is private to torch, so it must be there and still compute the same."""
+    x = torch.tensor([[1.0, -2.0]], dtype=torch.bfloat16, device="cpu")
+    try:
+        is_supported = torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        return bool(is_supported and _fused(x, weight=x, bias=-x[0, :1], gelu="tanh").item() == 4)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 def _approximation(activation: nn.Module) -> str | None:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -15,8 +16,9 @@ from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.files.atomic import write_text
 from pytest_vlmcomp.files.digests import digest_of, file_digest
 from pytest_vlmcomp.files.locations import cache_home
-from pytest_vlmcomp.wording import seen_from
+from pytest_vlmcomp.wording import seen_from, some
 
+WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".npz")
 SETTLED_NS = 3_000_000_000
 """Longer than the coarsest file system's clock tick, which is two seconds."""
 SMALL_BYTES = 1_000_000
@@ -106,9 +108,24 @@ class Checkpoint:
         digests = sorted(
             (path.name, remembered_digest(path))
             for path in files
-            if path.is_file() and not any(map(path.match, _TRAINING_FILES))
+            if path.is_file() and not _is_training_file(path)
         )
         return f"sha256:{digest_of(digests)}"
+
+    def saved_inside(self, *patterns: str) -> list[str]:
+        """A local folder's files of weights, and whatever else matches, in numeric order."""
+        patterns += tuple(f"*{suffix}" for suffix in WEIGHT_SUFFIXES)
+        inside = self._folder().iterdir() if self.is_local else ()
+        found = [p for p in inside if any(map(p.match, patterns)) and not _is_training_file(p)]
+        return sorted((path.name for path in found), key=numeric_order)
+
+    def refuse_a_trainers_folder(self) -> None:
+        """For a folder that is no checkpoint itself, but may hold several."""
+        if saved := self.saved_inside("checkpoint*"):
+            raise UsageError(
+                f"{self} has no config, but holds {some(saved, 3)}. Name one, as in "
+                f"PRESET@{self}/{saved[-1]}, or several, with * for the part that differs."
+            )
 
     def _folder(self) -> Path:
         folder = Path(self.location)
@@ -128,6 +145,10 @@ def id_or_path(text: str, folder: Path) -> str:
 def absolute(text: str, folder: Path) -> str:
     # Not resolve(): a link into the Hub's cache would lose its name and suffix.
     return os.path.abspath(folder / os.path.expanduser(text))  # noqa: PTH100, PTH111
+
+
+def numeric_order(name: str) -> list[int | str]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def shards_of(path: Path) -> set[str]:
@@ -189,6 +210,10 @@ def remembered_digest(path: Path) -> str:
         return str(remembered(["sha256", str(path.resolve()), before], digest))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _is_training_file(path: Path) -> bool:
+    return any(map(path.match, _TRAINING_FILES))
 
 
 def _read_object(path: Path) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def choose_runtime(
     if not backend_of(spec).takes_runtime(spec):
         return Runtime("", "")
     chosen = _choose_device(device, worker)
-    if dtype or _is_fast_at_bfloat16(chosen):
+    if dtype or is_fast_at_bfloat16(chosen):
         return Runtime(chosen, dtype or "bfloat16")
     # Weights that were not saved in float16 can overflow in it.
     is_half = chosen != "cpu" and backend_of(spec).saved_dtype(spec) == "float16"
@@ -133,7 +133,7 @@ def _has_mps() -> bool:
     return torch.backends.mps.is_available()
 
 
-def _is_fast_at_bfloat16(device: str) -> bool:
+def is_fast_at_bfloat16(device: str) -> bool:
     if device.startswith("cuda"):
         import torch
 

@@ -86,7 +86,7 @@ def parse_spec(text: str, presets: Mapping[str, ModelSpec], folder: Path) -> Mod
             return spec
         if not weights:
             raise UsageError(f"Model {text!r}: name a folder or a Hub id after the '@'.")
-        spec = replace(spec, preset=None, revision=None, original=preset.original or preset)
+        spec = replace(spec, preset=None, revision=None, original=preset)
         return backend_of(spec).with_weights(spec, weights, folder)
     if ":" not in name:
         if "/" in name or (name and (folder / name).is_dir()):
@@ -135,4 +135,4 @@ def _build(name: str, entry: _Entry, presets: Mapping[str, ModelSpec], folder: P
 
 
 def _weights(spec: ModelSpec) -> tuple[str | None, ...]:
-    return spec.preset, spec.backend, spec.source, spec.adapter, spec.quantize
+    return spec.preset, spec.backend, spec.source, spec.weights_file, spec.adapter, spec.quantize

@@ -38,6 +38,10 @@ class ModelSpec:
     """Under the paper's protocol, send its `USER: ... ASSISTANT:` strings with no chat template."""
     base_url: str | None = None
     concurrency: int = 16
+    short_name: str | None = None
+    """For a match of `PRESET@PATTERN`, which shares `name` with the others. Ends in its step."""
+    weights_file: str | None = None
+    """A trainer's file, whose weights replace those in `source`."""
     processor: Checkpoint | None = None
     """Where the processor is, if not with the weights."""
     original: "ModelSpec | None" = None

@@ -2,6 +2,7 @@
 
 import copy
 from collections import OrderedDict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from pytest_vlmcomp.models import accelerator
 from pytest_vlmcomp.models.accelerator import fuse_in_place
 from tests.support.contrastive_scoring import cosines, loaded
 
-pytestmark = pytest.mark.skipif(not accelerator._has_kernel(), reason="needs a CPU with bfloat16")
+needs_kernel = pytest.mark.skipif(not accelerator._has_kernel(), reason="needs a CPU with bfloat16")
 
 
 def config(activation):
@@ -44,6 +45,7 @@ BLOCKS = {
 }
 
 
+@needs_kernel
 @pytest.mark.parametrize("name", BLOCKS)
 @torch.no_grad()
 def test_a_block_is_as_near_to_float32_as_before(name):
@@ -57,6 +59,7 @@ def test_a_block_is_as_near_to_float32_as_before(name):
     assert (list(map(type, fused.children())) != list(map(type, plain.children()))) == takes_gelu
 
 
+@needs_kernel
 @pytest.mark.parametrize(
     ("activation", "expected"), [("gelu", -1.27e-4), ("gelu_pytorch_tanh", -0.70e-4)]
 )
@@ -81,6 +84,7 @@ def test_an_adapted_layer_keeps_its_adapter():
     assert (block(x) - expected).norm() < 0.01 * expected.norm()
 
 
+@needs_kernel
 @pytest.mark.parametrize("family", ["clip", "siglip", "siglip2", "open_clip"])
 def test_a_loaded_model_is_fused_and_keeps_its_short_cuts(tiny, rows, family, monkeypatch):
     spec = f"open_clip:local-dir:{tiny(family)}" if family == "open_clip" else f"hf:{tiny(family)}"
@@ -92,3 +96,24 @@ def test_a_loaded_model_is_fused_and_keeps_its_short_cuts(tiny, rows, family, mo
     np.testing.assert_allclose(cosines(model, rows), expected, atol=0.04)
     assert calls
     assert not model.notes
+
+
+@pytest.mark.parametrize(
+    "kernels",
+    [
+        {},
+        {"_is_mkldnn_bf16_supported": lambda: True},
+        {"_is_mkldnn_bf16_supported": lambda: True, "_linear_pointwise": lambda x: x},
+        {"_is_mkldnn_bf16_supported": lambda: True, "_linear_pointwise": lambda x, w, *_: x @ w.T},
+    ],
+    ids=["both gone", "one gone", "other arguments", "another result"],
+)
+@torch.no_grad()
+def test_torchs_own_layers_run_when_its_private_kernel_changes(monkeypatch, kernels):
+    monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace(**kernels))
+    monkeypatch.setattr(accelerator, "_has_kernel", accelerator._has_kernel.__wrapped__)
+    block, x = SiglipMLP(config("gelu")).bfloat16(), torch.ones(3, 16).bfloat16()
+    expected = block(x)
+    fuse_in_place(block)
+    assert torch.equal(block(x), expected)
+    assert torch.equal(accelerator.linear(x, block.fc1.weight, block.fc1.bias), block.fc1(x))

@@ -21,7 +21,7 @@ def two_cards(monkeypatch):
     """Of 40 GiB, for a model of 14 GiB."""
     monkeypatch.setattr(devices, "gpu_count", lambda: 2)
     monkeypatch.setattr(devices, "_card_bytes", lambda card: 40 * GIB)
-    monkeypatch.setattr(devices, "_is_fast_at_bfloat16", lambda device: device != "cpu")
+    monkeypatch.setattr(devices, "is_fast_at_bfloat16", lambda device: device != "cpu")
     large = replace(backends()["hf"], weight_bytes=lambda spec, dtype: 14 * GIB)
     monkeypatch.setitem(backends(), "hf", large)
 
@@ -57,7 +57,7 @@ def test_a_gpu_without_bfloat16_keeps_a_checkpoints_float16(
 ):
     monkeypatch.setattr(devices, "gpu_count", lambda: 1)
     monkeypatch.setattr(devices, "_has_mps", lambda: True)
-    monkeypatch.setattr(devices, "_is_fast_at_bfloat16", lambda device: False)
+    monkeypatch.setattr(devices, "is_fast_at_bfloat16", lambda device: False)
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "llava", **saved}))
     spec = replace(SPEC, source=str(tmp_path))
     assert devices.choose_runtime(spec, device, None).dtype == expected

@@ -1,13 +1,14 @@
 """CLIP and SigLIP through transformers, against their own forward pass."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from pytest_vlmcomp.models.contrastive.embedder import Embedder
 from pytest_vlmcomp.models.contrastive.hf_encoder import hf_encoder
-from pytest_vlmcomp.models.contrastive.torch_encoder import probed
+from pytest_vlmcomp.models.contrastive.torch_encoder import with_lean_towers
 from pytest_vlmcomp.scoring.cosine import score_cosine
 from tests.support.contrastive_scoring import cosines, loaded, transformers_cosines
 
@@ -66,7 +67,9 @@ def test_a_causal_tower_computes_no_padding_and_a_common_start_once(tiny):
 def test_a_short_cut_that_differs_is_dropped_with_a_note(tiny, rows):
     encoder = loaded(f"hf:{tiny()}").encoder
     wrong = replace(encoder.lean_text, layers=encoder.lean_text.layers[:1])
-    model = Embedder(probed(replace(encoder, lean_text=wrong)))
+    model = Embedder(
+        with_lean_towers(replace(encoder, lean_text=None), lambda: wrong, lambda: None)
+    )
     np.testing.assert_allclose(cosines(model, rows), transformers_cosines(tiny(), rows), atol=1e-5)
     assert [note[:14] for note in model.notes] == ["The text tower"]
 
@@ -99,3 +102,30 @@ def test_a_chosen_attention_kernel_is_the_one_that_runs(tiny, rows, presets):
     model = loaded("eager", file)
     assert (model.encoder.lean_text, model.encoder.lean_image) == (None, None)
     np.testing.assert_allclose(cosines(model, rows), transformers_cosines(tiny(), rows), atol=1e-5)
+
+
+@pytest.mark.parametrize("gone", ["the attention's name", "a layer's scale"])
+def test_the_plain_pass_runs_when_a_private_part_goes_away(tiny, rows, gone, monkeypatch):
+    import transformers
+
+    from pytest_vlmcomp.models.contrastive import hf_encoder as module
+
+    model = transformers.AutoModel.from_pretrained(tiny())
+    if gone == "the attention's name":
+        names = ("model_type", "vision_config", "text_config")
+        model.config = SimpleNamespace(
+            return_dict=True, **{name: getattr(model.config, name) for name in names}
+        )
+    else:
+        monkeypatch.setattr(module, "_layer", lambda block: block.renamed_in_a_later_release)
+    embedder = Embedder(hf_encoder(model, transformers.AutoProcessor.from_pretrained(tiny())))
+    assert (embedder.encoder.lean_text, embedder.encoder.lean_image) == (None, None)
+    expected = transformers_cosines(tiny(), rows)
+    np.testing.assert_allclose(cosines(embedder, rows), expected, atol=1e-5)
+
+
+def test_a_dual_encoder_masks_its_padding_and_keeps_capitals(tiny, rows):
+    rows = [*rows, replace(rows[0], captions=("A Cat", "x" * 80))]
+    model = loaded(f"hf:{tiny('dual_encoder')}")
+    expected = transformers_cosines(tiny("dual_encoder"), rows)
+    np.testing.assert_allclose(cosines(model, rows), expected, atol=1e-5)

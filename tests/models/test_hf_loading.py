@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.models.loading import load_model, pending_download
+from pytest_vlmcomp.models.loading import files_used, load_model, pending_download
 from pytest_vlmcomp.models.spec import Runtime
 from pytest_vlmcomp.prompting.prompt import Prompt
 from tests.support.adapters import save_lora
@@ -173,6 +173,7 @@ def test_a_device_map_can_offload_a_tower(tiny, rows, presets, tmp_path):
         (lambda c: c.update(projection_dim=8), "do not fit its config: text_projection"),
         (lambda c: c.update(model_type="bert"), "model type 'bert'.*py:MODULE:FACTORY"),
         (lambda c: c.update(model_type="llava", mm_vision_tower="x"), "in the original format"),
+        (lambda c: c.update(model_type="paligemma"), "is a PaliGemma.*py:MODULE:FACTORY"),
         (lambda c: c.pop("model_type"), "not a transformers checkpoint"),
     ],
 )
@@ -254,3 +255,79 @@ def test_half_a_processor_replaces_that_half_of_the_presets(
     processor.save_pretrained(tmp_path / "new")
     np.testing.assert_allclose(half, scores(), atol=1e-6)
     assert np.abs(half - borrowed).max() > 0.001
+
+
+@pytest.fixture
+def new_word(tiny, tmp_path, presets, monkeypatch):
+    """`new/` has learnt "dog", and has no processor. Gives its tokenizer and the presets."""
+    from transformers import AutoModel, AutoTokenizer
+
+    tokenizer, model = AutoTokenizer.from_pretrained(tiny()), AutoModel.from_pretrained(tiny())
+    tokenizer.add_tokens(["dog"])
+    model.text_model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    model.config.text_config.vocab_size = len(tokenizer)
+    model.save_pretrained(tmp_path / "new")
+    shutil.copytree(tiny(), tmp_path / "base")
+    monkeypatch.chdir(tmp_path)
+    return tokenizer, presets("base: {model: hf:base}")
+
+
+def test_a_tokenizer_in_the_older_files_is_used_and_named(new_word, tmp_path):
+    tokenizer, file = new_word
+    words = tokenizer.get_vocab()
+    (tmp_path / "new/added_tokens.json").write_text(json.dumps({"dog": words.pop("dog")}))
+    with pytest.raises(UsageError, match="new has no vocabulary"):
+        loaded("base@new", file)
+    (tmp_path / "new/vocab.json").write_text(json.dumps(words))
+    (tmp_path / "new/merges.txt").write_text("#version: 0.2\n")
+    (tokens,) = loaded("base@new", file).encoder.tokenize(["a dog"])
+    assert list(tokens.key[:4]) == tokenizer.encode("a dog")
+    used = "weights new/model.safetensors, processor base, tokenizer new"
+    assert files_used(spec_of("base@new", file)) == used
+
+
+def test_new_words_without_their_tokenizer_are_refused(new_word):
+    with pytest.raises(UsageError, match="has 139 words but no tokenizer, and base has 138"):
+        loaded("base@new", new_word[1])
+
+
+@pytest.mark.parametrize("name", ["chat_template.jinja", "chat_template.json"])
+def test_a_checkpoints_own_chat_template_is_used(llava, tmp_path, presets, name):
+    for kept in ("config.json", "model.safetensors"):
+        shutil.copy(llava / kept, tmp_path)
+    template = "Tuned. " + (llava / "chat_template.jinja").read_text()
+    is_json = name.endswith(".json")
+    (tmp_path / name).write_text(json.dumps({"chat_template": template}) if is_json else template)
+    model = loaded(f"base@{tmp_path}", presets(f"base: {{model: 'hf:{llava}'}}"))
+    assert "Tuned. " in model.render(Prompt((), ("a dog",)))
+
+
+def test_a_preset_with_other_weights_lends_those_and_not_its_bases(tiny, presets, tmp_path):
+    for folder in ("lora", "bare"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "lora/adapter_config.json").write_text('{"base_model_name_or_path": "/gone"}')
+    shutil.copy(tiny() / "config.json", tmp_path / "bare")
+    file = presets(f"tuned: {{model: 'siglip@{tiny()}'}}")
+    assert spec_of(f"tuned@{tmp_path}/lora", file).source == str(tiny())
+    assert spec_of(f"tuned@{tmp_path}/bare", file).processor.location == str(tiny())
+
+
+def test_a_presets_files_are_named_without_the_hub(hub_cache):
+    name = "llava-hf/llava-1.5-7b-hf"
+    assert files_used(spec_of("llava")) == f"weights {name}, processor {name}"
+
+
+def test_smolvlm2_names_its_missing_library_before_any_weights_load(tmp_path, monkeypatch):
+    from transformers.models.smolvlm import processing_smolvlm
+
+    from tests.support.tiny_generative import tiny_idefics3
+
+    (tiny_idefics3(tmp_path) / "model.safetensors").unlink()
+    for path in tmp_path.glob("*config.json"):
+        text = path.read_text().replace("Idefics3", "SmolVLM").replace("idefics3", "smolvlm")
+        path.write_text(text)
+    video = {"video_processor_type": "SmolVLMVideoProcessor"}
+    (tmp_path / "video_preprocessor_config.json").write_text(json.dumps(video))
+    monkeypatch.setattr(processing_smolvlm, "num2words", None)
+    with pytest.raises(UsageError, match=r"^[^\n]*pip install num2words[^\n]*$"):
+        loaded(f"hf:{tmp_path}")

@@ -1,5 +1,7 @@
 """A model in a training loop is scored as it stands and left as it was found."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -18,10 +20,14 @@ def state_of(model, processor):
             (name, m.training, len(m._forward_hooks), len(m._forward_pre_hooks), sorted(vars(m)))
             for name, m in model.named_modules()
         ],
-        "weights": [(p.requires_grad, p.grad, p.dtype, p.tolist()) for p in model.parameters()],
+        "weights": [
+            (p.requires_grad, p.grad is None or p.grad.tolist(), p.dtype, p.tolist())
+            for p in model.parameters()
+        ],
         "config": (model.config.to_dict(), model.config.get_text_config()._attn_implementation),
         "tokenizer": processor.tokenizer.backend_tokenizer.to_str(),
         "torch": (torch.get_rng_state().tolist(), torch.is_grad_enabled()),
+        "random": (random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]),
     }
 
 
@@ -79,6 +85,81 @@ def test_a_later_call_sees_new_weights_through_peft_and_compile(clip, tiny, rows
     expected = transformers_cosines(tiny(), rows, adapted.merge_and_unload().eval())
     np.testing.assert_allclose(after, expected, atol=1e-5)
     assert np.abs(after - before).max() > 0.01
+
+
+@pytest.fixture
+def process_group(tmp_path):
+    import torch.distributed as distributed
+
+    store = distributed.FileStore(str(tmp_path / "store"), 1)
+    distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    yield
+    distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("layers", ["compile ddp", "ddp compile", "parallel", "tower"])
+def test_a_wrapped_model_is_scored_between_two_steps(clip, tiny, rows, process_group, layers):
+    import torch
+
+    def never(graph, inputs):
+        raise AssertionError("scoring compiled something")
+
+    wrappers = {
+        "compile": lambda m: torch.compile(m, backend=never),
+        "ddp": torch.nn.parallel.DistributedDataParallel,
+        "parallel": torch.nn.DataParallel,
+        "tower": lambda m: m.text_model.compile(backend=never) or m,
+    }
+    outer = model = clip[0]
+    model.get_text_features(input_ids=torch.tensor([[1, 2]])).pooler_output.sum().backward()
+    for name in layers.split():
+        outer = wrappers[name](outer)
+    expected, before = transformers_cosines(tiny(), rows), state_of(*clip)
+    with wrap_in_memory(outer, clip[1]) as wrapped:
+        np.testing.assert_allclose(cosines(wrapped, rows), expected, atol=1e-5)
+        assert not wrapped.notes
+        torch.rand(1), random.random(), np.random.random()
+    assert state_of(*clip) == before
+    assert outer.training
+
+
+def test_accelerates_mixed_precision_is_set_aside_and_put_back(tmp_path, rows):
+    import torch
+    from accelerate import Accelerator
+    from accelerate.state import AcceleratorState
+
+    from tests.support.tiny_generative import load, tiny_llava
+
+    model, processor = load(tiny_llava(tmp_path))
+    prompts = [Prompt((), (row.images[0], row.captions[0])) for row in rows[:2]]
+
+    def scores():
+        with wrap_in_memory(model, processor) as wrapped:
+            return wrapped.answer_log_probs(prompts, ("A", "B")), list(wrapped.notes)
+
+    expected = scores()
+    AcceleratorState._reset_state(True)
+    model = Accelerator(mixed_precision="bf16", cpu=True).prepare(model)
+    AcceleratorState._reset_state(True)
+    assert scores() == expected
+    seen = []
+    model.lm_head.register_forward_hook(lambda _, __, output: seen.append(output.dtype))
+    model(input_ids=torch.tensor([[7, 8, 9]]))
+    assert seen == [torch.bfloat16]
+
+
+def test_a_users_own_module_is_found_inside_data_parallelism(rows):
+    import torch
+
+    class Own(torch.nn.Module):
+        def encode_images(self, images):
+            return [[1, self.training] for _ in images]
+
+        def encode_texts(self, texts):
+            return [[3, 4] for _ in texts]
+
+    with wrap_in_memory(torch.nn.DataParallel(Own())) as wrapped:
+        assert cosines(wrapped, rows[:1])[0] == pytest.approx([0.6, 0.6])
 
 
 def test_an_open_clip_model_is_scored_with_its_transform_and_tokenizer(tiny, rows):

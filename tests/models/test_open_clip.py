@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -95,6 +96,22 @@ def test_a_tower_with_a_hook_that_the_short_cut_would_skip_runs_whole(tiny, hook
     model.get_submodule(hooked).register_forward_hook(lambda *_: None)
     encoder = open_clip_encoder(model.eval(), transform, open_clip.get_tokenizer(name))
     assert bool(encoder.lean_text) == hooked.startswith("visual") != bool(encoder.lean_image)
+
+
+def test_the_image_tower_runs_whole_without_open_clips_private_method(tiny, rows, monkeypatch):
+    from open_clip.transformer import VisionTransformer
+
+    expected = own_cosines(tiny("open_clip"), rows)
+    embed = VisionTransformer._embeds
+    # As if it had gained an argument, which only OpenCLIP's own forward pass knows of.
+    monkeypatch.setattr(
+        VisionTransformer,
+        "_embeds",
+        lambda *a, **k: embed(*a, **k) if sys._getframe(1).f_code.co_name == "forward" else a[9],
+    )
+    model = loaded(f"open_clip:local-dir:{tiny('open_clip')}")
+    np.testing.assert_allclose(cosines(model, rows), expected, atol=1e-5)
+    assert [note[:15] for note in model.notes] == ["The image tower"]
 
 
 def test_captions_are_cut_at_the_context_and_counted(tiny, rows):

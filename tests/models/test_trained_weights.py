@@ -1,13 +1,18 @@
 """Trained SigLIP and SmolVLM, through the plugin."""
 
 import csv
+import json
 import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from pytest_vlmcomp.examples.example import Example
+from pytest_vlmcomp.examples.picture import Picture
 from tests.support.adapters import save_lora
+from tests.support.contrastive_scoring import cosines, loaded
 from tests.support.project import SUBSETS, output
 
 pytestmark = pytest.mark.real_data
@@ -44,6 +49,42 @@ def test_siglip_gives_them_through_open_clip_too(project, shared, tmp_path):
         assert worst_error(project, shared, f"open_clip:local-dir:{folder}") < 0.005
     finally:
         shutil.rmtree(folder)  # pytest would keep its 800 MB.
+
+
+@pytest.mark.slow
+def test_siglip_2_gives_its_own_cosines_on_the_lean_path(shared):
+    import torch
+    import transformers
+
+    name, data = "google/siglip2-base-patch16-224", shared / "data/sugarcrepe"
+    rows = [
+        Example(
+            "sugarcrepe",
+            subset,
+            key,
+            (Picture(row["filename"], str(data / "val2017" / row["filename"])),),
+            (row["caption"], row["negative_caption"]),
+        )
+        for subset in SUBSETS
+        for key, row in list(json.loads((data / f"{subset}.json").read_text()).items())[:3]
+    ]
+    ours = loaded(f"hf:{name}")
+    assert ours.encoder.lean_text
+    assert not ours.notes
+    model = transformers.AutoModel.from_pretrained(name)
+    inputs = transformers.AutoProcessor.from_pretrained(name)(
+        text=[caption.lower() for row in rows for caption in row.captions],
+        images=[row.images[0].open() for row in rows],
+        padding="max_length",
+        max_length=64,
+        return_tensors="pt",
+    )
+    with torch.no_grad():
+        output = model(**inputs)
+    expected = (output.text_embeds.view(len(rows), 2, -1) * output.image_embeds[:, None]).sum(-1)
+    found = cosines(ours, rows)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert (found[:, 0] > found[:, 1]).mean() > 0.7
 
 
 @pytest.fixture(scope="module")

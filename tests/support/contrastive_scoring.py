@@ -71,7 +71,7 @@ def transformers_cosines(folder, rows, model=None):
         )
         inputs = dict(processor.image_processor(row.images[0].open(), return_tensors="pt"))
         inputs["input_ids"] = torch.tensor(text["input_ids"])
-        if model.config.model_type == "clip":  # SigLIP's own tokenizer gives no mask.
+        if "siglip" not in model.config.model_type:  # SigLIP's own tokenizer gives no mask.
             inputs["attention_mask"] = torch.tensor(text["attention_mask"])
         with torch.no_grad():
             output = model(**inputs)

@@ -50,6 +50,21 @@ def tiny_siglip2(folder, seed=0) -> Path:
     return _save(folder, seed, tf.Siglip2Model, config, tf.Siglip2Processor(pictures, tokenizer))
 
 
+def tiny_dual_encoder(folder, seed=0) -> Path:
+    """A ViT beside a BERT, whose weights are large enough for its padding to matter."""
+    import transformers as tf
+
+    tokenizer = _character_tokenizer()
+    config = tf.VisionTextDualEncoderConfig.from_vision_text_configs(
+        tf.ViTConfig(**_VISION),
+        tf.BertConfig(**_text(tokenizer, 64), initializer_range=0.3),
+        projection_dim=16,
+    )
+    pictures = tf.ViTImageProcessor(size={"height": 32, "width": 32})
+    processor = tf.VisionTextDualEncoderProcessor(pictures, tokenizer)
+    return _save(folder, seed, tf.VisionTextDualEncoderModel, config, processor)
+
+
 def tiny_open_clip(folder, seed=0, *, text=None, vision=None, **model) -> Path:
     """A folder for `open_clip:local-dir:`. The keywords change its config."""
     import open_clip

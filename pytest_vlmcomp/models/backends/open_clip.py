@@ -1,11 +1,13 @@
 """`open_clip:`: a tag, a file, a folder or a Hub repository in OpenCLIP's format."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from cachetools import cached
@@ -13,9 +15,10 @@ from cachetools import cached
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.files.locations import cache_home
 from pytest_vlmcomp.models import checkpoints
-from pytest_vlmcomp.models.checkpoints import Checkpoint, absolute
+from pytest_vlmcomp.models.checkpoints import WEIGHT_SUFFIXES, Checkpoint, absolute
 from pytest_vlmcomp.models.identity import TORCH_LIBRARIES, versions
 from pytest_vlmcomp.models.spec import Backend, Identity, ModelSpec, Runtime, name_of
+from pytest_vlmcomp.wording import some
 
 _LOCAL_DIR, _HF_HUB = _FOLDERS = ("local-dir:", "hf-hub:")
 _TAG_OPTION = "like_tag"
@@ -23,14 +26,21 @@ _TAG_OPTION = "like_tag"
 _PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
 _PRECISIONS = {"float32": "fp32", "bfloat16": "pure_bf16", "float16": "pure_fp16"}
 _WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
-_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".npz")
+_OTHER_WEIGHT_FILES = (
+    "open_clip_pytorch_model.safetensors",
+    "open_clip_pytorch_model.pth",
+    "model.safetensors",
+    "pytorch_model.bin",
+)
+"""What OpenCLIP also prefers in a folder."""
+_CONFIG_FILE = "open_clip_config.json"
 
 
 def _parse(source: str, folder: Path) -> str:
     if source.startswith(_LOCAL_DIR):
         return _LOCAL_DIR + absolute(source.removeprefix(_LOCAL_DIR), folder)
     architecture, _, weights = source.partition("/")
-    if not source.startswith(_HF_HUB) and ("/" in weights or weights.endswith(_SUFFIXES)):
+    if not source.startswith(_HF_HUB) and ("/" in weights or weights.endswith(WEIGHT_SUFFIXES)):
         return f"{architecture}/{absolute(weights, folder)}"
     return source
 
@@ -39,7 +49,7 @@ def _with_weights(spec: ModelSpec, weights: str, folder: Path) -> ModelSpec:
     if weights.startswith(_FOLDERS):
         return replace(spec, source=_parse(weights, folder))
     location = checkpoints.id_or_path(weights, folder)
-    is_file = Path(location).is_file() or weights.endswith(_SUFFIXES)
+    is_file = Path(location).is_file() or weights.endswith(WEIGHT_SUFFIXES)
     if not is_file and "/" in location:
         scheme = _LOCAL_DIR if Path(location).is_absolute() else _HF_HUB
         return replace(spec, source=scheme + location)
@@ -124,10 +134,14 @@ def _weight_file(spec: ModelSpec) -> Path:
         return Path(open_clip.download_pretrained(tag_of(spec)))
     if not weights.names:
         return Path(weights.location)
-    if found := weights.first(weights.names):
+    if found := weights.first(weights.names + (_OTHER_WEIGHT_FILES if weights.is_local else ())):
         return found
-    files = Path(weights.location).iterdir() if weights.is_local else ()
-    others = sorted(path.name for path in files if path.suffix in (".safetensors", ".bin", ".pth"))
+    others = weights.saved_inside()
+    if len(others) > 1:
+        raise UsageError(
+            f"{weights} holds several sets of weights: {some(others, 3)}. Keep one "
+            f"there, or name one, as in open_clip:ARCH/{weights}/{others[-1]}."
+        )
     if not others:
         raise UsageError(
             f"{weights} has no weights ({weights.names[0]}), or they could not be downloaded."
@@ -138,10 +152,12 @@ def _weight_file(spec: ModelSpec) -> Path:
 def _text_config(spec: ModelSpec) -> dict[str, Any]:
     if architecture := _architecture(spec):
         return dict(_catalogue()[architecture]["text"])
-    config = _weights(spec).read_json("open_clip_config.json")
+    config = _weights(spec).read_json(_CONFIG_FILE)
     if config is None or not isinstance(config.get("model_cfg"), dict):
+        if config is None and not _weights(spec).file("config.json"):
+            _weights(spec).refuse_a_trainers_folder()
         raise UsageError(
-            f"{_weights(spec)} has no open_clip_config.json with a model_cfg. "
+            f"{_weights(spec)} has no {_CONFIG_FILE} with a model_cfg. "
             "For a transformers checkpoint, use hf:ID_OR_FOLDER."
         )
     return _text_part(config["model_cfg"])
@@ -209,37 +225,82 @@ def _files_used(spec: ModelSpec) -> str:
 
 
 def _load(spec: ModelSpec, runtime: Runtime, identity: Identity) -> object:
-    import open_clip
-
     from pytest_vlmcomp.models.accelerator import fuse_in_place, quantize_in_place
     from pytest_vlmcomp.models.contrastive.embedder import Embedder
     from pytest_vlmcomp.models.contrastive.open_clip_encoder import open_clip_encoder
 
     for key in spec.processor_options.keys() - {*_PREPROCESSING, _TAG_OPTION}:
         raise unknown_name("OpenCLIP processor option", key, [*_PREPROCESSING, _TAG_OPTION])
-    file, trained = _weight_file(spec), {**tag_of(spec), **spec.processor_options}
-    name = _architecture(spec) or f"{_LOCAL_DIR}{file.parent}"
-    options = {
-        # Left to itself, OpenCLIP only warns and runs the wrong activation.
-        "force_quick_gelu": trained.get("quick_gelu", False),
-        **{f"image_{key}": trained.get(key) for key in _PREPROCESSING},
-        **spec.load_options,
-    }
-    model, _, transform = open_clip.create_model_and_transforms(
-        name,
-        pretrained=str(file) if _architecture(spec) else None,
-        precision=_PRECISIONS[runtime.dtype],
-        device=runtime.device,
-        require_pretrained=True,
-        **options,
-    )
+    file = _weight_file(spec)
+    is_own = _weights(spec).is_local and file.suffix != ".npz"
+    model, transform = (_create_from_own if is_own else _create)(spec, runtime, file)
     model.eval().requires_grad_(False)
     if spec.quantize:
         quantize_in_place(model)
     fuse_in_place(model)
-    tokenizer = _tokenizer(name, spec)
+    tokenizer = _tokenizer(_architecture(spec) or f"{_LOCAL_DIR}{file.parent}", spec)
     checkpoints.require_vocabulary(tokenizer, spec.source)
     return Embedder(open_clip_encoder(model, transform, tokenizer), list(_notes(spec)))
+
+
+def _create(spec: ModelSpec, runtime: Runtime, file: Path) -> tuple[Any, Any]:
+    import open_clip
+
+    trained = {**tag_of(spec), **spec.processor_options}
+    model, _, transform = open_clip.create_model_and_transforms(
+        _architecture(spec) or f"{_LOCAL_DIR}{file.parent}",
+        pretrained=str(file) if _architecture(spec) else None,
+        precision=_PRECISIONS[runtime.dtype],
+        device=runtime.device,
+        require_pretrained=True,
+        **{
+            # Left to itself, OpenCLIP only warns and runs the wrong activation.
+            "force_quick_gelu": trained.get("quick_gelu", False),
+            **{f"image_{key}": trained.get(key) for key in _PREPROCESSING},
+            **spec.load_options,
+        },
+    )
+    return model, transform
+
+
+def _create_from_own(spec: ModelSpec, runtime: Runtime, file: Path) -> tuple[Any, Any]:
+    """OpenCLIP reads only a file, and only in its own layout, so it is given a tidy copy."""
+    import torch
+
+    from pytest_vlmcomp.models.trainer_files import read_weights
+
+    weights = read_weights(file, "visual.", unpickle=spec.load_options.get("weights_only") is False)
+    with TemporaryDirectory() as folder:
+        torch.save(weights, copy := Path(folder, _WEIGHT_FILES[1]))
+        if not _architecture(spec):
+            shutil.copy(file.with_name(_CONFIG_FILE), folder)
+        try:
+            model, transform = _create(spec, runtime, copy)
+        except RuntimeError as error:
+            if not (misfit := str(error).partition("in loading state_dict")[2].splitlines()[1:]):
+                raise
+            raise UsageError(
+                f"{file} does not fit {_architecture(spec) or _CONFIG_FILE}: "
+                f"{misfit[0].strip():.120} ...\nName the architecture that it was trained as."
+            ) from error
+    _refuse_resizing(spec, file, weights, model.state_dict())
+    return model, transform
+
+
+def _refuse_resizing(spec: ModelSpec, file: Path, saved: Any, built: Any) -> None:
+    """OpenCLIP interpolates position embeddings to the architecture's size, in silence."""
+    for part, option, names in (
+        ("images", "force_image_size", ("visual.", "visual.attnpool.")),
+        ("captions", "force_context_length", ("", "text.")),
+    ):
+        keys = [f"{name}positional_embedding" for name in names]
+        was, now = ([len(held[key]) for key in keys if key in held] for held in (saved, built))
+        if was and now and was != now and option not in spec.load_options:
+            raise UsageError(
+                f"{file} was trained on {part} of {was[0]} positions, but this architecture has "
+                f"{now[0]}. Name the right one, or put the size that it was trained at in a "
+                f"preset, as `load_options: {{{option}: N}}`."
+            )
 
 
 def _tokenizer(name: str, spec: ModelSpec) -> Any:

@@ -1,6 +1,6 @@
-"""CLIP, SigLIP and SigLIP 2 through transformers."""
+"""CLIP, SigLIP, SigLIP 2 and VisionTextDualEncoder through transformers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,32 +14,49 @@ from pytest_vlmcomp.models.contrastive.lean_towers import (
     are_stock,
     run_pooled,
 )
-from pytest_vlmcomp.models.contrastive.torch_encoder import Pixels, TorchEncoder, probed
+from pytest_vlmcomp.models.contrastive.torch_encoder import (
+    FILLER,
+    Pixels,
+    TorchEncoder,
+    with_lean_towers,
+)
 
 
 def hf_encoder(model: Any, processor: Any) -> TorchEncoder:
-    config, is_clip = model.config, model.config.model_type == "clip"
-    vision = config.vision_config
+    config, tokenizer = model.config, processor.tokenizer
+    vision, length = config.vision_config, config.text_config.max_position_embeddings
+    is_clip, is_siglip = config.model_type == "clip", config.model_type.startswith("siglip")
     encoder = TorchEncoder(
         device=model.device,
         dtype=model.dtype,
         image_tokens=getattr(vision, "num_patches", None)
         or (vision.image_size // vision.patch_size) ** 2,
-        token_ids=partial(
-            _token_ids, processor.tokenizer, config.text_config.max_position_embeddings, not is_clip
-        ),
+        token_ids=partial(_token_ids, tokenizer, length, is_siglip, tokenizer.pad_token_id),
         preprocess=lambda image: processor.image_processor(images=[image], return_tensors="pt"),
         # No attention mask: CLIP is causal, and SigLIP was trained to attend to its padding.
         plain_text=lambda ids: model.get_text_features(input_ids=ids).pooler_output,
         plain_image=lambda pixels: model.get_image_features(**pixels).pooler_output,
     )
-    if config._attn_implementation != "sdpa" or len(getattr(model, "hf_device_map", ())) > 1:
+    if not (is_clip or is_siglip):  # Any text model, such as BERT. RoBERTa reserves two positions.
+        length = min(length, tokenizer.model_max_length)
+        return replace(
+            encoder,
+            token_ids=partial(_token_ids, tokenizer, length, False, None),
+            plain_text=partial(_masked_text, model, tokenizer.pad_token_id),
+        )
+    attention = getattr(config, "_attn_implementation", None)
+    if attention != "sdpa" or len(getattr(model, "hf_device_map", ())) > 1:
         return encoder
-    if _is_stock(model.get_text_features, model.text_model):
-        encoder = replace(encoder, lean_text=_text_tower(model, is_clip))
-    if is_clip and _is_stock(model.get_image_features, model.vision_model):
-        encoder = replace(encoder, lean_image=partial(_clip_image, model))
-    return probed(encoder)
+    return with_lean_towers(
+        encoder,
+        lambda: _text_tower(model, is_clip),
+        lambda: _clip_image(model) if is_clip else None,
+    )
+
+
+def _masked_text(model: Any, pad: int, ids: Tensor) -> Any:
+    filled = ids.masked_fill(ids == FILLER, pad)
+    return model.get_text_features(filled, attention_mask=(ids != FILLER).long()).pooler_output
 
 
 def _is_stock(entry: object, tower: Any) -> bool:
@@ -49,7 +66,7 @@ def _is_stock(entry: object, tower: Any) -> bool:
 
 
 def _token_ids(
-    tokenizer: Any, length: int, lower: bool, texts: Sequence[str]
+    tokenizer: Any, length: int, lower: bool, pad: int | None, texts: Sequence[str]
 ) -> list[tuple[Ids, bool]]:
     # SigLIP 2 was trained on lower case, but the Gemma tokenizer that it ships with keeps capitals.
     texts = [text.lower() if lower else text for text in texts]
@@ -58,12 +75,14 @@ def _token_ids(
         cut = len(ids) > length
         if cut:
             ids = tokenizer(text, truncation=True, max_length=length)["input_ids"]
-        rows.append(((*ids, *[tokenizer.pad_token_id] * (length - len(ids))), cut))
+        rows.append(((*ids, *([] if pad is None else [pad] * (length - len(ids)))), cut))
     return rows
 
 
-def _text_tower(model: Any, is_clip: bool) -> TextTower:
+def _text_tower(model: Any, is_clip: bool) -> TextTower | None:
     text = model.text_model
+    if not _is_stock(model.get_text_features, text):
+        return None
     head = model.text_projection if is_clip else text.head
 
     def pooled_position(ids: Ids) -> int:
@@ -82,12 +101,17 @@ def _text_tower(model: Any, is_clip: bool) -> TextTower:
     )
 
 
-def _clip_image(model: Any, pixels: Pixels) -> Tensor:
+def _clip_image(model: Any) -> Callable[[Pixels], Tensor] | None:
     vision = model.vision_model
-    x = vision.pre_layrnorm(vision.embeddings(pixels["pixel_values"]))
-    x = run_pooled([_layer(block) for block in vision.encoder.layers], x, 0)
-    embedding: Tensor = model.visual_projection(vision.post_layernorm(x))
-    return embedding
+    if not _is_stock(model.get_image_features, vision):
+        return None
+    layers = [_layer(block) for block in vision.encoder.layers]
+
+    def run(pixels: Pixels) -> Any:
+        x = vision.pre_layrnorm(vision.embeddings(pixels["pixel_values"]))
+        return model.visual_projection(vision.post_layernorm(run_pooled(layers, x, 0)))
+
+    return run
 
 
 def _layer(block: Any) -> Layer:

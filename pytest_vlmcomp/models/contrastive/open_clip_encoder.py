@@ -18,7 +18,7 @@ from pytest_vlmcomp.models.contrastive.lean_towers import (
     are_stock,
     run_pooled,
 )
-from pytest_vlmcomp.models.contrastive.torch_encoder import Pixels, TorchEncoder, probed
+from pytest_vlmcomp.models.contrastive.torch_encoder import Pixels, TorchEncoder, with_lean_towers
 
 _WHOLE = "image"
 """The key of a picture that is one tensor. NaFlex towers take several."""
@@ -38,10 +38,8 @@ def open_clip_encoder(model: Any, transform: Any, tokenizer: Any) -> TorchEncode
         preprocess=partial(_preprocess, transform),
         plain_text=model.encode_text,
         plain_image=lambda pixels: model.encode_image(pixels.get(_WHOLE, pixels)),
-        lean_text=_text_tower(model),
-        lean_image=_image_tower(model),
     )
-    return probed(encoder)
+    return with_lean_towers(encoder, partial(_text_tower, model), partial(_image_tower, model))
 
 
 def _token_ids(tokenizer: Any, texts: Sequence[str]) -> list[tuple[Ids, bool]]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from pytest_vlmcomp.models.accelerator import attention_for_any_shape, send
 from pytest_vlmcomp.models.contrastive.embedder import Tokens, Vectors
@@ -15,6 +17,9 @@ from pytest_vlmcomp.models.devices import is_out_of_memory
 
 Pixels = Mapping[str, Tensor]
 """One or more pictures, as the image tower's arguments."""
+
+FILLER = -1
+"""Follows the shorter captions of a batch, if `token_ids` does not pad them."""
 
 # On a CPU, larger activations fall out of the caches and are mapped afresh at every layer.
 CPU_BATCH_TOKENS = 2_048
@@ -30,7 +35,7 @@ class TorchEncoder:
     dtype: torch.dtype
     image_tokens: int
     token_ids: Callable[[Sequence[str]], Sequence[tuple[Ids, bool]]]
-    """Each caption padded to the context length, and whether it was cut."""
+    """Each caption's ids, and whether it was cut."""
     preprocess: Callable[[Image.Image], Pixels]
     plain_text: Callable[[Tensor], Tensor]
     plain_image: Callable[[Pixels], Tensor]
@@ -55,7 +60,8 @@ class TorchEncoder:
         with attention_for_any_shape():
             if self.lean_text:
                 return _vectors(self.lean_text(keys, self.device))
-            return _vectors(self.plain_text(send(torch.tensor(keys), self.device)))
+            ids = pad_sequence(list(map(torch.tensor, keys)), True, FILLER)
+            return _vectors(self.plain_text(send(ids, self.device)))
 
     def prepare(self, image: Image.Image) -> Pixels:
         return {
@@ -72,37 +78,35 @@ class TorchEncoder:
         with attention_for_any_shape():
             return _vectors((self.lean_image or self.plain_image)(pixels))
 
-    def plain(self) -> "TorchEncoder":
-        return replace(self, lean_text=None, lean_image=None)
 
-
-def probed(encoder: TorchEncoder) -> TorchEncoder:
-    """Drop each lean tower that does not give what the model's own forward pass gives."""
+def with_lean_towers(
+    encoder: TorchEncoder, text: Callable[[], Any], image: Callable[[], Any]
+) -> TorchEncoder:
+    """Add each lean tower that can be built and gives what the model's own forward pass gives."""
     ids = [row for row, _ in encoder.token_ids(_PROBE_CAPTIONS)]
-    if encoder.lean_text and not _agrees(encoder, lambda e: e.embed_tokens(ids)):
-        encoder = replace(encoder, lean_text=None, notes=(*encoder.notes, _slower("text")))
-    if encoder.lean_image:
-        noise = np.random.default_rng(0).integers(0, 256, (32, 32, 3), dtype=np.uint8)
-        pixels = [encoder.prepare(Image.fromarray(noise))]
-        if not _agrees(encoder, lambda e: e.embed_prepared(pixels)):
-            encoder = replace(encoder, lean_image=None, notes=(*encoder.notes, _slower("image")))
-    return encoder
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 32, 3), dtype=np.uint8))
+    encoder = _probed(encoder, "text", text, lambda e: e.embed_tokens(ids))
+    return _probed(encoder, "image", image, lambda e: e.embed_prepared([e.prepare(noise)]))
 
 
-def _agrees(encoder: TorchEncoder, run: Callable[[TorchEncoder], Vectors]) -> bool:
-    expected = run(encoder.plain())
+def _probed(
+    plain: TorchEncoder,
+    tower: str,
+    build: Callable[[], Any],
+    run: Callable[[TorchEncoder], Vectors],
+) -> TorchEncoder:
     try:
-        error = np.linalg.norm(run(encoder) - expected, axis=1)
-    except Exception as failure:  # Sharded or wrapped layers may run only through forward().
+        if (built := build()) is None:
+            return plain
+        lean, expected = replace(plain, **{f"lean_{tower}": built}), run(plain)
+        tolerance = max(1e-4, 8 * torch.finfo(plain.dtype).eps) * np.linalg.norm(expected, axis=1)
+        if np.all(np.linalg.norm(run(lean) - expected, axis=1) <= tolerance):
+            return lean
+    except Exception as failure:  # It reads private parts, and wrapped layers may need forward().
         if is_out_of_memory(failure):
             raise
-        return False
-    tolerance = max(1e-4, 8 * torch.finfo(encoder.dtype).eps)
-    return bool(np.all(error <= tolerance * np.linalg.norm(expected, axis=1)))
-
-
-def _slower(tower: str) -> str:
-    return f"The {tower} tower runs the plain, slower way: the short cut differed on a probe."
+    note = f"The {tower} tower runs the plain, slower way: the short cut differed on a probe."
+    return replace(plain, notes=(*plain.notes, note))
 
 
 def _vectors(output: Tensor) -> Vectors:

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +25,27 @@ _QUANTIZERS = (
 
 
 def _with_weights(spec: ModelSpec, weights: str, folder: Path) -> ModelSpec:
-    # The other weights need not be of the preset's kind, so their config decides.
-    return replace(spec, source=id_or_path(weights, folder), kind=None)
+    file = Path(location := id_or_path(weights, folder))
+    if not file.is_file():
+        # The other weights need not be of the preset's kind, so their config decides.
+        return replace(spec, source=location, kind=None, weights_file=None)
+    own = ("config.json", "adapter_config.json", *chain(*files.PROCESSOR_FILES.values()))
+    if found := Checkpoint(str(file.parent)).first(own):
+        raise UsageError(
+            f"{file} is a file, and the {found.name} beside it would be ignored. Name the "
+            "checkpoint's folder, or move the file away to use the preset's config and processor."
+        )
+    return replace(spec, weights_file=location, revision=(spec.original or spec).revision)
 
 
 def _complete(spec: ModelSpec) -> list[ModelSpec]:
     """Fill in the kind, and what an adapter or a bare set of weights leaves to other files."""
-    spec = _with_named_processor(spec)
+    options = dict(spec.processor_options)
+    if named := options.pop("pretrained_model_name_or_path", None):
+        spec = replace(spec, processor_options=options, processor=Checkpoint(named))
     if spec.kind and not spec.adapter and not files.weights_of(spec).is_local:
         return [spec]
+    spec = _inside_sentence_transformer(spec)
     if adapter_config := _adapter_config(files.weights_of(spec)):
         spec = _onto_base(spec, adapter_config)
     is_contrastive = files.config_of(spec)["model_type"] in files.CONTRASTIVE_TYPES
@@ -41,7 +54,7 @@ def _complete(spec: ModelSpec) -> list[ModelSpec]:
         raise UsageError(f"Model {spec.text!r} is {kind}, but its preset says {spec.kind}.")
     processor = spec.processor or next(filter(_has_processor, files.layers_of(spec)[::-1]), None)
     if processor is None and spec.original:
-        processor = files.processor_of(_with_named_processor(spec.original))
+        processor = files.processor_of(_complete(spec.original)[0])
     if processor is None:
         raise UsageError(
             f"{spec.source} has no processor files. Save them there with "
@@ -50,14 +63,29 @@ def _complete(spec: ModelSpec) -> list[ModelSpec]:
     return [replace(spec, kind=kind, processor=processor)]
 
 
-def _with_named_processor(spec: ModelSpec) -> ModelSpec:
-    options = dict(spec.processor_options)
-    name = options.pop("pretrained_model_name_or_path", None)
-    return replace(spec, processor_options=options, processor=name and Checkpoint(name))
+def _inside_sentence_transformer(spec: ModelSpec) -> ModelSpec:
+    weights = files.weights_of(spec)
+    if (listing := weights.file("modules.json")) is None:
+        return spec
+    try:
+        (_, folder), *rest = [(m["type"], m["path"]) for m in json.loads(listing.read_bytes())]
+    except (ValueError, LookupError, TypeError) as error:
+        raise UsageError(f"Cannot read {listing}: it is not a list of modules.") from error
+    if others := [name for name, _ in rest if not name.endswith(".Normalize")]:
+        raise UsageError(
+            f"{weights} is a sentence-transformers model whose {others[0].rpartition('.')[2]} "
+            "module would be left out. Run it whole with py:MODULE:FACTORY."
+        )
+    if folder and not weights.is_local:
+        raise UsageError(
+            f"{weights} keeps its model in {folder}/. Fetch it with "
+            f"`hf download {spec.source} --local-dir FOLDER`, and name that folder."
+        )
+    return replace(spec, source=str(Path(spec.source, folder))) if folder else spec
 
 
 def _has_processor(checkpoint: Checkpoint) -> bool:
-    pictures = checkpoint.first(("preprocessor_config.json", "processor_config.json"))
+    pictures = checkpoint.first(files.PROCESSOR_FILES["image_processor"])
     return bool(pictures and checkpoint.file("tokenizer_config.json"))
 
 
@@ -78,18 +106,24 @@ def _adapter_config(checkpoint: Checkpoint) -> dict[str, Any] | None:
 
 def _onto_base(spec: ModelSpec, config: dict[str, Any]) -> ModelSpec:
     """The base is the one that the adapter names, or the preset's where that one is not here."""
-    base, original = str(config.get("base_model_name_or_path") or ""), spec.original
+    base, root = str(config.get("base_model_name_or_path") or ""), spec
+    while root.original:
+        root = root.original
     adapter = f"{spec.source}@{spec.revision}" if spec.revision else spec.source
     if base and Path(base).is_dir():
         return replace(spec, adapter=adapter, source=str(Path(base).absolute()), revision=None)
-    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", base) and not (original and base == original.source):
-        return replace(spec, adapter=adapter, source=base, revision=config.get("revision"))
-    if original is None:
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", base):
+        revision = root.revision if base == root.source else config.get("revision")
+        return replace(spec, adapter=adapter, source=base, revision=revision)
+    if spec.original is None:
         raise UsageError(
             f"{spec.source} is an adapter, and its base model {base!r} is not here. "
             "Use `PRESET@FOLDER`, or a preset with `model` and `adapter`."
         )
-    return replace(spec, adapter=adapter, source=original.source, revision=original.revision)
+    (on,) = _complete(spec.original)
+    return replace(
+        spec, adapter=adapter, source=on.source, revision=on.revision, weights_file=on.weights_file
+    )
 
 
 def _identify(spec: ModelSpec) -> Identity:
@@ -100,6 +134,8 @@ def _identify(spec: ModelSpec) -> Identity:
         "attention": str(spec.load_options.get("attn_implementation", "sdpa where supported")),
         **versions(*TORCH_LIBRARIES),
     }
+    if spec.weights_file:
+        facts["weights_file"] = Checkpoint(spec.weights_file).fingerprint()
     if processor != weights:
         facts["processor"] = processor.fingerprint()
     if adapter := files.adapter_of(spec):
@@ -119,9 +155,11 @@ def _identify(spec: ModelSpec) -> Identity:
 
 def _files_used(spec: ModelSpec) -> str:
     weights = files.weights_of(spec)
-    file = weights.first(weights.names) if weights.is_local else None
+    # Options such as `variant` choose another of the folder's files.
+    is_known = weights.is_local and not spec.load_options
+    file = spec.weights_file or (weights.first(weights.names) if is_known else None)
     used = {
-        "weights": Checkpoint(str(file)) if file and not spec.load_options else weights,
+        "weights": Checkpoint(str(file)) if file else weights,
         "adapter": files.adapter_of(spec),
         "processor": files.processor_of(spec),
         **files.replaced_parts(spec),
@@ -159,7 +197,7 @@ BACKEND = Backend(
     with_weights=_with_weights,
     complete=_complete,
     files_used=_files_used,
-    weights=files.layers_of,
+    weights=lambda s: files.layers_of(s) + ([Checkpoint(s.weights_file)] if s.weights_file else []),
     weight_bytes=_weight_bytes,
     saved_dtype=_saved_dtype,
     hides_options=False,

@@ -7,7 +7,7 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models.checkpoints import Checkpoint
 from pytest_vlmcomp.models.spec import ModelSpec
 
-CONTRASTIVE_TYPES = ("clip", "siglip", "siglip2")
+CONTRASTIVE_TYPES = ("clip", "siglip", "siglip2", "vision-text-dual-encoder")
 WEIGHT_FILES = (
     "model.safetensors",
     "model.safetensors.index.json",
@@ -16,8 +16,16 @@ WEIGHT_FILES = (
 )
 ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 PROCESSOR_FILES = {
-    "tokenizer": ("tokenizer.json",),
-    "image_processor": ("preprocessor_config.json",),
+    "tokenizer": (
+        "tokenizer.json",
+        "tokenizer.model",
+        "spiece.model",
+        "vocab.json",
+        "vocab.txt",
+        "added_tokens.json",
+    ),
+    "image_processor": ("preprocessor_config.json", "processor_config.json"),
+    "chat_template": ("chat_template.jinja", "chat_template.json"),
 }
 """Any one of these shows that a checkpoint has that part of a processor."""
 
@@ -62,11 +70,18 @@ def config_of(spec: ModelSpec) -> dict[str, Any]:
             raise UsageError(
                 f"{spec.source} is an OpenCLIP checkpoint. Use open_clip:{scheme}:{spec.source}."
             )
+        if config is None:
+            weights.refuse_a_trainers_folder()
         raise UsageError(
             f"{spec.source} is not a transformers checkpoint, or could not be downloaded: "
             "there is no config.json with a model_type."
         )
     refuse_original_llava(spec.source, config)
+    if config["model_type"] == "paligemma":
+        raise UsageError(
+            f"{spec.source} is a PaliGemma, which has no chat template and reads its prompt in "
+            "both directions. That is not supported: use py:MODULE:FACTORY."
+        )
     return config
 
 

@@ -1,7 +1,10 @@
 """Loading a transformers checkpoint, with its adapter and processor."""
 
 import inspect
+import json
 import warnings
+from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,8 +17,11 @@ from pytest_vlmcomp.models.checkpoints import Checkpoint, require_vocabulary
 from pytest_vlmcomp.models.contrastive.embedder import Embedder
 from pytest_vlmcomp.models.contrastive.hf_encoder import hf_encoder
 from pytest_vlmcomp.models.spec import ModelSpec, Runtime
+from pytest_vlmcomp.models.trainer_files import read_weights
 from pytest_vlmcomp.wording import some
 
+_WRAPPER_NAMES = {r"^(?:module\.|_orig_mod\.)+": "", r"\._orig_mod\.": "."}
+"""What data parallelism and torch.compile add to the names of weights."""
 _GENERATIVE_CLASSES = ("AutoModelForImageTextToText", "AutoModelForCausalLM", "AutoModel")
 
 
@@ -23,9 +29,12 @@ def load_hf(spec: ModelSpec, runtime: Runtime, probe_key: str | None) -> object:
     auto_class = _auto_class(spec)
     processor = _load_processor(spec)
     model = _load_weights(spec, runtime, auto_class)
+    if spec.weights_file:
+        _replace_weights(model, Path(spec.weights_file))
     if adapter := files.adapter_of(spec):
         model = _load_adapter(model, adapter, runtime)
-    if spec.quantize and spec.kind == "contrastive":  # transformers cannot quantise CLIP itself.
+    # transformers cannot quantise CLIP itself, nor weights that it did not read.
+    if spec.quantize and (spec.kind == "contrastive" or spec.weights_file):
         quantize_in_place(model)
     fuse_in_place(model)
     return wrap_hf(model.eval().requires_grad_(False), processor, probe_key)
@@ -84,12 +93,7 @@ def _unsupported(name: str, model_type: str) -> UsageError:
 
 def _load_processor(spec: ModelSpec) -> Any:
     source, settings = files.processor_of(spec), spec.processor_options
-    processor = transformers.AutoProcessor.from_pretrained(
-        source.location,
-        revision=source.commit,
-        trust_remote_code=spec.trust_remote_code,
-        **settings,
-    )
+    processor = _from(source, transformers.AutoProcessor, spec, **settings)
     if not (hasattr(processor, "tokenizer") and hasattr(processor, "image_processor")):
         raise UsageError(f"{source.location} has no processor for both images and text.")
     # transformers passes over an option that it does not know.
@@ -99,48 +103,95 @@ def _load_processor(spec: ModelSpec) -> Any:
         known.update(name for name in dir(part) if not name.startswith("_"))
     for key in settings.keys() - known:
         raise unknown_name("processor option", key, known)
-    for name, own in files.replaced_parts(spec).items():
-        auto = (
-            transformers.AutoTokenizer if name == "tokenizer" else transformers.AutoImageProcessor
-        )
-        where = {"revision": own.commit, "trust_remote_code": spec.trust_remote_code}
-        setattr(processor, name, auto.from_pretrained(own.location, **where, **settings))
-    require_vocabulary(processor.tokenizer, source.location)
+    replaced = files.replaced_parts(spec)
+    for name, own in replaced.items():
+        setattr(processor, name, _load_part(spec, processor, name, own))
+    require_vocabulary(processor.tokenizer, replaced.get("tokenizer", source).location)
+    is_borrowed = spec.original and source not in files.layers_of(spec)
+    if is_borrowed and "tokenizer" not in replaced and source.file("config.json"):
+        _require_same_words(spec, source)
     return processor
 
 
+def _load_part(spec: ModelSpec, processor: Any, name: str, own: Checkpoint) -> Any:
+    if name == "chat_template" and (file := own.first(files.PROCESSOR_FILES[name])):
+        text = file.read_text(encoding="utf-8")
+        return json.loads(text)[name] if file.suffix == ".json" else text
+    kind = transformers.AutoImageProcessor
+    if name == "tokenizer":
+        says_kind = own.file("tokenizer_config.json")
+        kind = transformers.AutoTokenizer if says_kind else type(processor.tokenizer)
+    return _from(own, kind, spec, **spec.processor_options)
+
+
+def _require_same_words(spec: ModelSpec, lender: Checkpoint) -> None:
+    own, lent = (
+        getattr(_from(c, transformers.AutoConfig, spec).get_text_config(), "vocab_size", None)
+        for c in (files.weights_of(spec), lender)
+    )
+    if own != lent:
+        raise UsageError(
+            f"{spec.source} has {own} words but no tokenizer, and {lender} has {lent}. "
+            "Save its own there with `tokenizer.save_pretrained`."
+        )
+
+
+def _from(source: Checkpoint, kind: Any, spec: ModelSpec, **options: Any) -> Any:
+    return kind.from_pretrained(
+        source.location, revision=source.commit, trust_remote_code=spec.trust_remote_code, **options
+    )
+
+
 def _load_weights(spec: ModelSpec, runtime: Runtime, auto_class: Any) -> Any:
-    options: dict[str, Any] = {"device_map": {"": runtime.device}, **spec.load_options}
+    weights = files.weights_of(spec)
+    options: dict[str, Any] = {
+        "device_map": {"": runtime.device},
+        # Mapped weights are a view of the file, and would change if it were overwritten.
+        "disable_mmap": (weights.is_local and runtime.device == "cpu") or None,
+        "key_mapping": _WRAPPER_NAMES,
+        **spec.load_options,
+    }
     if spec.quantize:
         if "quantization_config" in {**files.config_of(spec), **options}:
             raise UsageError(f"{spec.source} is quantised already. Remove `quantize`.")
-        if spec.kind == "generative":
+        if spec.kind == "generative" and not spec.weights_file:
             options["quantization_config"] = transformers.TorchAoConfig(int8_weights())
     if isinstance(limits := options.get("max_memory"), dict):  # Presets hold keys as text.
         options["max_memory"] = {int(k) if k.isdecimal() else k: v for k, v in limits.items()}
-    model, report = auto_class.from_pretrained(
-        spec.source,
-        revision=files.weights_of(spec).commit,
-        dtype=getattr(torch, runtime.dtype),
-        trust_remote_code=spec.trust_remote_code,
-        output_loading_info=True,
-        **{**options, "ignore_mismatched_sizes": True},  # To be named below, not in a log.
-    )
-    if missing := sorted(report["missing_keys"]):
-        raise UsageError(f"{spec.source} lacks weights that would be random: {some(missing, 3)}.")
-    if misshapen := sorted(name for name, *_ in report["mismatched_keys"]):
-        raise UsageError(
-            f"{spec.source} has weights that do not fit its config: {some(misshapen, 3)}."
-        )
-    if unused := sorted(report["unexpected_keys"]):
-        warnings.warn(
-            f"{spec.source} has weights that its config does not use: {some(unused, 3)}.",
-            stacklevel=1,
-        )
-    if files.weights_of(spec).is_local:
-        # On a CPU the weights are a view of the file, and would change if it were overwritten.
-        model._apply(lambda tensor: tensor.clone() if tensor.is_cpu else tensor)
+    # Weights that do not fit are named below, not in a log.
+    options |= {"ignore_mismatched_sizes": True, "output_loading_info": True}
+    model, report = _from(weights, auto_class, spec, dtype=getattr(torch, runtime.dtype), **options)
+    misshapen = [name for name, *_ in report["mismatched_keys"]]
+    _require_fit(spec.source, report["missing_keys"], misshapen, report["unexpected_keys"])
     return model
+
+
+def _replace_weights(model: Any, file: Path) -> None:
+    own = model.state_dict(keep_vars=True)
+    if any(weight.is_meta for weight in own.values()):
+        raise UsageError(f"{file} cannot replace offloaded weights. Remove `device_map`.")
+    saved = read_weights(file, next(name for name, weight in own.items() if weight.ndim > 1))
+    given = {id(own[name]) for name in own.keys() & saved}  # Tied weights may be saved once.
+    missing = [name for name, weight in own.items() if id(weight) not in given]
+    misshapen = [name for name in own.keys() & saved if own[name].shape != saved[name].shape]
+    _require_fit(str(file), missing, misshapen, saved.keys() - own.keys())
+    model.load_state_dict(saved, strict=False)
+
+
+def _require_fit(
+    source: str, missing: Collection[str], misshapen: Collection[str], unused: Collection[str]
+) -> None:
+    lacking, unfit, extra = (some(sorted(names), 2) for names in (missing, misshapen, unused))
+    if missing:
+        raise UsageError(
+            f"{source} lacks weights that would be random or untuned: {lacking}.\n"
+            + (f"It has {extra} instead. " if unused else "")
+            + "Save the whole model with `save_pretrained`."
+        )
+    if misshapen:
+        raise UsageError(f"{source} has weights that do not fit its config: {unfit}.")
+    if unused:
+        warnings.warn(f"{source} has weights that its config does not use: {extra}.", stacklevel=1)
 
 
 def _load_adapter(model: Any, adapter: Checkpoint, runtime: Runtime) -> Any:
@@ -159,6 +210,11 @@ def _load_adapter(model: Any, adapter: Checkpoint, runtime: Runtime) -> Any:
             adapted = peft.PeftModel.from_pretrained(
                 model, str(weights.parent), torch_device=runtime.device
             )
+        except KeyError as error:
+            raise UsageError(
+                f"The adapter {adapter.location} lacks {error}, which its `modules_to_save` or "
+                "`trainable_token_indices` promises. Save it again from the model that was trained."
+            ) from error
         except UserWarning as warning:
             raise UsageError(
                 f"The adapter {adapter.location} does not fit its base model: {warning!s:.300}"
