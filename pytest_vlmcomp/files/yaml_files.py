@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, RootModel, ValidationError
@@ -33,6 +33,45 @@ def read_yaml(path: Path, schema: type[M]) -> M:
 
 
 class _Loader(yaml.SafeLoader):
+    def __init__(self, path: Path, content: bytes) -> None:
+        super().__init__(content)
+        self._path = path
+        self._values = self._level = self._deepest = 0
+        self._anchored: dict[str, tuple[int, int]] = {}  # Values and levels, once it is closed.
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        """Hold the limits while reading, before anything expands an alias."""
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        where = _at(self._path, event)
+        values, levels = 1, int(isinstance(event, yaml.CollectionStartEvent))
+        if isinstance(event, yaml.AliasEvent) and event.anchor in self.anchors:
+            if event.anchor not in self._anchored:
+                raise UsageError(f"{where}: the alias *{event.anchor} contains itself.")
+            values, levels = self._anchored[event.anchor]
+        values_before, deepest_before = self._values, self._deepest
+        self._values, self._deepest = self._values + values, self._level + levels
+        if self._deepest > MAX_DEPTH:
+            raise UsageError(f"{where}: nested over the limit of {MAX_DEPTH} levels.")
+        if self._values > MAX_VALUES:
+            raise UsageError(f"{where}: over the limit of {MAX_VALUES:,} values, aliases included.")
+        self._level += 1
+        node = super().compose_node(parent, index)
+        self._level -= 1
+        self._anchored[event.anchor] = self._values - values_before, self._deepest - self._level
+        self._deepest = max(self._deepest, deepest_before)
+        return node
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """PyYAML lets the last of two equal keys win, silently."""
+        node = super().compose_mapping_node(anchor)
+        lines: dict[str, int] = {}
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in lines:
+                cause = f"the key {key.value!r} is repeated from line {lines[key.value]}"
+                raise UsageError(f"{_at(self._path, key)}: {cause}. Keep one.")
+            lines[key.value] = key.start_mark.line + 1
+        return node
+
     def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
         """Undo YAML 1.1's surprises: 070 is not 56, 1:30 is not 90, and 1e-3 is a number."""
         tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
@@ -58,13 +97,9 @@ def _parse(path: Path) -> tuple[yaml.Node | None, object]:
     if len(content) > MAX_BYTES:
         raise UsageError(f"{path} is over the limit of {MAX_BYTES:,} bytes for a YAML file.")
     try:
-        _check_limits(path, content)
-        loader = _Loader(content)
+        loader = _Loader(path, content)
         root = loader.get_single_node()
-        if root is None:
-            return None, None
-        _check_keys(path, root)
-        return root, loader.construct_document(root)
+        return root, root and loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         raise UsageError(_syntax_message(path, content, error)) from error
     except yaml.reader.ReaderError as error:
@@ -74,67 +109,6 @@ def _parse(path: Path) -> tuple[yaml.Node | None, object]:
         ) from error
     except (ValueError, LookupError, AttributeError) as error:  # A tag such as `!!int x`.
         raise UsageError(f"{path} holds a value that cannot be read: {error}") from error
-
-
-class _Extent(NamedTuple):
-    """What a node amounts to with its aliases written out."""
-
-    anchor: str | None
-    values: int
-    depth: int
-
-
-_SCALAR = _Extent(None, values=1, depth=0)
-
-
-def _check_limits(path: Path, content: bytes) -> None:
-    """Count on the parser's events, before anything recurses or expands an alias."""
-    values = 0
-    closed: dict[str | None, _Extent] = {}
-    unclosed: list[_Extent] = []
-    for event in yaml.parse(content, Loader=_Loader):
-        added = _Extent(None, values=0, depth=0)
-        if isinstance(event, yaml.CollectionStartEvent):
-            unclosed.append(_Extent(event.anchor, values=1, depth=1))
-            values += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            added = unclosed.pop()
-            closed[added.anchor] = added
-        elif isinstance(event, yaml.AliasEvent):
-            if any(extent.anchor == event.anchor for extent in unclosed):
-                raise UsageError(f"{_at(path, event)}: the alias *{event.anchor} contains itself.")
-            added = closed.get(event.anchor, _SCALAR)
-            values += added.values
-        elif isinstance(event, yaml.ScalarEvent):
-            added = _SCALAR
-            values += 1
-        if unclosed:
-            anchor, held, depth = unclosed[-1]
-            unclosed[-1] = _Extent(anchor, held + added.values, max(depth, added.depth + 1))
-        if len(unclosed) + added.depth > MAX_DEPTH:
-            raise UsageError(f"{_at(path, event)}: nested over the limit of {MAX_DEPTH} levels.")
-        if values > MAX_VALUES:
-            raise UsageError(
-                f"{_at(path, event)}: over the limit of {MAX_VALUES:,} values, aliases included."
-            )
-
-
-def _check_keys(path: Path, node: yaml.Node) -> None:
-    """PyYAML lets the last of two equal keys win, silently."""
-    if isinstance(node, yaml.SequenceNode):
-        for item in node.value:
-            _check_keys(path, item)
-    elif isinstance(node, yaml.MappingNode):
-        lines: dict[str, int] = {}
-        for key, value in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in lines:
-                    raise UsageError(
-                        f"{_at(path, key)}: the key {key.value!r} is repeated from line "
-                        f"{lines[key.value]}. Keep one."
-                    )
-                lines[key.value] = key.start_mark.line + 1
-            _check_keys(path, value)
 
 
 def _at(path: Path, place: yaml.Node | yaml.Event | None) -> str:

@@ -1,12 +1,11 @@
-"""Pinned copies on the Hugging Face Hub, unpacked once into image files and a list of rows."""
+"""Data sets on the Hugging Face Hub: a benchmark's pinned copy, or whichever a user names."""
 
-import glob
 import hashlib
-import json
 import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,9 +14,8 @@ from urllib.parse import quote
 
 from pydantic import AliasPath, BaseModel, Field, TypeAdapter
 
-from pytest_vlmcomp.errors import DataUnavailable
+from pytest_vlmcomp.errors import DataUnavailable, VlmcompError
 from pytest_vlmcomp.examples.example import Subset
-from pytest_vlmcomp.files.atomic import write_text
 from pytest_vlmcomp.sources.annotations import parse_json, require_count, validate
 from pytest_vlmcomp.sources.downloads import (
     Check,
@@ -25,21 +23,19 @@ from pytest_vlmcomp.sources.downloads import (
     announce,
     data_home,
     fetch,
-    locked,
     require_online,
 )
 from pytest_vlmcomp.sources.routes import Source
+from pytest_vlmcomp.sources.unpacking import parquet_batches, unpack_once, write_image
 
-Row = TypeVar("Row")
+Parsed = TypeVar("Parsed")
 
-_FORMAT = 1
-_TEST_SHARD = re.compile(r"(^|.*[/_.-])test([/_.-].*)?\.parquet")
 _PLAIN_NAME = re.compile(r"[\w-]{1,100}\.\w{1,5}", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
 class HubCopy:
-    """The test split of a data set in Parquet files."""
+    """One split of a data set in Parquet files, each verified by its checksum."""
 
     repo: str
     revision: str
@@ -47,6 +43,9 @@ class HubCopy:
     rows: int
     most_images: int | None = None
     """More distinct images than this means that the copy has already cropped them."""
+    split: str = "test"
+    config: str | None = None
+    """The repository's folder that holds the files."""
 
     @property
     def label(self) -> str:
@@ -54,7 +53,8 @@ class HubCopy:
 
     @property
     def folder(self) -> Path:
-        return data_home() / "hub" / self.repo.replace("/", "--") / self.revision
+        part = "" if (self.config, self.split) == (None, "test") else f"-{self.config}-{self.split}"
+        return data_home() / "hub" / self.repo.replace("/", "--") / (self.revision + part)
 
 
 class _Entry(BaseModel):
@@ -64,36 +64,21 @@ class _Entry(BaseModel):
     sha256: str | None = Field(default=None, validation_alias=AliasPath("lfs", "oid"))
 
 
-_LISTING = TypeAdapter(list[_Entry])
-
-
 def hub_source(
     copy: HubCopy,
-    parse: Callable[[object], list[Row]],
-    build: Callable[[list[Row], Path], Subset],
+    parse: Callable[[object], list[Parsed]],
+    build: Callable[[list[Parsed], Path], Subset],
 ) -> Source:
     """`parse` gets rows whose image columns hold file names; `build` gets the files' folder too."""
-    row_list = copy.folder / "rows.json"
+    index = copy.folder / "rows.json"
 
     def read() -> Subset:
-        if not row_list.is_file():
-            require_online()
-            with locked(copy.folder):
-                if not row_list.is_file():
-                    rows = _unpack(copy, parse)
-                    # Columns that JSON cannot hold are none that a benchmark reads.
-                    text = json.dumps({"format": _FORMAT, "rows": rows}, default=lambda _: None)
-                    write_text(row_list, text)
-                    shutil.rmtree(copy.folder / "shards")
-        try:
-            parsed = parse(json.loads(row_list.read_bytes())["rows"])
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise DataUnavailable(
-                f"Cannot use {row_list}: {error}. Delete it to download it again."
-            ) from error
-        return build(parsed, copy.folder / "images")
+        rows = unpack_once(
+            index, lambda: {"rows": _unpack(copy, parse)}, lambda i: parse(i["rows"])
+        )
+        return build(rows, copy.folder / "images")
 
-    return Source(copy.label, row_list.is_file, read)
+    return Source(copy.label, index.is_file, read)
 
 
 def from_hub(repo: str, revision: str, path: str, sha256: str | None = None) -> Download:
@@ -110,55 +95,70 @@ def _fetch(address: str, sha256: str | None, target: Path, check: Check) -> Path
     if constants.HF_HUB_OFFLINE:
         raise DataUnavailable("The data is not on disk, and HF_HUB_OFFLINE forbids downloads.")
     endpoint = (os.environ.get("HF_ENDPOINT") or constants.ENDPOINT).rstrip("/")
-    token = get_token()
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    headers = {"Authorization": f"Bearer {token}"} if (token := get_token()) else {}
     return fetch(f"{endpoint}/{address}", target, sha256, check=check, headers=headers)
 
 
 def _unpack(copy: HubCopy, parse: Callable[[object], object]) -> list[dict[str, Any]]:
-    images = _ImageFiles(copy.folder / "images")
     rows: list[dict[str, Any]] = []
+    digests: dict[str, str] = {}
     try:
         for row in _rows_of(copy):
             for column in copy.image_columns:
-                row[column] = images.add(column, row.get(column))
+                if not isinstance(row.get(column), dict) or not row[column].get("bytes"):
+                    raise ValueError(f"it has no images in a column {column!r}")
+                row[column] = _keep_image(row[column], copy.folder / "images", digests)
             rows.append(row)
             # A copy that lacks a column is passed over before its other shards are downloaded.
             if len(rows) == 1:
                 parse(rows)
             if len(rows) > copy.rows:
                 raise ValueError(f"it has more than {copy.rows:,} rows")
-            if copy.most_images is not None and len(images.digests) > copy.most_images:
+            most = copy.most_images
+            if most is not None and len(digests) > most and len(set(digests.values())) > most:
                 raise ValueError("its images are already cropped")
         parse(rows)
         require_count(len(rows), copy.rows)
     except ValueError as error:
         shutil.rmtree(copy.folder, ignore_errors=True)
         raise DataUnavailable(f"Passed over {copy.label}: {error}.") from error
+    shutil.rmtree(copy.folder / "shards")
     return rows
 
 
+def _keep_image(cell: dict[str, Any], folder: Path, digests: dict[str, str]) -> str:
+    """Write an image under its own name if it has a usable one, else under its digest."""
+    digest = hashlib.sha256(cell["bytes"]).hexdigest()
+    name = str(cell.get("path")).rpartition("/")[2]
+    # In lower case, because some file systems take A.jpg and a.jpg for one file.
+    if not _PLAIN_NAME.fullmatch(name) or digests.get(name.lower(), digest) != digest:
+        name = digest[:32]
+    if name.lower() not in digests or not (folder / name).exists():
+        write_image(folder / name, cell["bytes"])
+    digests[name.lower()] = digest
+    return name
+
+
 def _rows_of(copy: HubCopy) -> Iterator[dict[str, Any]]:
-    for number, entry in enumerate(_list_shards(copy)):
-        download = from_hub(copy.repo, copy.revision, entry.path, entry.sha256)
-        shard = download(copy.folder / "shards" / f"{number}.parquet", _check_parquet)
-        announce(f"Unpacking {entry.path} of {copy.label}")
-        yield from _read_parquet(shard)
-
-
-def _list_shards(copy: HubCopy) -> list[_Entry]:
     address = f"api/datasets/{copy.repo}/tree/{copy.revision}?recursive=true"
     listing = _fetch(address, None, copy.folder / "shards" / "listing.json", _read_listing)
-    shards = [entry for entry in _read_listing(listing) if _TEST_SHARD.fullmatch(entry.path)]
+    start = f"(.*/)?{re.escape(copy.config)}/" if copy.config else ""
+    wanted = rf"{start}(.*[/_.-])?{re.escape(copy.split)}([/_.-].*)?\.parquet"
+    shards = [entry for entry in _read_listing(listing) if re.fullmatch(wanted, entry.path)]
     # What a gated data set lists can depend on the token, so the next attempt asks again.
     listing.unlink()
     if not shards:
-        raise ValueError("it has no Parquet files for the test split")
-    return sorted(shards, key=lambda entry: entry.path)
+        raise ValueError(f"it has no Parquet files for the {copy.split} split")
+    for number, entry in enumerate(sorted(shards, key=lambda entry: entry.path)):
+        download = from_hub(copy.repo, copy.revision, entry.path, entry.sha256)
+        shard = download(copy.folder / "shards" / f"{number}.parquet", _check_parquet)
+        announce(f"Unpacking {entry.path} of {copy.label}")
+        for batch in parquet_batches(shard):
+            yield from batch.to_pylist()
 
 
 def _read_listing(path: Path) -> list[_Entry]:
-    return validate(_LISTING, parse_json(path.read_text(encoding="utf-8")))
+    return validate(TypeAdapter(list[_Entry]), parse_json(path.read_text(encoding="utf-8")))
 
 
 def _check_parquet(path: Path) -> None:
@@ -170,41 +170,53 @@ def _check_parquet(path: Path) -> None:
         raise ValueError("it is not a whole Parquet file") from error
 
 
-def _read_parquet(path: Path) -> Iterator[dict[str, Any]]:
+@contextmanager
+def asking_hub(location: str) -> Iterator[None]:
+    """Goes round the functions below. A user's set may have any layout, so `datasets` reads it."""
+    require_online()
+    try:
+        yield
+    except VlmcompError:
+        raise
+    except Exception as error:  # The clients pass on whatever their HTTP library raises.
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise DataUnavailable(
+            f"Cannot get {location}. Check its name and revision, and for a private or gated "
+            f"set run `hf auth login`. The cause: {cause:.400}"
+        ) from error
+
+
+def hub_commit(repo: str, revision: str | None) -> str:
+    from huggingface_hub import HfApi
+
+    return str(HfApi().dataset_info(repo, revision=revision, timeout=10).sha)
+
+
+def hub_split(
+    repo: str, config: str | None, commit: str, choose: Callable[[dict[str, int]], str]
+) -> Any:
+    """A `datasets.Dataset`. `choose` gets the rows that each split declares, or 0."""
     import datasets
 
-    try:
-        # Small batches, because every row carries a whole photo.
-        table = datasets.IterableDataset.from_parquet(
-            glob.escape(str(path)), batch_size=64, cache_dir=str(path.parent)
-        )
-        for batch in table.with_format("arrow").iter(batch_size=64):
-            yield from batch.to_pylist()
-    except OSError as error:
-        raise ValueError(f"a Parquet file is damaged ({error})") from error
+    builder = datasets.load_dataset_builder(repo, config, revision=commit)
+    files = {str(split): list(paths) for split, paths in builder.config.data_files.items()}
+    sizes = {name: split.num_examples for name, split in (builder.info.splits or {}).items()}
+    split = choose({name: sizes.get(name, 0) for name in files})
+    # Left to itself, the library downloads every split, a large training set included.
+    only = {"data_files": {split: files[split]}, "verification_mode": "no_checks"}
+    return datasets.load_dataset(repo, config, revision=commit, split=split, **only)
 
 
-class _ImageFiles:
-    """Writes each image once, under its own name if it has a usable one, else under its digest."""
+def hub_image(repo: str, commit: str, path: str) -> bytes:
+    """A file that `datasets` fetched, or a path in the repository."""
+    from datasets import config
+    from datasets.utils.file_utils import xopen
+    from huggingface_hub import constants, hf_hub_download
 
-    def __init__(self, folder: Path) -> None:
-        self.digests: set[str] = set()
-        self._folder = folder
-        self._written: set[str] = set()
-        self._digest_by_name: dict[str, str] = {}
-
-    def add(self, column: str, cell: object) -> str:
-        if not isinstance(cell, dict) or not isinstance(cell.get("bytes"), bytes):
-            raise ValueError(f"it has no images in a column {column!r}")
-        digest = hashlib.sha256(cell["bytes"]).hexdigest()
-        name = str(cell.get("path")).rpartition("/")[2]
-        # In lower case, because some file systems take A.jpg and a.jpg for one file.
-        is_free = self._digest_by_name.setdefault(name.lower(), digest) == digest
-        if not (is_free and _PLAIN_NAME.fullmatch(name)):
-            name = digest[:32]
-        if name not in self._written:
-            self._folder.mkdir(exist_ok=True)
-            (self._folder / name).write_bytes(cell["bytes"])
-            self._written.add(name)
-        self.digests.add(digest)
-        return name
+    # A cell is someone else's text, so it may name only what the libraries have downloaded.
+    archive = Path(os.path.normpath(path.rpartition("::")[2]))
+    if any(archive.is_relative_to(d) for d in (constants.HF_HUB_CACHE, config.HF_DATASETS_CACHE)):
+        with xopen(path, "rb") as file:
+            return bytes(file.read())
+    name = path.removeprefix(f"hf://datasets/{repo}@{commit}/")
+    return Path(hf_hub_download(repo, name, repo_type="dataset", revision=commit)).read_bytes()

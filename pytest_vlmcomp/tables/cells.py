@@ -1,5 +1,6 @@
 """Captions, image paths and names, as people type them."""
 
+import hashlib
 import os
 import posixpath
 import re
@@ -7,6 +8,8 @@ import unicodedata
 from pathlib import Path
 
 from pytest_vlmcomp.examples.picture import Picture
+from pytest_vlmcomp.sources.downloads import data_home
+from pytest_vlmcomp.sources.unpacking import write_image
 
 MAX_CAPTION = 2_000
 MAX_NAME = 100
@@ -52,3 +55,18 @@ def picture_at(text: str, folder: Path) -> Picture:
         spellings = (typed, name, unicodedata.normalize("NFD", name))
         typed = next((s for s in spellings if os.path.exists(base + s)), typed)  # noqa: PTH110
     return Picture(name, base + typed)
+
+
+def tables_home() -> Path:
+    return data_home() / "tables"
+
+
+def stored_path(digest: str) -> Path:
+    return tables_home() / "images" / digest[:2] / digest
+
+
+def store(content: bytes) -> str:
+    """Keep an embedded image under the digest of its bytes."""
+    if not stored_path(digest := hashlib.sha256(content).hexdigest()).exists():
+        write_image(stored_path(digest), content)
+    return digest

@@ -21,7 +21,7 @@ ColumnMap = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class TableRow:
     place: str
     """`line 7`, or `row 7` in a format without lines."""
     cells: Mapping[str, object]

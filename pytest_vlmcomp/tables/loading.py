@@ -13,28 +13,28 @@ from pytest_vlmcomp.examples.measure import usual_measures
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.tables import text as table_text
+from pytest_vlmcomp.tables.arrow import read_hub, read_parquet
 from pytest_vlmcomp.tables.cells import (
     MAX_NAME,
     check_caption,
     picture_at,
     safe_name,
+    stored_path,
     tidy,
 )
 from pytest_vlmcomp.tables.columns import (
     NEGATIVE,
     PAIRED,
     Columns,
-    Row,
+    TableRow,
     check_row_count,
 )
-from pytest_vlmcomp.tables.hub import hub_parts, read_hub
 from pytest_vlmcomp.tables.reference import HUB_SCHEME, TableRef
-from pytest_vlmcomp.tables.unpacking import StoredImage, read_parquet
 
 MAX_NEGATIVES = 50
 MAX_ID = 200
 
-_READERS: dict[str, Callable[[Path, Columns], Iterable[Row]]] = {
+_READERS: dict[str, Callable[[Path, Columns], Iterable[TableRow]]] = {
     ".csv": table_text.read_delimited,
     ".tsv": table_text.read_delimited,
     ".jsonl": table_text.read_json_lines,
@@ -58,7 +58,7 @@ class _Entry:
 def table_name(ref: TableRef) -> str:
     """The benchmark's name, without reading the table."""
     if ref.location.startswith(HUB_SCHEME):
-        repository, config = hub_parts(ref)
+        repository, config = ref.hub_parts()
         own = repository.rpartition("/")[2] + (f"-{config}" if config else "")
     else:
         own = Path(ref.location).stem
@@ -109,7 +109,7 @@ def _entries(ref: TableRef, needs_false: bool) -> list[_Entry]:
     return entries
 
 
-def _read(ref: TableRef, columns: Columns) -> Iterable[Row]:
+def _read(ref: TableRef, columns: Columns) -> Iterable[TableRow]:
     if ref.location.startswith(HUB_SCHEME):
         return read_hub(ref, columns)
     path = Path(ref.location)
@@ -123,7 +123,7 @@ def _read(ref: TableRef, columns: Columns) -> Iterable[Row]:
     return reader(path, columns)
 
 
-def _entry(row: Row, source: str, folder: Path, needs_false: bool) -> _Entry | None:
+def _entry(row: TableRow, source: str, folder: Path, needs_false: bool) -> _Entry | None:
     """None for an empty row."""
     filled = [name for name, cell in row.cells.items() if not _is_empty(cell)]
     if not filled:
@@ -175,8 +175,8 @@ def _label(cell: object, limit: int) -> str:
 
 
 def _picture(cell: object, folder: Path) -> Picture:
-    if isinstance(cell, StoredImage):
-        return Picture(cell.digest[:16], str(cell.path))
+    if isinstance(cell, dict) and "stored" in cell:
+        return Picture(cell["stored"][:16], str(stored_path(cell["stored"])))
     if isinstance(cell, dict) and "path" in cell:  # The Image feature of `datasets`, as JSON.
         cell = cell["path"]
     if cell is not None and not isinstance(cell, str):

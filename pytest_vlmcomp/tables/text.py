@@ -12,7 +12,7 @@ from pytest_vlmcomp.tables.columns import (
     PAIRED,
     SINGLE,
     Columns,
-    Row,
+    TableRow,
     check_row_count,
 )
 
@@ -21,7 +21,7 @@ MAX_TITLE_LINES = 50
 _DELIMITERS = ",;\t|"
 
 
-def read_delimited(path: Path, columns: Columns) -> Iterator[Row]:
+def read_delimited(path: Path, columns: Columns) -> Iterator[TableRow]:
     lines = io.StringIO(_read_text(path), newline=None)
     skipped, delimiter = _find_header(lines, columns)
     lines.seek(0)
@@ -43,10 +43,12 @@ def read_delimited(path: Path, columns: Columns) -> Iterator[Row]:
                 f"Put a caption that holds {delimiter!r} in double quotes, "
                 f"and end no row with an extra {delimiter!r}."
             )
-        yield Row(f"line {line}", {n: cells[i] for n, i in positions.items() if i < len(cells)})
+        yield TableRow(
+            f"line {line}", {n: cells[i] for n, i in positions.items() if i < len(cells)}
+        )
 
 
-def read_json_lines(path: Path, columns: Columns) -> Iterator[Row]:
+def read_json_lines(path: Path, columns: Columns) -> Iterator[TableRow]:
     lines = enumerate(io.StringIO(_read_text(path), newline=None), 1)
     objects = (
         (f"line {number}", _parse_json(path, line.strip().removeprefix("\ufeff"), number))
@@ -56,7 +58,7 @@ def read_json_lines(path: Path, columns: Columns) -> Iterator[Row]:
     return _object_rows(path, objects, columns)
 
 
-def read_json(path: Path, columns: Columns) -> Iterator[Row]:
+def read_json(path: Path, columns: Columns) -> Iterator[TableRow]:
     """A list of rows, an object that holds one such list, or an object of rows by id."""
     document = _parse_json(path, _read_text(path).rstrip() or "[]", None)
     if isinstance(document, dict):
@@ -70,7 +72,7 @@ def read_json(path: Path, columns: Columns) -> Iterator[Row]:
         elif columns.count_known(list(document)) < 2 and not lists:
             keyed = _object_rows(path, ((f"key {k!r}", v) for k, v in document.items()), columns)
             for row, key in zip(keyed, (k for k, v in document.items() if v), strict=True):
-                yield Row(row.place, {"id": key, **row.cells})
+                yield TableRow(row.place, {"id": key, **row.cells})
             return
     if not isinstance(document, list):
         raise UsageError(
@@ -165,7 +167,7 @@ def _parse_json(path: Path, text: str, line: int | None) -> object:
 
 def _object_rows(
     path: Path, objects: Iterable[tuple[str, object]], columns: Columns
-) -> Iterator[Row]:
+) -> Iterator[TableRow]:
     header: list[str] = []
     positions: dict[str, int] = {}
     for place, value in objects:
@@ -176,4 +178,4 @@ def _object_rows(
         if list(value) != header:
             header = list(value)
             positions = columns.find(header, f"{path}, {place}")
-        yield Row(place, {name: value[header[i]] for name, i in positions.items()})
+        yield TableRow(place, {name: value[header[i]] for name, i in positions.items()})

@@ -16,10 +16,9 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.tables import columns as table_columns
 from pytest_vlmcomp.tables import text as table_text
-from pytest_vlmcomp.tables.cells import tidy
+from pytest_vlmcomp.tables.cells import tables_home, tidy
 from pytest_vlmcomp.tables.loading import captioned_pictures, load_table, table_name
 from pytest_vlmcomp.tables.reference import TableRef
-from pytest_vlmcomp.tables.unpacking import tables_home
 
 HEAD = "image,caption,negative_caption"
 PAIR_HEAD = "image_0,image_1,caption_0,caption_1"
