@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -14,8 +14,9 @@ from urllib.parse import quote
 
 from pydantic import AliasPath, BaseModel, Field, TypeAdapter
 
-from pytest_vlmcomp.errors import DataUnavailable, VlmcompError
+from pytest_vlmcomp.errors import DataUnavailable, UsageError, VlmcompError
 from pytest_vlmcomp.examples.example import Subset
+from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.sources.annotations import parse_json, require_count, validate
 from pytest_vlmcomp.sources.downloads import (
     Check,
@@ -26,7 +27,7 @@ from pytest_vlmcomp.sources.downloads import (
     require_online,
 )
 from pytest_vlmcomp.sources.routes import Source
-from pytest_vlmcomp.sources.unpacking import parquet_batches, unpack_once, write_image
+from pytest_vlmcomp.sources.unpacking import parquet_batches, stamp, unpack_once, write_image
 
 Parsed = TypeVar("Parsed")
 
@@ -81,6 +82,34 @@ def hub_source(
     return Source(copy.label, index.is_file, read)
 
 
+def parquet_source(
+    files: Sequence[Path],
+    image_columns: tuple[str, ...],
+    parse: Callable[[object], list[Parsed]],
+    build: Callable[[list[Parsed], Path], Subset],
+) -> Source:
+    """Like `hub_source`, for shards that the user downloaded."""
+    folder = data_home() / "parquet" / digest_of([stamp(file) for file in files])
+
+    def unpack() -> dict[str, object]:
+        rows, digests = [], dict[str, str]()
+        try:
+            for file in files:
+                for batch in parquet_batches(file):
+                    for row in batch.to_pylist():
+                        rows.append(_keep_images(row, image_columns, folder / "images", digests))
+                parse(rows)
+        except ValueError as error:
+            raise UsageError(f"Cannot use {file}: {error}.") from error
+        return {"rows": rows}
+
+    def read() -> Subset:
+        rows = unpack_once(folder / "rows.json", unpack, lambda index: parse(index["rows"]))
+        return build(rows, folder / "images")
+
+    return Source("Parquet files in the data folder", lambda: True, read)
+
+
 def from_hub(repo: str, revision: str, path: str, sha256: str | None = None) -> Download:
     return partial(_fetch, f"datasets/{repo}/resolve/{revision}/{quote(path)}", sha256)
 
@@ -104,11 +133,7 @@ def _unpack(copy: HubCopy, parse: Callable[[object], object]) -> list[dict[str, 
     digests: dict[str, str] = {}
     try:
         for row in _rows_of(copy):
-            for column in copy.image_columns:
-                if not isinstance(row.get(column), dict) or not row[column].get("bytes"):
-                    raise ValueError(f"it has no images in a column {column!r}")
-                row[column] = _keep_image(row[column], copy.folder / "images", digests)
-            rows.append(row)
+            rows.append(_keep_images(row, copy.image_columns, copy.folder / "images", digests))
             # A copy that lacks a column is passed over before its other shards are downloaded.
             if len(rows) == 1:
                 parse(rows)
@@ -126,17 +151,22 @@ def _unpack(copy: HubCopy, parse: Callable[[object], object]) -> list[dict[str, 
     return rows
 
 
-def _keep_image(cell: dict[str, Any], folder: Path, digests: dict[str, str]) -> str:
-    """Write an image under its own name if it has a usable one, else under its digest."""
-    digest = hashlib.sha256(cell["bytes"]).hexdigest()
-    name = str(cell.get("path")).rpartition("/")[2]
-    # In lower case, because some file systems take A.jpg and a.jpg for one file.
-    if not _PLAIN_NAME.fullmatch(name) or digests.get(name.lower(), digest) != digest:
-        name = digest[:32]
-    if name.lower() not in digests or not (folder / name).exists():
-        write_image(folder / name, cell["bytes"])
-    digests[name.lower()] = digest
-    return name
+def _keep_images(
+    row: dict[str, Any], columns: Sequence[str], folder: Path, digests: dict[str, str]
+) -> dict[str, Any]:
+    """Write each image under its own name if it has a usable one, else under its digest."""
+    for column in columns:
+        if not isinstance(cell := row.get(column), dict) or not cell.get("bytes"):
+            raise ValueError(f"it has no images in a column {column!r}")
+        digest = hashlib.sha256(cell["bytes"]).hexdigest()
+        name = str(cell.get("path")).rpartition("/")[2]
+        # In lower case, because some file systems take A.jpg and a.jpg for one file.
+        if not _PLAIN_NAME.fullmatch(name) or digests.get(name.lower(), digest) != digest:
+            name = digest[:32]
+        if name.lower() not in digests or not (folder / name).exists():
+            write_image(folder / name, cell["bytes"])
+        digests[name.lower()], row[column] = digest, name
+    return row
 
 
 def _rows_of(copy: HubCopy) -> Iterator[dict[str, Any]]:

@@ -32,6 +32,12 @@ def unpack_once(
     return restore(json.loads(text))
 
 
+def stamp(path: Path) -> list[object]:
+    """Changes when the file does."""
+    status = path.stat()
+    return [str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
 def parquet_batches(path: Path, columns: Sequence[str] | None = None) -> Iterator[Any]:
     import pyarrow.parquet
 

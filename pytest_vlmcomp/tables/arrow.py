@@ -12,7 +12,7 @@ from pytest_vlmcomp.files.atomic import write_text
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.sources.downloads import announce
 from pytest_vlmcomp.sources.hub import asking_hub, hub_commit, hub_image, hub_split
-from pytest_vlmcomp.sources.unpacking import BATCH_ROWS, parquet_batches, unpack_once
+from pytest_vlmcomp.sources.unpacking import BATCH_ROWS, parquet_batches, stamp, unpack_once
 from pytest_vlmcomp.tables.cells import store, stored_path, tables_home
 from pytest_vlmcomp.tables.columns import IMAGES, Columns, TableRow, check_row_count
 from pytest_vlmcomp.tables.reference import TableRef
@@ -31,9 +31,7 @@ def read_parquet(path: Path, columns: Columns) -> list[TableRow]:
         except (pyarrow.ArrowException, OSError, ValueError) as error:
             raise UsageError(f"Cannot read {path} as Parquet: {error}") from error
 
-    status = path.stat()
-    key = [str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, columns.mapped]
-    return _cached(key, unpack)
+    return _cached([*stamp(path), columns.mapped], unpack)
 
 
 def read_hub(ref: TableRef, columns: Columns) -> list[TableRow]:

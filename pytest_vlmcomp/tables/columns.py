@@ -12,10 +12,13 @@ from pytest_vlmcomp.errors import UsageError, unknown_name
 MAX_ROWS = 200_000
 
 NEGATIVE = "negative_caption"
+FALSE_IMAGE = "negative_image"
 SINGLE = ("image", "caption", NEGATIVE)
 PAIRED = ("image_0", "image_1", "caption_0", "caption_1")
-IMAGES = ("image", "image_0", "image_1")
-_KNOWN = (*SINGLE, *PAIRED, "id", "subset")
+IMAGES = ("image", FALSE_IMAGE, "image_0", "image_1")
+_LAYOUTS = (SINGLE, ("image", "caption", FALSE_IMAGE), PAIRED)
+_LABELS = ("id", "subset")
+_KNOWN = (*SINGLE, FALSE_IMAGE, *PAIRED, *_LABELS)
 
 ColumnMap = tuple[tuple[str, str], ...]
 
@@ -42,6 +45,14 @@ class Columns:
                 cause = unknown_name("column", ours, _KNOWN)
                 raise UsageError(f"{cause} `columns` maps our names to the table's.")
         self.mapped = mapped
+        self._theirs: dict[str, str] = {}
+        for ours, theirs in mapped:
+            column = _our_name(ours) or ours
+            if column in self._theirs:
+                if family(column) not in SINGLE[1:]:
+                    raise UsageError(f"`columns` names several columns for {ours!r}. Keep one.")
+                column += f"+{len(self._theirs)}"
+            self._theirs[column] = theirs
         self._needs_false = needs_false
 
     def count_known(self, header: Sequence[str]) -> int:
@@ -51,7 +62,7 @@ class Columns:
 
     def find(self, header: Sequence[str], where: str) -> dict[str, int]:
         """Each of our columns that the header has, with its position."""
-        mapped = {_our_name(o) or o: _position(theirs, header, where) for o, theirs in self.mapped}
+        mapped = {ours: _position(theirs, header, where) for ours, theirs in self._theirs.items()}
         found = dict(mapped)
         for position, name in enumerate(header):
             column = _our_name(name)
@@ -61,17 +72,19 @@ class Columns:
                 _check_unused(name, where)
             elif found.setdefault(column, position) != position:
                 raise UsageError(f"{where}: there are two {column!r} columns. Keep one.")
-        layouts = self._layouts({_family(name) for name in found}, header, where)
-        # The column map chooses between two complete layouts.
-        asked_for = [layout for layout in layouts if set(map(_family, mapped)) & set(layout)]
-        wanted = {"id", "subset"}.union(*(asked_for or layouts))
+        layouts = self._layouts({family(name) for name in found}, header, where)
+        # The column map chooses between complete layouts.
+        asked_for = [layout for layout in layouts if set(map(family, mapped)) & set(layout)]
+        wanted = set(_LABELS).union(*(asked_for or layouts))
+        if "image" in wanted:
+            wanted |= {NEGATIVE, FALSE_IMAGE}
         for position, name in enumerate(header if PAIRED[0] in wanted else ()):
             if _bare(name) in ("image2", "caption2") and position not in found.values():
                 raise UsageError(f"{where}: a row has at most two images, so {name!r} is too many.")
-        return {name: found[name] for name in sorted(found, key=_order) if _family(name) in wanted}
+        return {name: found[name] for name in sorted(found, key=_order) if family(name) in wanted}
 
     def _layouts(self, found: set[str], header: Sequence[str], where: str) -> list[Sequence[str]]:
-        if complete := [layout for layout in (SINGLE, PAIRED) if found >= set(layout)]:
+        if complete := [layout for layout in _LAYOUTS if found >= set(layout)]:
             return [*complete]
         least = SINGLE if self._needs_false else SINGLE[:2]
         if found >= set(least):
@@ -117,8 +130,9 @@ def _bare(name: str) -> str:
     return re.sub(r"[\s_.\-\ufeff\u200b]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def _family(name: str) -> str:
-    return NEGATIVE if name.startswith(NEGATIVE) else name
+def family(name: str) -> str:
+    """`caption` for `caption+1`, the second of several that are mapped to it."""
+    return NEGATIVE if name.startswith(NEGATIVE) else name.partition("+")[0]
 
 
 def _order(name: str) -> tuple[int, str]:

@@ -23,16 +23,25 @@ from pytest_vlmcomp.tables.cells import (
     tidy,
 )
 from pytest_vlmcomp.tables.columns import (
+    FALSE_IMAGE,
     NEGATIVE,
     PAIRED,
+    SINGLE,
     Columns,
     TableRow,
     check_row_count,
+    family,
 )
 from pytest_vlmcomp.tables.reference import HUB_SCHEME, TableRef
 
-MAX_NEGATIVES = 50
+MAX_CAPTIONS = 50
 MAX_ID = 200
+
+_KINDS = {
+    "singles": "one image",
+    "pairs": "two images and a caption for each",
+    "false_images": "a false image and no false caption",
+}
 
 _READERS: dict[str, Callable[[Path, Columns], Iterable[TableRow]]] = {
     ".csv": table_text.read_delimited,
@@ -53,6 +62,15 @@ class _Entry:
     subset: str
     images: tuple[Picture, ...]
     captions: tuple[str, ...]
+    true_captions: int
+    is_paired: bool
+
+    @property
+    def kind(self) -> str:
+        """Rows of one kind have the same measures."""
+        if len(self.images) == 1:
+            return "singles"
+        return "pairs" if len(self.captions) > self.true_captions else "false_images"
 
 
 def table_name(ref: TableRef) -> str:
@@ -89,8 +107,11 @@ def captioned_pictures(ref: TableRef) -> dict[Picture, tuple[str, ...]]:
     """Each picture of a table with all its true captions. False ones need not be there."""
     found: dict[Picture, dict[str, None]] = {}
     for entry in _entries(ref, needs_false=False):
-        for image, caption in zip(entry.images, entry.captions, strict=False):
-            found.setdefault(image, {})[caption] = None
+        found.setdefault(entry.images[0], {}).update(
+            dict.fromkeys(entry.captions[: entry.true_captions])
+        )
+        if entry.kind == "pairs":
+            found.setdefault(entry.images[1], {})[entry.captions[-1]] = None
     return {picture: tuple(captions) for picture, captions in found.items()}
 
 
@@ -125,39 +146,59 @@ def _read(ref: TableRef, columns: Columns) -> Iterable[TableRow]:
 
 def _entry(row: TableRow, source: str, folder: Path, needs_false: bool) -> _Entry | None:
     """None for an empty row."""
-    filled = [name for name, cell in row.cells.items() if not _is_empty(cell)]
-    if not filled:
-        return None
-    where = f"{source}, {row.place}"
-    negatives = [name for name in filled if name.startswith(NEGATIVE)]
-    is_paired = any(name in PAIRED for name in filled)
-    if is_paired and ("image" in filled or "caption" in filled or negatives):
-        raise UsageError(f"{where}: the row fills both one-image and two-image columns.")
-    images = []
-    captions = []
     column = ""
+
+    def captions_in(wanted: str, required: bool) -> list[str]:
+        nonlocal column
+        found = []
+        for column in (name for name in cells if family(name) == wanted):
+            cell = cells[column]
+            several = cell if isinstance(cell, list) and column not in PAIRED else [cell]
+            found += [check_caption(_text(item)) for item in several if not _is_empty(item)]
+        column = wanted
+        if len(found) > MAX_CAPTIONS:
+            kind = "false" if wanted == NEGATIVE else "true"
+            raise ValueError(f"the row is over the limit of {MAX_CAPTIONS} {kind} captions")
+        if required and not found:
+            raise ValueError("it is empty")
+        return found
+
+    where = f"{source}, {row.place}"
     try:
-        for column in PAIRED[:2] if is_paired else ("image",):
-            images.append(_picture(row.cells.get(column), folder))
-        for column in (
-            PAIRED[2:] if is_paired else ("caption", *(negatives or [NEGATIVE] * needs_false))
-        ):
-            cell = row.cells.get(column)
-            several = cell if column in negatives and isinstance(cell, list) else [cell]
-            texts = [_text(item) for item in several if not _is_empty(item)] or [""]
-            captions += [check_caption(text) for text in texts]
-        if len(captions) - 1 > MAX_NEGATIVES:
-            raise ValueError(f"the row is over the limit of {MAX_NEGATIVES} false captions")
+        cells = {}
+        for column, cell in row.cells.items():
+            if not _is_empty(cell):
+                cells[column] = cell
+        if not cells:
+            return None
+        is_paired = any(name in PAIRED for name in cells)
+        if is_paired and any(family(name) in (*SINGLE, FALSE_IMAGE) for name in cells):
+            raise UsageError(f"{where}: the row fills both one-image and two-image columns.")
+        images = []
+        for column in PAIRED[:2] if is_paired else ("image", *cells.keys() & {FALSE_IMAGE}):
+            images.append(_picture(cells.get(column), folder))
+        if is_paired:
+            true, false = (captions_in(name, required=True) for name in PAIRED[2:])
+        else:
+            if images[1:] == images[:1]:
+                raise ValueError("it is the true image")
+            true = captions_in("caption", required=True)
+            false = captions_in(NEGATIVE, required=needs_false and len(images) == 1)
+            if len(images) > 1 and len(false) > 1:
+                raise ValueError(f"with a {FALSE_IMAGE}, give only the caption that is true of it")
         labels = []
         for column, limit in (("id", MAX_ID), ("subset", MAX_NAME)):
-            labels.append(_label(row.cells.get(column), limit))
+            labels.append(_label(cells.get(column), limit))
     except ValueError as error:
         raise UsageError(f"{where}: {column}: {error}.") from error
-    return _Entry(row.place, labels[0], labels[1], tuple(images), tuple(captions))
+    id_, subset = labels
+    return _Entry(row.place, id_, subset, tuple(images), (*true, *false), len(true), is_paired)
 
 
 def _is_empty(cell: object) -> bool:
-    return cell is None or cell == [] or (isinstance(cell, str) and not cell.strip())
+    if isinstance(cell, list):
+        return all(map(_is_empty, cell))
+    return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
 def _text(cell: object) -> str:
@@ -187,11 +228,12 @@ def _picture(cell: object, folder: Path) -> Picture:
 def _check_false_captions(entries: Sequence[_Entry], source: str) -> None:
     """The standard protocol drops a false caption that has the true one's words."""
     for entry in entries:
-        true, *others = entry.captions
-        if len(entry.images) == 1 and all(words_of(other) == words_of(true) for other in others):
+        words = [words_of(caption) for caption in entry.captions]
+        true, false = words[: entry.true_captions], words[entry.true_captions :]
+        if false and not entry.is_paired and all(other in true for other in false):
             raise UsageError(
                 f"{source}, {entry.place}: the row has no false caption whose words differ from "
-                f"the true one, {true[:200]!r}."
+                f"the true one, {entry.captions[true.index(false[0])][:200]!r}."
             )
 
 
@@ -200,9 +242,9 @@ def _by_subset(entries: Sequence[_Entry], source: str) -> dict[str, list[_Entry]
     subsets: dict[str, list[_Entry]] = {}
     if not any(entry.subset for entry in entries):
         # `all` is the benchmark's total, so it can name a subset only if there is no other.
-        singles = "singles" if any(len(entry.images) > 1 for entry in entries) else "all"
+        is_one = {entry.kind for entry in entries} in ({"singles"}, {"false_images"})
         for entry in entries:
-            subsets.setdefault("pairs" if len(entry.images) > 1 else singles, []).append(entry)
+            subsets.setdefault("all" if is_one else entry.kind, []).append(entry)
         return dict(sorted(subsets.items()))
     firsts: dict[str, _Entry] = {}
     for entry in entries:
@@ -219,10 +261,11 @@ def _by_subset(entries: Sequence[_Entry], source: str) -> dict[str, list[_Entry]
                 f"{where}: the subset {entry.subset!r} is too like {first.subset!r} on "
                 f"{first.place}. Spell them the same, or give them different names."
             )
-        if len(first.images) != len(entry.images):
+        if first.kind != entry.kind:
             raise UsageError(
-                f"{where}: the subset {entry.subset!r} mixes one-image and two-image rows "
-                f"(see {first.place}). Give each kind its own subset."
+                f"{where}: the subset {entry.subset!r} mixes rows with {_KINDS[entry.kind]} and "
+                f"rows with {_KINDS[first.kind]} (see {first.place}). "
+                "Give each kind its own subset."
             )
         subsets.setdefault(name, []).append(entry)
     return dict(sorted(subsets.items()))
@@ -235,13 +278,23 @@ def _subset(benchmark: str, name: str, entries: Sequence[_Entry], source: str) -
     for entry in entries:
         id_ = entry.id
         if not id_:
-            content = digest_of([[image.name for image in entry.images], entry.captions])[:12]
+            several = [entry.true_captions] if entry.true_captions > 1 else []
+            content = digest_of([[i.name for i in entry.images], entry.captions, *several])[:12]
             copies[content] += 1
             id_ = content if copies[content] == 1 else f"{content}-{copies[content]}"
         if id_ in places:
             raise UsageError(f"{source}, {entry.place}: the id {id_!r} is also on {places[id_]}.")
         places[id_] = entry.place
-        examples.append(Example(benchmark, name, id_, entry.images, entry.captions))
+        examples.append(
+            Example(
+                benchmark,
+                name,
+                id_,
+                entry.images,
+                entry.captions,
+                true_captions=entry.true_captions,
+            )
+        )
     measures = usual_measures(name, examples[0].shape, f"{name}_" if entries[0].subset else "")
     return Subset(name, tuple(examples), source=source, measures=measures)
 

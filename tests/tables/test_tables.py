@@ -185,6 +185,9 @@ REFUSED = [
     ("a.csv", f"subset,{HEAD}\nall,a,t,f\nx,b,t,f", "name of the benchmark's total"),
     ("a.csv", f"subset,{HEAD},{PAIR_HEAD}\nx,a,t,f\nx,,,,a,b,c,d", "mixes"),
     ("a.csv", f"subset,{HEAD},{PAIR_HEAD}\nx_text,a,t,f\nx,,,,a,b,c,d", "a metric of 'x'"),
+    ("a.csv", f"subset,{HEAD},negative_image\nx,a,t,f,b\nx,a,t,,b", "line 3: the subset 'x' mixes"),
+    ("a.csv", f"{HEAD},negative_image\na,t,f,./a", "negative_image: it is the true image"),
+    ("a.csv", f"{HEAD},negative_caption_2,negative_image\na,t,f,g,b", "only the caption that"),
     ("a.csv", f"{HEAD},{PAIR_HEAD}\na,t,f,a,b,c,d", "fills both"),
     ("a.csv", f"{HEAD}\na,café,f".encode("cp1252"), "line 2: this is not UTF-8"),
     ("a.csv", CLEAN.encode("utf-16"), "not UTF-8"),
@@ -267,3 +270,52 @@ def test_a_damaged_file_is_read_or_refused(load, name, data):
             load(text[:start] + patch + text[start + data.draw(st.integers(0, 9)) :], name)
         )
         assert all(len(captions) > 1 and all(captions) for _, _, captions in found)
+
+
+def load_as_typed(tmp_path, text, **options):
+    (tmp_path / "pets.csv").write_text(text)
+    return load_table(TableRef.of("pets.csv", folder=tmp_path, **options), DataRequest())
+
+
+def measures(benchmark):
+    return {subset.name: [m.name for m in subset.measures] for subset in benchmark.subsets}
+
+
+def test_several_true_captions(load, tmp_path):
+    text = f"{HEAD},caption2\na,t,f,u\nb,t,f,"
+    mapped = load_as_typed(tmp_path, text, columns={"caption": ["caption", "caption2"]})
+    examples = mapped.subsets[0].examples
+    assert [(e.captions, e.true_captions) for e in examples] == [
+        (("t", "u", "f"), 2),
+        (("t", "f"), 1),
+    ]
+    listed = [{"image": "a", "caption": ["t", "u"], "negative_caption": ["f"]}]
+    assert rows(load(listed, "pets.parquet")) == rows(mapped)[:1]
+    moved = [{"image": "a", "caption": ["t"], "negative_caption": ["u", "f"]}]
+    assert rows(load(moved, "pets.parquet"))[0][0] != examples[0].id
+    with pytest.raises(UsageError, match=r"line 2: the row has no false caption .* 'F!'"):
+        load_as_typed(
+            tmp_path, text.replace("u", "F!"), columns={"caption": ("caption", "caption2")}
+        )
+
+
+def test_a_false_image(load):
+    alone = load("image,caption,Negative Image\na,t,b")
+    assert (rows(alone)[0][1:], measures(alone)) == ((("a", "b"), ("t",)), {"all": ["all"]})
+    assert measures(load(f"{HEAD},negative_image\na,t,f,b\na,t,,b\na,t,f,")) == {
+        "false_images": ["false_images"],
+        "pairs": ["text", "image", "group"],
+        "singles": ["singles"],
+    }
+
+
+def test_a_reference_takes_values_as_users_give_them(tmp_path):
+    ref = TableRef.of("data\\a.csv", {"image": "x", "caption": ["z", "y"]}, folder=tmp_path)
+    pairs = (("caption", "z"), ("caption", "y"), ("image", "x"))
+    assert {ref} == {TableRef(str(tmp_path / "data/a.csv"), pairs)}
+    assert TableRef.of("hf:me/pets", split="val") == TableRef("hf:me/pets", split="val")
+    for columns in ("caption", ["caption"], {"caption": []}, {"caption": 3}):
+        with pytest.raises(UsageError, match="`columns` maps"):
+            TableRef.of("a.csv", columns)
+    with pytest.raises(UsageError, match="several columns for 'image'"):
+        load_as_typed(tmp_path, CLEAN, columns={"image": ["image", "id"]})
