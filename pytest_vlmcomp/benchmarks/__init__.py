@@ -1,1 +1,1 @@
-"""Examples, their pictures, and one module per benchmark."""
+"""One declaration per benchmark, and the catalogue that finds them."""

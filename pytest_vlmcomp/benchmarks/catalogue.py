@@ -3,44 +3,45 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from pytest_vlmcomp.benchmarks import aro_order, aro_vg, shapes, sugarcrepe, winoground
+from pytest_vlmcomp.discovery import declared_in
 from pytest_vlmcomp.errors import DataUnavailable, UsageError, unknown_name
 from pytest_vlmcomp.examples.captions import standardise
 from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Subset
 from pytest_vlmcomp.examples.measure import contests
 from pytest_vlmcomp.examples.sampling import limit_rows
+from pytest_vlmcomp.sources.declaration import Declaration, SubsetRequest
 from pytest_vlmcomp.sources.routes import Route
 from pytest_vlmcomp.tables.loading import load_table, table_name
 from pytest_vlmcomp.tables.reference import TableRef
 
-OFFICIAL_ROWS: Mapping[str, Mapping[str, int]] = {
-    "shapes": shapes.SIZES,
-    "sugarcrepe": sugarcrepe.SIZES,
-    "aro": aro_vg.SIZES | aro_order.SIZES,
-    "winoground": winoground.SIZES,
-}
-BUILT_IN: Mapping[str, tuple[str, ...]] = {name: tuple(s) for name, s in OFFICIAL_ROWS.items()}
-
-_ROUTES = {
-    "shapes": shapes.routes,
-    "sugarcrepe": sugarcrepe.routes,
-    "aro": lambda request: aro_vg.routes(request) | aro_order.routes(request),
-    "winoground": winoground.routes,
-}
+_DECLARED: Mapping[str, Declaration] = dict(
+    sorted(declared_in(__package__, "BENCHMARK").items(), key=lambda d: not d[1].runs_by_default)
+)
+OFFICIAL_ROWS = {name: declared.sizes for name, declared in _DECLARED.items()}
+BUILT_IN = {name: tuple(sizes) for name, sizes in OFFICIAL_ROWS.items()}
 
 
-def runs_by_default(name: str) -> bool:
-    """Whether it runs without being named. A table does."""
-    return True
+def runs_by_default(ref: str | TableRef) -> bool:
+    """Whether it runs without being named. A table does, whatever it is called."""
+    return not isinstance(ref, str) or ref not in _DECLARED or _DECLARED[ref].runs_by_default
 
 
 def may_republish(name: str) -> bool:
-    """Whether its pictures may go in a report that is shared."""
-    return "winoground" not in name.lower()
+    """A table that is named after a benchmark is taken to hold its pictures."""
+    return all(one.may_republish for own, one in _DECLARED.items() if own in name.lower())
 
 
 def benchmark_name(ref: str | TableRef) -> str:
-    return ref if isinstance(ref, str) else table_name(ref)
+    """A table may be called like a benchmark that runs only when it is named."""
+    if isinstance(ref, str):
+        return ref
+    name = table_name(ref)
+    if name.casefold() in BUILT_IN and runs_by_default(name.casefold()):
+        raise UsageError(
+            f"{ref.location}: {name!r} is the name of a built-in benchmark, so their metrics "
+            f'would mix. Pass another to the marker, such as name="my-{name}".'
+        )
+    return name
 
 
 def load_benchmark(ref: str | TableRef, request: DataRequest) -> Benchmark:
@@ -58,28 +59,38 @@ def routes_of(name: str, request: DataRequest) -> dict[str, Route]:
         raise unknown_name("benchmark", name, BUILT_IN)
     if request.data_dir is not None and not request.data_dir.is_dir():
         raise UsageError(f"The data folder {request.data_dir} does not exist.")
+    asked = SubsetRequest(name, "", _DECLARED[name], request)
     wanted = _wanted(name, BUILT_IN[name], request)
-    return {subset: route for subset, route in _ROUTES[name](request).items() if subset in wanted}
+    return {subset: asked.declared.route(replace(asked, subset=subset)) for subset in wanted}
 
 
 def _load_built_in(name: str, request: DataRequest) -> Benchmark:
-    subsets, unavailable = [], []
-    for subset, route in routes_of(name, request).items():
+    subsets, unavailable, unproven = [], [], []
+    for part, route in routes_of(name, request).items():
         try:
-            subsets.append(_under_protocol(route.read(), request))
+            subset = route.read()
         except DataUnavailable as error:
-            unavailable.append((subset, str(error)))
-    demos = "drawn" if name == shapes.NAME else "real"
-    return Benchmark(name, BUILT_IN[name], tuple(subsets), tuple(unavailable), demos)
+            unavailable.append((part, str(error)))
+            continue
+        subsets.append(_under_protocol(subset, request, _DECLARED[name].keeps_twins))
+        if subset.is_sample and len(subset.examples) == OFFICIAL_ROWS[name][part]:
+            unproven.append(f"{name}/{part}")
+    note = (
+        f"Marked as a sample: {', '.join(unproven)}. The data folder has the official number of "
+        "rows, but no known checksum shows that they are the official ones."
+    )
+    notes, demos = (note,) if unproven else (), _DECLARED[name].demos
+    return Benchmark(name, BUILT_IN[name], tuple(subsets), tuple(unavailable), demos, notes)
 
 
 def _load_own(ref: TableRef, request: DataRequest) -> Benchmark:
+    name = benchmark_name(ref)
     try:
         table = load_table(ref, request)
     except DataUnavailable as error:
         # Its subsets cannot be known without its rows.
         names = request.subsets or ("all",)
-        return Benchmark(table_name(ref), names, (), tuple((name, str(error)) for name in names))
+        return Benchmark(name, names, (), tuple((subset, str(error)) for subset in names))
     wanted = _wanted(table.name, table.subset_names, request)
     subsets = tuple(
         _under_protocol(subset, request) for subset in table.subsets if subset.name in wanted
@@ -87,17 +98,22 @@ def _load_own(ref: TableRef, request: DataRequest) -> Benchmark:
     return replace(table, subsets=subsets)
 
 
-def _wanted(benchmark: str, known: Collection[str], request: DataRequest) -> set[str]:
+def _wanted(benchmark: str, known: Collection[str], request: DataRequest) -> list[str]:
     for subset in request.subsets:
         if subset not in known:
             raise unknown_name(f"subset of {benchmark}", subset, known)
-    return set(request.subsets or known)
+    return [subset for subset in known if subset in (request.subsets or known)]
 
 
-def _under_protocol(subset: Subset, request: DataRequest) -> Subset:
+def _under_protocol(subset: Subset, request: DataRequest, keep_twins: bool = False) -> Subset:
     if request.protocol == "paper":
         return subset
-    examples = [standardise(example) for example in subset.examples]
+    examples = [
+        replace(example, captions=tuple(" ".join(caption.split()) for caption in example.captions))
+        if keep_twins
+        else standardise(example)
+        for example in subset.examples
+    ]
     kept = tuple(example for example in examples if contests(example.shape, "both"))
     if examples and not kept:
         example = examples[0]

@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from pytest_vlmcomp.examples.example import DataRequest, Example, Subset
+from pytest_vlmcomp.examples.example import Example, Subset
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.examples.sampling import shuffled
 from pytest_vlmcomp.examples.scenes import SHAPES, SIDE, Figure, scene_picture
+from pytest_vlmcomp.sources.declaration import Declaration, SubsetRequest
 from pytest_vlmcomp.sources.routes import Route, Source
 
 NAME = "shapes"
@@ -47,13 +48,14 @@ class _Twins:
     tag: str
 
 
-_Row = tuple[tuple[Picture, ...], tuple[str, ...], tuple[str, ...]]
+_Entry = tuple[tuple[Picture, ...], tuple[str, ...], tuple[str, ...]]
 
 
-def routes(request: DataRequest) -> dict[str, Route]:
-    return {
-        name: Route((Source("built in", lambda: True, partial(_subset, name)),)) for name in SIZES
-    }
+def _route(asked: SubsetRequest) -> Route:
+    return Route((Source("built in", lambda: True, partial(_subset, asked.subset)),))
+
+
+BENCHMARK = Declaration(SIZES, _route, runs_by_default=True, demos="drawn")
 
 
 def demonstration_examples() -> tuple[Example, ...]:
@@ -73,14 +75,14 @@ def _subset(name: str) -> Subset:
     return Subset(name, _examples(name, list(itertools.islice(rows, SIZES[name]))))
 
 
-def _examples(subset: str, rows: Sequence[_Row]) -> tuple[Example, ...]:
+def _examples(subset: str, rows: Sequence[_Entry]) -> tuple[Example, ...]:
     return tuple(
         Example(NAME, subset, str(position), images, captions, tags=tags)
         for position, (images, captions, tags) in enumerate(rows)
     )
 
 
-def _object_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Row]:
+def _object_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Entry]:
     for _, colour, shape in itertools.product(range(2), colours, SHAPES):
         thing = _Thing(colour, shape)
         others = shuffled((other for other in SHAPES if other != shape), generator)
@@ -91,17 +93,17 @@ def _object_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_
                 yield (scene,), (str(thing), str(_Thing(colour, wrong))), ()
 
 
-def _attribute_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Row]:
+def _attribute_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Entry]:
     for first, second in _couples(generator, colours):
         yield from _one_scene_rows(_colours_swapped(first, second, generator))
 
 
-def _relation_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Row]:
+def _relation_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Entry]:
     for (first, second), axis in zip(_couples(generator, colours), itertools.cycle(_AXES)):
         yield from _one_scene_rows(_places_swapped(first, second, axis, generator))
 
 
-def _pair_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Row]:
+def _pair_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Entry]:
     for index, (first, second) in enumerate(_couples(generator, colours)):
         both = (
             _colours_swapped(first, second, generator),
@@ -111,7 +113,7 @@ def _pair_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Ro
             yield twins.scenes, shuffled(twins.wordings, generator)[0], (twins.tag,)
 
 
-def _one_scene_rows(twins: _Twins) -> Iterator[_Row]:
+def _one_scene_rows(twins: _Twins) -> Iterator[_Entry]:
     for k, scene in enumerate(twins.scenes):
         for wording in twins.wordings:
             yield (scene,), (wording[k], wording[1 - k]), (twins.tag,)

@@ -1,27 +1,16 @@
 """Winoground (Thrush et al. 2022): two images, and two captions made of the same words."""
 
-from collections import Counter
 from functools import partial
-from pathlib import Path
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
-from pytest_vlmcomp.examples.example import DataRequest, Example, Subset
-from pytest_vlmcomp.sources.annotations import (
-    AnnotationFile,
-    Caption,
-    ImagePath,
-    parse_json,
-    picture_in,
-    user_path,
-    validate,
-)
+from pytest_vlmcomp.examples.example import Subset
+from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImagePath, listed
 from pytest_vlmcomp.sources.archives import ImageFolder
-from pytest_vlmcomp.sources.downloads import data_home
-from pytest_vlmcomp.sources.hub import HubCopy, from_hub, hub_source
-from pytest_vlmcomp.sources.routes import Route, Source
+from pytest_vlmcomp.sources.declaration import Declaration, Find, SubsetRequest
+from pytest_vlmcomp.sources.hub import HubCopy, from_hub
+from pytest_vlmcomp.sources.routes import Route
 
-NAME = "winoground"
 SIZES = {"pairs": 400}
 REPO = "facebook/winoground"
 REVISION = "b400e173549071916ad1b3d449293bc8d8b4b763"
@@ -33,7 +22,7 @@ _ADVICE = (
 )
 
 
-class _Row(BaseModel):
+class _Entry(BaseModel):
     id: int
     caption_0: Caption
     caption_1: Caption
@@ -50,65 +39,31 @@ class _Row(BaseModel):
         return tuple(dict.fromkeys(tag.strip() for tag in tags if tag.strip()))
 
 
-_ROWS = TypeAdapter(list[_Row])
-
-
-def routes(request: DataRequest) -> dict[str, Route]:
-    cached = data_home() / NAME / REVISION
-    file = AnnotationFile(
-        user_path(request.data_dir, "winoground/examples.jsonl", "winoground/data/examples.jsonl"),
-        cached / "examples.jsonl",
-        from_hub(REPO, REVISION, "data/examples.jsonl"),
-        _parse_lines,
-        SIZES["pairs"],
-    )
+def _route(asked: SubsetRequest) -> Route:
+    copy = HubCopy(REPO, REVISION, ("image_0", "image_1"), asked.rows)
+    names = ("winoground/examples.jsonl", "winoground/data/examples.jsonl")
+    download = from_hub(REPO, REVISION, "data/examples.jsonl")
+    file = AnnotationFile(names, download, copy.label, REVISION)
     images = ImageFolder(
-        user_path(request.data_dir, "winoground/images", "winoground/data/images"),
-        cached / "images",
+        ("winoground/images", "winoground/data/images"),
+        f"winoground/{REVISION}/images",
         from_hub(REPO, REVISION, "data/images.zip"),
-        2 * SIZES["pairs"],
+        2 * asked.rows,
+        suffix=".png",
     )
-    copy = HubCopy(REPO, REVISION, ("image_0", "image_1"), SIZES["pairs"])
-    official = Source(
-        "examples.jsonl in the data folder" if file.local else copy.label,
-        lambda: file.is_on_disk() and images.is_on_disk(),
-        lambda: _build(".png", file.read(), images.get()),
-    )
-    if file.local:
-        return {"pairs": Route((official,), _ADVICE)}
-    parquet = hub_source(copy, _parse, partial(_build, ""))
-    return {"pairs": Route((official, parquet) if images.local else (parquet, official), _ADVICE)}
+    return asked.route(file, [images], partial(listed, _Entry), _build, _ADVICE, [copy])
 
 
-def _parse_lines(text: str) -> list[_Row]:
-    rows = []
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            if line.strip():
-                rows.append(parse_json(line))
-        except ValueError as error:
-            raise ValueError(f"line {number}: {error}") from error
-    return _parse(rows)
-
-
-def _parse(value: object) -> list[_Row]:
-    rows = validate(_ROWS, value)
-    for row_id, count in Counter(row.id for row in rows).most_common(1):
-        if count > 1:
-            raise ValueError(f"the id {row_id} is repeated")
-    return rows
-
-
-def _build(suffix: str, rows: list[_Row], folder: Path) -> Subset:
-    examples = tuple(
-        Example(
-            NAME,
-            "pairs",
-            str(row.id),
-            (picture_in(folder, row.image_0 + suffix), picture_in(folder, row.image_1 + suffix)),
-            (row.caption_0, row.caption_1),
-            tags=row.tags(),
+def _build(asked: SubsetRequest, entries: Entries[_Entry], find: Find) -> Subset:
+    examples = (
+        asked.example(
+            key, [find(e.image_0), find(e.image_1)], [e.caption_0, e.caption_1], tags=e.tags()
         )
-        for row in rows
+        for key, e in entries
     )
-    return Subset("pairs", examples, is_sample=len(rows) != SIZES["pairs"])
+    return Subset(asked.subset, tuple(examples))
+
+
+BENCHMARK = Declaration(
+    SIZES, _route, runs_by_default=True, may_republish=False, needs_every_image=False
+)

@@ -15,7 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "names",
         nargs="*",
         metavar="NAME",
-        help="BENCHMARK, BENCHMARK/SUBSET or a demonstration set (real, synthetic). Default: all.",
+        help="BENCHMARK, BENCHMARK/SUBSET, a demonstration set (real, synthetic) or `all`. "
+        "Default: the demonstration sets, and the benchmarks that run without being named.",
     )
     add_data_option(parser)
 
@@ -33,18 +34,19 @@ def add_data_option(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
+    from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, runs_by_default
     from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS
 
     subsets = [f"{name}/{subset}" for name in BUILT_IN for subset in BUILT_IN[name]]
     known = [*BUILT_IN, *subsets, *BUILT_IN_SETS]
-    names = list(dict.fromkeys(args.names or (*BUILT_IN, *BUILT_IN_SETS)))
-    for name in names:
-        if name not in known:
+    for name in args.names:
+        if name not in (*known, "all"):
             raise unknown_name("benchmark or demonstration set", name, known)
+    everything = [*BUILT_IN, *BUILT_IN_SETS]
+    names = everything if "all" in args.names else args.names or filter(runs_by_default, everything)
 
     missing: dict[str, list[str]] = {}
-    for name in names:
+    for name in dict.fromkeys(names):
         fetch = _fetch_demonstrations if name in BUILT_IN_SETS else _fetch_benchmark
         for part, message in fetch(name, args.data):
             missing.setdefault(message, []).append(part)
@@ -64,6 +66,8 @@ def _fetch_benchmark(selection: str, data_dir: Path | None) -> list[tuple[str, s
         sample = " (sample)" if subset.is_sample else ""
         rows = counted(len(subset.examples), "row")
         print(f"{name}/{subset.name}: {rows}{sample}, {subset.source}")
+    for note in benchmark.notes:
+        print(note)
     return [(f"{name}/{subset}", message) for subset, message in benchmark.unavailable]
 
 

@@ -12,7 +12,8 @@ from pytest_vlmcomp.errors import DataUnavailable, UsageError, unknown_name
 from pytest_vlmcomp.examples.picture import Picture, PictureError
 from pytest_vlmcomp.files.yaml_files import read_yaml
 from pytest_vlmcomp.prompting.demonstration import Demonstration, DemonstrationSet
-from pytest_vlmcomp.sources.downloads import data_home, fetch
+from pytest_vlmcomp.sources.archives import VAL2017
+from pytest_vlmcomp.sources.downloads import OtherBytes, data_home, fetch
 from pytest_vlmcomp.tables.cells import (
     MAX_NAME,
     check_caption,
@@ -104,7 +105,7 @@ def is_on_disk(name: str, data_dir: Path | None) -> bool:
     """Whether a built-in set needs no download."""
     if name == "real":
         photos = read_yaml(_SETS / "real.yaml", _RealSet).photos
-        files = [photo.image for photo in photos if not _users_photo(photo.image, data_dir)]
+        files = [photo.image for photo in photos if not _photo_on_disk(photo.image, data_dir)]
     elif name == "synthetic":
         files = list(read_yaml(_SETS / "synthetic.yaml", _SyntheticSet).sha256)
     else:
@@ -112,25 +113,33 @@ def is_on_disk(name: str, data_dir: Path | None) -> bool:
     return all(_cached(name, file).is_file() for file in files)
 
 
-def _users_photo(name: str, data_dir: Path | None) -> Path | None:
+def _photo_on_disk(name: str, data_dir: Path | None) -> Path | None:
     # The photos are part of val2017, which anyone who has SugarCrepe has.
-    folders = [data_dir / "demos", data_dir / "sugarcrepe" / "val2017"] if data_dir else []
-    return next((folder / name for folder in folders if (folder / name).exists()), None)
+    own = [data_dir / folder / name for folder in ("demos", *VAL2017.own)] if data_dir else []
+    return next(filter(Path.exists, [*own, _cached("real", name), VAL2017.path / name]), None)
+
+
+def _download_photo(base_url: str, photo: _Photo) -> Path:
+    try:
+        return _fetch("real", base_url, photo.image, photo.sha256)
+    except DataUnavailable as error:
+        message = f"Cannot get the `real` demonstrations. {error}"
+        by_hand = f"The photos can also go in demos/ under --vlm-data. {_WITHOUT_DOWNLOAD}"
+        if not isinstance(error.__cause__, OtherBytes):
+            raise DataUnavailable(f"{message} {by_hand}") from error
+    # The checksums are of third-party copies, so COCO's own archive overrules them. A host that
+    # answers is no reason to skip a benchmark, so failing here stops the run.
+    try:
+        return VAL2017.unpacked() / photo.image
+    except DataUnavailable as error:
+        raise UsageError(f"{message} {error} {by_hand}") from error
 
 
 def _real(data_dir: Path | None) -> list[Demonstration]:
     listing = read_yaml(_SETS / "real.yaml", _RealSet)
     demonstrations = []
     for photo in listing.photos:
-        path = _users_photo(photo.image, data_dir)
-        if path is None:
-            try:
-                path = _fetch("real", listing.base_url, photo.image, photo.sha256)
-            except DataUnavailable as error:
-                raise DataUnavailable(
-                    f"Cannot get the `real` demonstrations. {error} The photos can also go in "
-                    f"demos/ under --vlm-data. {_WITHOUT_DOWNLOAD}"
-                ) from error
+        path = _photo_on_disk(photo.image, data_dir) or _download_photo(listing.base_url, photo)
         picture = Picture(photo.image, str(path.absolute()))
         _check_readable(picture, "The `real` demonstrations")
         demonstrations.append(Demonstration(picture, photo.caption, photo.negative_caption))

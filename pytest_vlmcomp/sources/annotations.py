@@ -1,23 +1,27 @@
-"""A benchmark's annotation file: the user's own, or a downloaded one."""
+"""A benchmark's annotation file, the user's own or a downloaded one, and the entries in it."""
 
+import csv
+import hashlib
+import io
 import json
-import os
 from collections import Counter
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, StringConstraints, TypeAdapter, ValidationError
 
 from pytest_vlmcomp.errors import DataUnavailable, UsageError
-from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.sources.downloads import Download
+from pytest_vlmcomp.sources.downloads import Download, data_home, from_url
 
 MAX_BYTES = 128 * 2**20
 
 T = TypeVar("T")
-Rows = TypeVar("Rows", bound=Sized)
+Entries = list[tuple[str, T]]
+"""What a file says of each example, after the example's id."""
+Parse = Callable[[object], Entries[T]]
+"""Raises ValueError."""
 
 
 def stays_inside(path: str) -> str:
@@ -28,67 +32,82 @@ def stays_inside(path: str) -> str:
 
 
 ImagePath = Annotated[str, AfterValidator(stays_inside)]
+ImageName = Annotated[str, AfterValidator(lambda path: path.replace("\\", "/").rpartition("/")[2])]
+"""The last part of a path on somebody else's machine."""
 Caption = Annotated[str, StringConstraints(pattern=r"\S")]
 
 
 @dataclass(frozen=True, slots=True)
-class AnnotationFile(Generic[Rows]):
-    local: Path | None
-    """The user's file, if there is one. It may hold any number of rows."""
-    cached: Path
-    download: Download
-    parse: Callable[[str], Rows]
-    """Raises ValueError."""
-    official_rows: int
+class AnnotationFile:
+    own: tuple[str, ...]
+    """Where it may lie in the data folder. There it may hold any number of rows."""
+    download: Download | None = None
+    origin: str = ""
+    """Names the download, for people."""
+    revision: str = ""
+    """Empty if the download is not pinned."""
+    digest: str | None = None
+    """The official file's SHA-256, MD5 or Git object id, whichever is known."""
 
     @property
-    def path(self) -> Path:
-        return self.local or self.cached
+    def cached(self) -> Path:
+        path = Path(self.own[0])
+        return data_home() / path.parent / self.revision / path.name
 
-    def is_on_disk(self) -> bool:
-        return self.path.is_file()
+    def downloaded(self, parse: Parse[T], rows: int) -> Entries[T]:
+        def read(path: Path) -> Entries[T]:
+            entries = _entries_in(path, self.cached.suffix, parse)
+            require_count(len(entries), rows)
+            return entries
 
-    def read(self) -> Rows:
-        if self.local is not None:
-            try:
-                return self._rows_in(self.local)
-            except (OSError, ValueError) as error:
-                raise UsageError(f"Cannot use {self.local}: {error}.") from error
+        if self.download is None:
+            raise DataUnavailable("Its annotations are not on disk, and cannot be downloaded.")
         try:
-            return self._all_rows_in(self.download(self.cached, self._all_rows_in))
+            return read(self.download(self.cached, read))
         except (OSError, ValueError) as error:
             raise DataUnavailable(
                 f"Cannot use {self.cached}: {error}. Delete it to download it again."
             ) from error
 
-    def _rows_in(self, path: Path) -> Rows:
-        if path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB")
-        rows = self.parse(path.read_text(encoding="utf-8-sig"))
-        if len(rows) == 0:
-            raise ValueError("it has no rows")
-        return rows
+    def is_official(self, path: Path) -> bool:
+        """Git on Windows and editors change a file's line ends and leave its rows as they are."""
+        plain = path.read_text(encoding="utf-8-sig").rstrip("\n").encode()
+        return any(
+            self.digest == hashlib.new(name, start + form, usedforsecurity=False).hexdigest()
+            for form in (path.read_bytes(), plain, plain + b"\n")
+            for name, start in (("sha256", b""), ("md5", b""), ("sha1", b"blob %d\0" % len(form)))
+        )
 
-    def _all_rows_in(self, path: Path) -> Rows:
-        rows = self._rows_in(path)
-        require_count(len(rows), self.official_rows)
-        return rows
+
+def on_github(repo: str, commit: str, own: str, sha256: str | None = None) -> AnnotationFile:
+    """A file in the repository's `data/` folder."""
+    url = f"https://raw.githubusercontent.com/{repo}/{commit}/data/{Path(own).name}"
+    return AnnotationFile((own,), from_url(url, sha256), f"{repo}@{commit[:7]}", commit, sha256)
+
+
+def read_own(path: Path, parse: Parse[T]) -> Entries[T]:
+    try:
+        return _entries_in(path, path.suffix, parse)
+    except (OSError, ValueError, csv.Error) as error:
+        raise UsageError(f"Cannot use {path}: {error}.") from error
+
+
+def keyed(entry: type[T], value: object) -> Entries[T]:
+    """From an object whose keys are the ids."""
+    return list(validate(TypeAdapter(dict[str, entry]), value).items())  # type: ignore[valid-type]
+
+
+def listed(entry: type[T], value: object) -> Entries[T]:
+    """From a list. An entry that has no `id` goes by its position."""
+    entries = validate(TypeAdapter(list[entry]), value)  # type: ignore[valid-type]
+    ids = [str(getattr(one, "id", position)) for position, one in enumerate(entries)]
+    _refuse_repeats("the id {}", ids)
+    return list(zip(ids, entries, strict=True))
 
 
 def require_count(found: int, official: int) -> None:
     if found != official:
         raise ValueError(f"it has {found:,} rows, not {official:,}")
-
-
-def user_path(data_dir: Path | None, *candidates: str) -> Path | None:
-    """The first candidate under the user's data folder that exists, if only as a broken link."""
-    paths = [] if data_dir is None else [data_dir.absolute() / name for name in candidates]
-    return next((path for path in paths if os.path.lexists(path)), None)
-
-
-def picture_in(folder: Path, file: str, crop: tuple[int, int, int, int] | None = None) -> Picture:
-    # Joining strings is several times faster than joining Paths, and this runs for every row.
-    return Picture(file.rpartition("/")[2], f"{folder}{os.sep}{file}", crop)
 
 
 def parse_json(text: str) -> Any:
@@ -112,9 +131,40 @@ def validate(schema: TypeAdapter[T], value: object) -> T:
         raise ValueError(f"row {place}: {cause}" if place else cause) from error
 
 
+def _entries_in(path: Path, suffix: str, parse: Parse[T]) -> Entries[T]:
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB")
+    read = {".jsonl": _json_lines, ".csv": _csv_lines}.get(suffix, parse_json)
+    if entries := parse(read(path.read_text(encoding="utf-8-sig"))):
+        return entries
+    raise ValueError("it has no rows to score")
+
+
+def _json_lines(text: str) -> Any:
+    values = []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            values += [parse_json(line)] if line.strip() else []
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}") from error
+    return values
+
+
+def _csv_lines(text: str) -> Any:
+    header, *lines = [line for line in csv.reader(io.StringIO(text), strict=True) if line] or [[]]
+    for position, line in enumerate(lines):
+        if len(line) != len(header):
+            raise ValueError(f"row {position} has {len(line)} cells, not {len(header)}")
+    return [_without_repeats(list(zip(header, line, strict=True))) for line in lines]
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key!r} is repeated")
+    if len(mapping := dict(pairs)) < len(pairs):
+        _refuse_repeats("the key {!r}", (key for key, _ in pairs))
     return mapping
+
+
+def _refuse_repeats(what: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise ValueError(f"{what.format(name)} is repeated")

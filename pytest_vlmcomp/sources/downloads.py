@@ -27,6 +27,10 @@ Download = Callable[[Path, Check], Path]
 """Puts one remote file at a path."""
 
 
+class OtherBytes(ValueError):
+    """A whole file came, with another checksum than the expected one."""
+
+
 class _Interrupted(Exception):
     """The transfer stopped in a way that another request may mend."""
 
@@ -37,6 +41,15 @@ def data_home() -> Path:
 
 def from_url(url: str, sha256: str | None = None) -> Download:
     return lambda target, check: fetch(url, target, sha256, check=check)
+
+
+def from_drive(file_id: str) -> Download:
+    return from_url(drive_url(file_id))
+
+
+def drive_url(file_id: str) -> str:
+    # `confirm` skips the page that Drive shows before a file too large for its virus scan.
+    return f"https://drive.usercontent.google.com/download?id={file_id}&export=download&confirm=t"
 
 
 def fetch(
@@ -124,7 +137,7 @@ def _download(url: str, draft: Path, headers: Mapping[str, str] | None, verify: 
 
 def _verify(path: Path, sha256: str | None, check: Check | None) -> None:
     if sha256 is not None and (found := file_digest(path)) != sha256:
-        raise ValueError(f"its SHA-256 checksum is {found}, not {sha256}")
+        raise OtherBytes(f"its SHA-256 checksum is {found}, not {sha256}")
     if check is not None:
         check(path)
 

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import sys
 from pathlib import Path
@@ -6,14 +7,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_vlmcomp.benchmarks import aro_order
+from pytest_vlmcomp.benchmarks.aro import order
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
 from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.sources import perturbations
 from pytest_vlmcomp.sources.perturbations import normalise, perturb
-from tests.support.benchmark_files import parquet, png, publish, put, zipped
+from tests.support.benchmark_files import (
+    COCO_URL,
+    coco_zip,
+    parquet,
+    png,
+    publish,
+    put,
+    set_official_rows,
+)
 
-COCO = aro_order.ORIGINS["coco_order"]
+FILE = order.FILES["coco_order"]
 CAPTIONS = ["A small brown dog chases a red ball across the green park.", "Dogs."]
 KARPATHY = [{"image": "val2014/a.jpg", "caption": CAPTIONS}]
 
@@ -30,7 +39,7 @@ def tagger():
 
 @pytest.fixture
 def data(tmp_path):
-    put(tmp_path / "aro" / COCO.file, KARPATHY)
+    put(tmp_path / "aro" / FILE, KARPATHY)
     put(tmp_path / "aro/val2014/a.jpg", png("red"))
     return tmp_path
 
@@ -72,7 +81,7 @@ def test_karpathy_rows_depend_on_their_caption_alone(tagger, data):
     assert [sorted(caption.split()) for caption in false] == [sorted(true.split())] * 4
     assert (example.id, example.images[0].name, subset.is_sample) == ("0", "a.jpg", True)
 
-    put(data / "aro" / COCO.file, [{"image": "val2014/b.jpg", "caption": CAPTIONS[::-1]}])
+    put(data / "aro" / FILE, [{"image": "val2014/b.jpg", "caption": CAPTIONS[::-1]}])
     [moved] = load(data, seed=7).subsets[0].examples
     assert (moved.id, moved.captions) == ("1", example.captions)
 
@@ -92,12 +101,14 @@ def test_without_spacy_the_subset_says_how_to_get_it(data, monkeypatch, missing)
     assert "pytest-vlmcomp[order]" in message
 
 
-@pytest.mark.parametrize("own", [COCO.file, "val2014/a.jpg"])
+@pytest.mark.parametrize("own", [FILE, "val2014/a.jpg"])
 def test_the_missing_karpathy_part_is_downloaded(tagger, server, tmp_path, monkeypatch, own):
-    monkeypatch.setitem(aro_order.SIZES, "coco_order", 2)
-    monkeypatch.setitem(aro_order.IMAGE_COUNTS, "coco_order", 1)
-    server.mirror(f"{aro_order.KARPATHY_URL}/{COCO.file}", json.dumps(KARPATHY).encode())
-    server.mirror(COCO.images_url, zipped({"val2014/a.jpg": png("red")}))
+    set_official_rows(monkeypatch, "aro/coco_order", 2)
+    monkeypatch.setitem(
+        order.MD5, "coco_order", hashlib.md5(json.dumps(KARPATHY).encode()).hexdigest()
+    )
+    server.mirror(f"{order.KARPATHY_URL}/{FILE}", json.dumps(KARPATHY).encode())
+    server.mirror(COCO_URL.format("val2014"), coco_zip({"a.jpg": png("red")}, "val2014"))
     put(tmp_path / "aro" / own, KARPATHY)
     [subset] = load(tmp_path).subsets
     assert Path(subset.examples[0].images[0].location).is_file()
@@ -116,14 +127,14 @@ TRUE = "a dog, it doesn't run"
 FALSE = ("a dog , it does n't run", "it dog , a does n't run", "dog a , run it does n't", TRUE)
 
 
-@pytest.fixture(params=aro_order.SIZES)
+@pytest.fixture(params=order.SIZES)
 def fixed_draw(request, server, monkeypatch):
     """Three rows, whose two different photos carry one name, stand for the whole set."""
     texts = {"correct_caption": TRUE, **{f"hard_text_{k}": c for k, c in enumerate(FALSE, 1)}}
     photos = [{"bytes": png(colour), "path": "x.png"} for colour in ("red", "blue", "blue")]
-    copy = aro_order.ORIGINS[request.param].hub_copies[0]
+    copy = order.HUB_COPIES[request.param][0]
     publish(server, *copy, parquet([{"images": photo, **texts} for photo in photos]))
-    monkeypatch.setitem(aro_order.SIZES, request.param, 3)
+    set_official_rows(monkeypatch, f"aro/{request.param}", 3)
     return request.param
 
 

@@ -4,17 +4,25 @@ import sys
 
 import pytest
 
-from pytest_vlmcomp.benchmarks import aro_vg
-from pytest_vlmcomp.benchmarks.aro_relations import UNCOUNTED_RELATIONS
+from pytest_vlmcomp.benchmarks.aro import vg
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import DataRequest
-from tests.support.benchmark_files import boxed_png, parquet, png, publish, put, zipped
+from pytest_vlmcomp.sources.downloads import drive_url
+from tests.support.benchmark_files import (
+    boxed_png,
+    parquet,
+    png,
+    publish,
+    put,
+    set_official_rows,
+    zipped,
+)
 
 CAPTIONS = {"true_caption": "the cup is on the mat", "false_caption": "the mat is on the cup"}
 BOX = {"bbox_x": 2, "bbox_y": 3, "bbox_w": 4, "bbox_h": 5}
-RELATION = aro_vg.ORIGINS["vg_relation"]
-MTEB, PREDECESSOR = RELATION.hub_copies
+FILE, DRIVE_ID = vg.FILES["vg_relation"]
+MTEB, PREDECESSOR = vg.HUB_COPIES["vg_relation"]
 
 
 def row(**columns):
@@ -26,7 +34,7 @@ def load(name, data_dir=None, **options):
 
 
 def load_rows(folder, name, rows, **options):
-    put(folder / "aro" / aro_vg.ORIGINS[name].file, rows)
+    put(folder / "aro" / vg.FILES[name][0], rows)
     put(folder / "aro/images/1.jpg", boxed_png())
     return load(name, folder, **options).subsets[0]
 
@@ -47,7 +55,7 @@ def test_relation_rows_are_cropped_grouped_and_filtered(tmp_path):
     assert flags == {("on", True), ("behind", True), ("near", False)}
     assert subset.rules.macro
     assert subset.is_sample
-    assert len(UNCOUNTED_RELATIONS) == 157
+    assert len(vg.uncounted_relations()) == 157
 
 
 @pytest.mark.parametrize("generative", [False, True])
@@ -83,7 +91,7 @@ def test_the_25_rows_are_counted_before_the_limit(tmp_path):
     ],
 )
 def test_a_sample_in_which_no_row_counts_says_why(tmp_path, name, rows, cause):
-    put(tmp_path / "aro" / aro_vg.ORIGINS[name].file, rows)
+    put(tmp_path / "aro" / vg.FILES[name][0], rows)
     put(tmp_path / "aro/images/1.jpg", boxed_png())
     [(_, message)] = load(name, tmp_path, limit=5).unavailable
     assert cause in message
@@ -105,9 +113,9 @@ def test_a_file_without_groups_or_boxes_is_refused(tmp_path, bad, cause):
 @pytest.fixture
 def hub(server, monkeypatch):
     """Four rows of one photo stand for the whole set."""
-    for name in aro_vg.SIZES:
-        monkeypatch.setitem(aro_vg.SIZES, name, 4)
-        monkeypatch.setitem(aro_vg.IMAGE_COUNTS, name, 1)
+    for name in vg.SIZES:
+        set_official_rows(monkeypatch, f"aro/{name}", 4)
+        monkeypatch.setitem(vg.IMAGE_COUNTS, name, 1)
     return server
 
 
@@ -135,6 +143,7 @@ def test_a_hub_copy_is_unpacked_once_into_plain_files(hub, monkeypatch, tmp_path
     monkeypatch.setenv("VLMCOMP_OFFLINE", "1")
     code = (
         "import sys; from pytest_vlmcomp.benchmarks.catalogue import *;"
+        "OFFICIAL_ROWS['aro']['vg_relation'] = 4;"
         "print(len(load_benchmark('aro', DataRequest()).subsets[0].examples),"
         "{'datasets', 'pyarrow', 'torch', 'spacy', 'requests'} & set(sys.modules))"
     )
@@ -142,9 +151,9 @@ def test_a_hub_copy_is_unpacked_once_into_plain_files(hub, monkeypatch, tmp_path
 
 
 def test_an_attribution_copy_may_have_the_authors_box_columns(hub, monkeypatch):
-    monkeypatch.setattr(aro_vg, "FEWEST_ROWS_PER_ATTRIBUTE_PAIR", 4)
+    monkeypatch.setattr(vg, "FEWEST_ROWS_PER_ATTRIBUTE_PAIR", 4)
     rows = [hub_row("bbox", "relation_name", attributes=["red", "big"], **BOX)] * 4
-    publish(hub, *aro_vg.ORIGINS["vg_attribution"].hub_copies[0], parquet(rows))
+    publish(hub, *vg.HUB_COPIES["vg_attribution"][0], parquet(rows))
     example = load("vg_attribution").subsets[0].examples[0]
     assert_shows_the_box(example)
     assert example.group == "red_big"
@@ -163,24 +172,31 @@ def test_a_copy_that_lacks_a_column_is_passed_over_at_its_first_shard(hub, lacki
 
 
 def test_the_authors_files_come_last(hub):
-    hub.mirror(aro_vg.drive_url(RELATION.drive_id), json.dumps(RELATIONS[:4]).encode())
-    hub.mirror(aro_vg.drive_url(aro_vg.IMAGES_DRIVE_ID), zipped({"images/1.jpg": boxed_png()}))
+    hub.mirror(drive_url(DRIVE_ID), json.dumps(RELATIONS[:4]).encode())
+    hub.mirror(drive_url(vg.IMAGES_DRIVE_ID), zipped({"images/1.jpg": boxed_png()}))
     [subset] = load("vg_relation").subsets
     assert_shows_the_box(subset.examples[0])
     assert not subset.is_sample
-    order = ["mteb/", "gowitheflow/", RELATION.drive_id, aro_vg.IMAGES_DRIVE_ID]
+    order = ["mteb/", "gowitheflow/", DRIVE_ID, vg.IMAGES_DRIVE_ID]
     assert [hub.hits(text)[0] for text in order] == hub.requests
 
 
 def test_the_users_photos_are_used_with_a_downloaded_file(hub, tmp_path):
     put(tmp_path / "aro/images/1.jpg", boxed_png())
-    hub.mirror(aro_vg.drive_url(RELATION.drive_id), json.dumps(RELATIONS[:4]).encode())
+    hub.mirror(drive_url(DRIVE_ID), json.dumps(RELATIONS[:4]).encode())
     assert_shows_the_box(load("vg_relation", tmp_path).subsets[0].examples[0])
     assert len(hub.requests) == 1
 
 
+def test_the_official_number_of_rows_does_not_make_a_file_official(hub, tmp_path):
+    assert load_rows(tmp_path, "vg_relation", RELATIONS[:4]).is_sample
+    [note] = load("vg_relation", tmp_path).notes
+    assert "aro/vg_relation" in note
+    assert "no known checksum" in note
+
+
 def test_the_users_file_is_never_swapped_for_a_copy(hub, tmp_path):
-    put(tmp_path / "aro" / RELATION.file, RELATIONS)
+    put(tmp_path / "aro" / FILE, RELATIONS)
     publish(hub, *MTEB, parquet([hub_row()] * 4))
     assert load("vg_relation", tmp_path).subsets == ()
 
@@ -196,7 +212,7 @@ def test_the_users_file_is_never_swapped_for_a_copy(hub, tmp_path):
     ids=["401", "page", "unlabelled page", "short"],
 )
 def test_a_bad_drive_file_is_unavailable(hub, reply, cause):
-    hub.mirror(aro_vg.drive_url(RELATION.drive_id), **reply)
+    hub.mirror(drive_url(DRIVE_ID), **reply)
     [(_, message)] = load("vg_relation").unavailable
     assert cause in message
     assert "--vlm-data" in message

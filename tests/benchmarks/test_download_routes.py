@@ -1,16 +1,30 @@
 """Every file that a benchmark downloads, with every fault that a server can put in its place."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from pytest_vlmcomp.benchmarks import aro_order, aro_vg, sugarcrepe, winoground
-from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
+from pytest_vlmcomp.benchmarks import sugarcrepe, winoground
+from pytest_vlmcomp.benchmarks.aro import order, vg
+from pytest_vlmcomp.benchmarks.catalogue import OFFICIAL_ROWS, load_benchmark
 from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.sources import perturbations
-from tests.support.benchmark_files import parquet, png, publish, put, sha256, zipped
+from pytest_vlmcomp.sources.downloads import drive_url
+from tests.support.benchmark_files import (
+    COCO_URL,
+    VAL2017_URL,
+    coco_zip,
+    github_url,
+    parquet,
+    png,
+    publish,
+    put,
+    sha256,
+    zipped,
+)
 
 PHOTO = png("red")
 CELL = {"bytes": PHOTO, "path": "1.jpg"}
@@ -45,8 +59,8 @@ def sugarcrepe_files(server, monkeypatch, folder):
     monkeypatch.setitem(sugarcrepe.SHA256, "swap_obj", sha256(rows))
     return Served(
         "sugarcrepe/swap_obj",
-        mirrored(server, f"{sugarcrepe.FILES_URL}/swap_obj.json", rows),
-        mirrored(server, sugarcrepe.IMAGES_URL, zipped({"val2017/1.jpg": PHOTO})),
+        mirrored(server, github_url(sugarcrepe, "swap_obj.json"), rows),
+        mirrored(server, VAL2017_URL, coco_zip({"1.jpg": PHOTO})),
     )
 
 
@@ -56,8 +70,8 @@ def drive_files(name):
         images = zipped({"images/1.jpg": PHOTO})
         return Served(
             f"aro/{name}",
-            mirrored(server, aro_vg.drive_url(aro_vg.ORIGINS[name].drive_id), rows),
-            mirrored(server, aro_vg.drive_url(aro_vg.IMAGES_DRIVE_ID), images),
+            mirrored(server, drive_url(vg.FILES[name][1]), rows),
+            mirrored(server, drive_url(vg.IMAGES_DRIVE_ID), images),
         )
 
     return serve
@@ -65,19 +79,19 @@ def drive_files(name):
 
 def karpathy_captions(name):
     def serve(server, monkeypatch, folder):
-        origin = aro_order.ORIGINS[name]
-        put(folder / "aro" / origin.folder / "1.jpg", PHOTO)
-        rows = json.dumps([{"image": f"{origin.folder}/1.jpg", "caption": ["a b"]}]).encode()
-        url = f"{aro_order.KARPATHY_URL}/{origin.file}"
+        file, images = order.FILES[name], order.FOLDERS[name].path.name
+        put(folder / "aro" / images / "1.jpg", PHOTO)
+        rows = json.dumps([{"image": f"{images}/1.jpg", "caption": ["a b"]}]).encode()
+        url = f"{order.KARPATHY_URL}/{file}"
         return Served(f"aro/{name}", mirrored(server, url, rows), data_dir=folder)
 
     return serve
 
 
 def karpathy_photos(server, monkeypatch, folder):
-    origin = aro_order.ORIGINS["coco_order"]
-    put(folder / "aro" / origin.file, [{"image": "val2014/1.jpg", "caption": ["a b"]}])
-    archive = mirrored(server, origin.images_url, zipped({"val2014/1.jpg": PHOTO}))
+    own = put(folder / "aro" / order.FILES["coco_order"], [{"image": "1.jpg", "caption": ["a b"]}])
+    monkeypatch.setitem(order.MD5, "coco_order", hashlib.md5(own.read_bytes()).hexdigest())
+    archive = mirrored(server, COCO_URL.format("val2014"), coco_zip({"1.jpg": PHOTO}, "val2014"))
     return Served("aro/coco_order", "", archive, folder)
 
 
@@ -99,11 +113,11 @@ def hub_copy(selection, repo, revision, row):
 HUB_COPIES = {
     repo: hub_copy(f"aro/{name}", repo, revision, row)
     for module, row in (
-        (aro_vg, {"image": CELL, **VG_ROW}),
-        (aro_order, {"images": CELL, **ORDER_ROW}),
+        (vg, {"image": CELL, **VG_ROW}),
+        (order, {"images": CELL, **ORDER_ROW}),
     )
-    for name, origin in module.ORIGINS.items()
-    for repo, revision in origin.hub_copies
+    for name, copies in module.HUB_COPIES.items()
+    for repo, revision in copies
 }
 HUB_COPIES[winoground.REPO] = hub_copy(
     "winoground/pairs",
@@ -118,7 +132,7 @@ WITH_BOTH_PARTS = {
     "winoground files": winoground_files,
 }
 ROUTES = {
-    "main": HUB_COPIES | WITH_BOTH_PARTS | {n: karpathy_captions(n) for n in aro_order.SIZES},
+    "main": HUB_COPIES | WITH_BOTH_PARTS | {n: karpathy_captions(n) for n in order.SIZES},
     "archive": WITH_BOTH_PARTS | {"coco_order": karpathy_photos},
 }
 FAULTS = {
@@ -140,12 +154,10 @@ CASES = [
 
 @pytest.fixture(autouse=True)
 def _one_row_is_the_whole_set(monkeypatch):
-    for module in (sugarcrepe, aro_vg, aro_order, winoground):
-        for counts in (module.SIZES, getattr(module, "IMAGE_COUNTS", {})):
-            for name in counts:
-                monkeypatch.setitem(counts, name, 1)
-    monkeypatch.setattr(sugarcrepe, "IMAGE_COUNT", 1)
-    monkeypatch.setattr(aro_vg, "FEWEST_ROWS_PER_ATTRIBUTE_PAIR", 1)
+    for counts in (*OFFICIAL_ROWS.values(), vg.IMAGE_COUNTS):
+        for name in counts:
+            monkeypatch.setitem(counts, name, 1)
+    monkeypatch.setattr(vg, "FEWEST_ROWS_PER_ATTRIBUTE_PAIR", 1)
     monkeypatch.setattr(perturbations, "_draw", lambda captions: [["a b", *["b a"] * 4]])
 
 

@@ -7,7 +7,7 @@ import shlex
 import pytest
 import yaml
 
-from pytest_vlmcomp.benchmarks import aro_order, aro_vg
+from pytest_vlmcomp.benchmarks.aro import order, vg
 from pytest_vlmcomp.prompting import demonstration_sets
 from pytest_vlmcomp.reports.published import PAPER_COLUMNS
 from pytest_vlmcomp.sources import perturbations
@@ -45,14 +45,15 @@ def paper(project, monkeypatch):
     row = {"image_path": "1.jpg", **{f"bbox_{side}": 2 for side in "xywh"}, "relation_name": "near"}
     row |= {"attributes": ["big", "red"], "true_caption": "true", "false_caption": "false"}
     put(data / "aro/images/1.jpg", png("red"))
-    for origin in aro_vg.ORIGINS.values():
-        put(data / "aro" / origin.file, [row] * 25)
+    for file, _ in vg.FILES.values():
+        put(data / "aro" / file, [row] * 25)
 
     monkeypatch.setattr(perturbations, "_draw", lambda _: [["true", "b", "c", "d", "true"]])
     perturbations.candidates_of(["true"])  # Kept, so that the runs need no spaCy.
-    for origin in aro_order.ORIGINS.values():
-        put(data / "aro" / origin.file, [{"image": f"{origin.folder}/1.jpg", "caption": ["true"]}])
-        put(data / "aro" / origin.folder / "1.jpg", png("red"))
+    for name, file in order.FILES.items():
+        folder = order.FOLDERS[name].path.name
+        put(data / "aro" / file, [{"image": f"{folder}/1.jpg", "caption": ["true"]}])
+        put(data / "aro" / folder / "1.jpg", png("red"))
 
     pair = {f"{key}_{k}": f"ex_0_img_{k}" for key in ("caption", "image") for k in (0, 1)}
     put(data / "winoground/examples.jsonl", {"id": 0, **pair})

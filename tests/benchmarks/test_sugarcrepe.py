@@ -9,11 +9,18 @@ from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.sources import annotations
-from tests.support.benchmark_files import png, put, sha256, zipped
+from tests.support.benchmark_files import (
+    VAL2017_URL,
+    coco_zip,
+    github_url,
+    png,
+    put,
+    sha256,
+)
 
 ROW = {"filename": "1.jpg", "caption": " a cat\non  a mat ", "negative_caption": "A mat on a cat."}
 FILE = json.dumps({"0": ROW, "109": ROW}).encode()
-FILE_URL = f"{sugarcrepe.FILES_URL}/swap_obj.json"
+FILE_URL = github_url(sugarcrepe, "swap_obj.json")
 
 
 def load(data_dir=None, **options):
@@ -25,9 +32,8 @@ def official(server, monkeypatch):
     """Two rows and one photo stand for the whole set."""
     monkeypatch.setitem(sugarcrepe.SIZES, "swap_obj", 2)
     monkeypatch.setitem(sugarcrepe.SHA256, "swap_obj", sha256(FILE))
-    monkeypatch.setattr(sugarcrepe, "IMAGE_COUNT", 1)
     server.mirror(FILE_URL, FILE)
-    server.mirror(sugarcrepe.IMAGES_URL, zipped({"val2017/1.jpg": png("red")}))
+    server.mirror(VAL2017_URL, coco_zip({"1.jpg": png("red")}))
     return server
 
 

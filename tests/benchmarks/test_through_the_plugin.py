@@ -6,7 +6,15 @@ import pytest
 
 from pytest_vlmcomp.benchmarks import sugarcrepe
 from pytest_vlmcomp.sources import perturbations
-from tests.support.benchmark_files import boxed_png, png, put, sha256, zipped
+from tests.support.benchmark_files import (
+    VAL2017_URL,
+    boxed_png,
+    coco_zip,
+    github_url,
+    png,
+    put,
+    sha256,
+)
 from tests.support.file_server import serving_downloads
 from tests.support.project import output
 
@@ -58,11 +66,11 @@ def test_three_workers_download_once_and_the_whole_set_is_no_sample(project, mon
     project.write(
         "conftest.py",
         "from pytest_vlmcomp.benchmarks import sugarcrepe\n"
-        f"sugarcrepe.SHA256['swap_obj'], sugarcrepe.IMAGE_COUNT = {sha256(rows)!r}, 1\n",
+        f"sugarcrepe.SHA256['swap_obj'] = {sha256(rows)!r}\n",
     )
     with serving_downloads(monkeypatch) as server:
-        server.mirror(f"{sugarcrepe.FILES_URL}/swap_obj.json", rows)
-        server.mirror(sugarcrepe.IMAGES_URL, zipped({"val2017/1.jpg": png("red")}))
+        server.mirror(github_url(sugarcrepe, "swap_obj.json"), rows)
+        server.mirror(VAL2017_URL, coco_zip({"1.jpg": png("red")}))
         result = project.run("--vlm-benchmark=sugarcrepe/swap_obj", "-n", "3")
     assert result.ret == 0
     assert len(server.requests) == 2

@@ -59,6 +59,13 @@ def hub(server, monkeypatch):
     return server
 
 
+def test_the_official_number_of_rows_does_not_make_a_file_official(hub, tmp_path):
+    for name, content in {"examples.jsonl": LINE, **IMAGES}.items():
+        put(tmp_path / "winoground" / name, content)
+    assert_is_the_row(load(tmp_path), is_sample=True)
+    assert "winoground/pairs" in load(tmp_path).notes[0]
+
+
 def test_the_gated_copy_needs_the_users_token(hub, monkeypatch):
     cells = {f"image_{k}": {"bytes": b, "path": None} for k, b in enumerate(IMAGES.values())}
     publish(hub, REPO, REVISION, b"listed with another checksum", token="granted")

@@ -2,10 +2,14 @@ import argparse
 
 import pytest
 
-from pytest_vlmcomp.benchmarks import sugarcrepe
 from pytest_vlmcomp.cli import download
 from pytest_vlmcomp.errors import UsageError
-from tests.support.benchmark_files import png, put, zipped
+from tests.support.benchmark_files import (
+    VAL2017_URL,
+    coco_zip,
+    png,
+    put,
+)
 from tests.support.file_server import serving_downloads
 
 
@@ -19,10 +23,9 @@ def test_what_is_downloaded_is_there_offline(tmp_path, monkeypatch, capsys):
     row = {"filename": "1.jpg", "caption": "a cat", "negative_caption": "a dog"}
     put(tmp_path / "sugarcrepe/swap_obj.json", {"0": row})
     monkeypatch.setenv("VLMCOMP_DATA", str(tmp_path))
-    monkeypatch.setattr(sugarcrepe, "IMAGE_COUNT", 1)
     assert run("sugarcrepe/swap_obj") == 1
     with serving_downloads(monkeypatch) as server:
-        server.mirror(sugarcrepe.IMAGES_URL, zipped({"val2017/1.jpg": png("red")}))
+        server.mirror(VAL2017_URL, coco_zip({"1.jpg": png("red")}))
         assert run("sugarcrepe/swap_obj") == 0
     monkeypatch.setenv("VLMCOMP_OFFLINE", "1")
     assert run("sugarcrepe/swap_obj") == 0

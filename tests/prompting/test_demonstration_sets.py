@@ -10,6 +10,8 @@ from PIL import Image
 from pytest_vlmcomp.errors import DataUnavailable, UsageError
 from pytest_vlmcomp.prompting import demonstration_sets
 from pytest_vlmcomp.prompting.demonstration_sets import is_on_disk, load_demonstrations, set_name
+from pytest_vlmcomp.sources.archives import VAL2017
+from tests.support.benchmark_files import VAL2017_URL, coco_zip, png, put
 from tests.support.file_server import serving_downloads
 
 REAL = yaml.safe_load((demonstration_sets._SETS / "real.yaml").read_bytes())
@@ -92,7 +94,7 @@ def test_offline_the_message_offers_another_set(name, tmp_path):
 
 def test_another_photo_at_the_url_is_refused(server):
     server.mirror(REAL["base_url"] + REAL["photos"][0]["image"], b"something else")
-    with pytest.raises(DataUnavailable, match="checksum"):
+    with pytest.raises(UsageError, match="checksum"):
         load_demonstrations("real", None)
 
 
@@ -130,3 +132,23 @@ def test_the_real_photos_from_disk_and_by_download(shared, server):
     with (shared / "data" / "credits.csv").open() as file:
         credits = {r["sha256"]: f"{r['licence']}, {r['flickr_url']}" for r in csv.DictReader(file)}
     assert all(photo["credit"] == credits[photo["sha256"]] for photo in REAL["photos"])
+
+
+REAL_PHOTOS = {photo["image"]: png((n, 0, 0)) for n, photo in enumerate(REAL["photos"])}
+
+
+def test_the_real_photos_come_from_the_unpacked_archive():
+    for name, content in REAL_PHOTOS.items():
+        put(VAL2017.path / name, content)
+    assert is_on_disk("real", None)
+    assert len(load_demonstrations("real", None).demonstrations) == 8
+
+
+def test_a_photo_with_other_bytes_is_taken_from_the_archive_or_stops_the_run(server):
+    for name in REAL_PHOTOS:
+        server.mirror(REAL["base_url"] + name, png("blue"))
+    with pytest.raises(UsageError, match=r"checksum.*val2017\.zip.*404.*--vlm-demos drawn"):
+        load_demonstrations("real", None)
+    server.mirror(VAL2017_URL, coco_zip(REAL_PHOTOS))
+    found = load_demonstrations("real", None).demonstrations
+    assert [one.image.open().getpixel((0, 0)) for one in found] == [(n, 0, 0) for n in range(8)]

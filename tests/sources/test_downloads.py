@@ -8,7 +8,7 @@ from pytest_vlmcomp.errors import DataUnavailable
 from pytest_vlmcomp.sources import downloads
 from pytest_vlmcomp.sources.archives import ImageFolder
 from pytest_vlmcomp.sources.downloads import fetch, from_url
-from tests.support.benchmark_files import put, sha256, zipped
+from tests.support.benchmark_files import put, sha256, tarred, zipped
 from tests.support.file_server import serving
 
 URL = "https://example.invalid/files/data.bin"
@@ -127,14 +127,15 @@ def test_several_processes_download_once(server, tmp_path):
 PHOTOS = {"photos/a.jpg": b"first photo", "photos/b.jpg": b"second photo"}
 
 
-def photos_under(folder):
-    return ImageFolder(None, folder / "cache" / "photos", from_url(URL), fewest_images=2)
+def photos(kind="zip"):
+    return ImageFolder((), "cache/photos", from_url(URL), fewest_images=2, kind=kind)
 
 
-def test_an_archive_is_unpacked_and_removed(server, tmp_path):
-    server.mirror(URL, zipped({**PHOTOS, "__MACOSX/photos/a.jpg": b""}))
-    folder = photos_under(tmp_path).get()
-    assert (folder / "b.jpg").read_bytes() == b"second photo"
+@pytest.mark.parametrize(("kind", "pack"), [("zip", zipped), ("tar", tarred)])
+def test_an_archive_is_unpacked_and_removed(server, kind, pack):
+    server.mirror(URL, pack({**PHOTOS, "__MACOSX/photos/b.jpg": b"", "in/photos/c.jpg": b"c"}))
+    folder = photos(kind).unpacked()
+    assert [path.read_bytes() for path in sorted(folder.iterdir())] == [*PHOTOS.values(), b"c"]
     assert [path.name for path in folder.parent.glob("[!.]*")] == ["photos"]
 
 
@@ -147,16 +148,16 @@ BAD_ARCHIVES = {
     "backslashes": (zipped({**PHOTOS, "..\\out.txt": b"x"}), "outside its folder"),
     "changed byte": (zipped(PHOTOS).replace(b"second", b"SECOND"), "damaged"),
     "swelling": (zipped({**PHOTOS, "photos/c": bytes(10**6)}, zipfile.ZIP_DEFLATED), "times its"),
+    "tar, half": (tarred(PHOTOS)[:80], "not a whole tar"),
+    "tar, cut in a file": (tarred(PHOTOS, "w")[:1540], "not a whole tar"),
+    "tar, parent": (tarred({**PHOTOS, "../photos/out.txt": b"x"}), "outside its folder"),
 }
 
 
-@pytest.mark.parametrize("kind", BAD_ARCHIVES)
-def test_a_bad_archive_unpacks_nothing_and_is_asked_for_once(server, tmp_path, kind):
-    body, cause = BAD_ARCHIVES[kind]
+@pytest.mark.parametrize("fault", BAD_ARCHIVES)
+def test_a_bad_archive_unpacks_nothing(server, fault):
+    body, cause = BAD_ARCHIVES[fault]
     server.mirror(URL, body)
-    photos = photos_under(tmp_path)
-    for _ in range(2):
-        with pytest.raises(DataUnavailable, match=cause):
-            photos.get()
-    assert len(server.requests) == 1
-    assert [path.name for path in tmp_path.rglob("[!.]*")] == ["cache"]
+    with pytest.raises(DataUnavailable, match=cause):
+        photos("tar" if fault.startswith("tar") else "zip").unpacked()
+    assert [path.name for path in downloads.data_home().rglob("[!.]*")] == ["cache"]

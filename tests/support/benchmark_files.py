@@ -3,9 +3,15 @@
 import hashlib
 import io
 import json
+import tarfile
 import zipfile
 
 from PIL import Image
+
+from pytest_vlmcomp.benchmarks.catalogue import OFFICIAL_ROWS
+from pytest_vlmcomp.sources.archives import COCO_URL, VAL2014, VAL2017
+
+VAL2017_URL = COCO_URL.format("val2017")
 
 
 def png(colour, size=(8, 8)):
@@ -28,6 +34,33 @@ def zipped(files, compression=zipfile.ZIP_STORED):
         for name, content in files.items():
             archive.writestr(name, content)
     return buffer.getvalue()
+
+
+def tarred(files, mode="w:gz"):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode=mode) as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def coco_zip(files, split="val2017"):
+    """Filled up to the number of files that COCO's archive must have."""
+    count = {"val2017": VAL2017, "val2014": VAL2014}[split].fewest_images
+    files = dict.fromkeys(map(str, range(count)), b"") | files
+    return zipped({f"{split}/{name}": content for name, content in files.items()})
+
+
+def github_url(module, file):
+    return f"https://raw.githubusercontent.com/{module.REPO}/{module.COMMIT}/data/{file}"
+
+
+def set_official_rows(monkeypatch, selection, rows):
+    """Lets a few rows stand for a whole subset."""
+    benchmark, subset = selection.split("/")
+    monkeypatch.setitem(OFFICIAL_ROWS[benchmark], subset, rows)
 
 
 def sha256(content):
