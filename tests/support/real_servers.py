@@ -17,12 +17,13 @@ TOOLS = Path(__file__).parents[2] / ".tools"
 _START_SECONDS = 300
 
 
-def llama_server(folder):
+def llama_server(folder, *options):
     program = Path(os.getenv("VLMCOMP_TEST_LLAMA_SERVER") or TOOLS / "llama.cpp/bin/llama-server")
     gguf = Path(os.getenv("VLMCOMP_TEST_GGUF") or TOOLS / "smolvlm-gguf")
     _require(program.exists() and gguf.exists(), "llama-server")
     files = ["--model", gguf / "model.gguf", "--mmproj", gguf / "mmproj.gguf"]
-    return _serving([program, *files, "-fa", "off", "--ctx-size", "4096", "-np", "1"], folder)
+    settings = ["-fa", "off", "--ctx-size", "4096", "-np", "1", *options]
+    return _serving([program, *files, *settings], folder)
 
 
 def transformers_server(folder):
