@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 import stat
 from functools import lru_cache
 from pathlib import Path
@@ -34,7 +35,7 @@ def decode(picture: Picture) -> Image.Image:
     except MemoryError:
         raise
     except Exception as error:  # Pillow's decoders raise nearly every built-in type on bad bytes.
-        raise PictureError(picture, _cause(error)) from error
+        raise PictureError(picture, _cause(error, picture.location)) from error
 
 
 def source_digest(picture: Picture) -> str:
@@ -44,7 +45,7 @@ def source_digest(picture: Picture) -> str:
     try:
         return _digest(picture.location, _stamp(picture.location))
     except (OSError, ValueError) as error:
-        raise PictureError(picture, _cause(error)) from error
+        raise PictureError(picture, _cause(error, picture.location)) from error
 
 
 def _whole(location: str) -> Image.Image:
@@ -74,9 +75,14 @@ def _digest(location: str, stamp: _Stamp) -> str:
 @lru_cache(maxsize=8)
 def _read(location: str, stamp: _Stamp) -> Image.Image:
     with Image.open(location, formats=FORMATS) as image:
-        _check_size(*image.size)
-        ImageOps.exif_transpose(image, in_place=True)
-        seen = _as_rgb(image)
+        return as_seen(image)
+
+
+def as_seen(image: Image.Image) -> Image.Image:
+    """Upright and in 8-bit RGB. This may change `image`."""
+    _check_size(*image.size)
+    ImageOps.exif_transpose(image, in_place=True)
+    seen = _as_rgb(image)
     # A processor that found the orientation or the profile would apply it a second time.
     seen.info.clear()
     return seen
@@ -121,10 +127,14 @@ def _from_print_colours(image: Image.Image) -> Image.Image:
     return transform.apply(image)
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: Exception, location: str) -> str:
     if isinstance(error, FileNotFoundError):
         return "there is no such file"
     if isinstance(error, UnidentifiedImageError):
+        with Path(location).open("rb") as file:
+            start = file.read(32)
+        if start[4:8] == b"ftyp" and re.search(b"he[iv][cxms]", start):
+            return "it is a HEIC photo, as iPhones take them. Convert it to JPEG"
         return f"it is damaged, or in none of the formats {', '.join(FORMATS)}"
     if isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
         return f"it is over the limit of {MAX_PIXELS:,} pixels"

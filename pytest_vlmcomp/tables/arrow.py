@@ -1,20 +1,23 @@
-"""Rows of Parquet files and of data sets on the Hub."""
+"""Rows of Parquet files, and of `datasets` tables in memory, on disk or on the Hub."""
 
-import math
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pytest_vlmcomp.errors import DataUnavailable, UsageError
+from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.files.atomic import write_text
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.sources.downloads import announce
 from pytest_vlmcomp.sources.hub import asking_hub, hub_commit, hub_image, hub_split
 from pytest_vlmcomp.sources.unpacking import BATCH_ROWS, parquet_batches, stamp, unpack_once
-from pytest_vlmcomp.tables.cells import store, stored_path, tables_home
+from pytest_vlmcomp.tables.cells import plain
 from pytest_vlmcomp.tables.columns import IMAGES, Columns, TableRow, check_row_count
+from pytest_vlmcomp.tables.embedded import picture_or_path, stored_picture, tables_home
 from pytest_vlmcomp.tables.reference import TableRef
 
 _Index = Mapping[str, Any]
@@ -31,7 +34,27 @@ def read_parquet(path: Path, columns: Columns) -> list[TableRow]:
         except (pyarrow.ArrowException, OSError, ValueError) as error:
             raise UsageError(f"Cannot read {path} as Parquet: {error}") from error
 
-    return _cached([*stamp(path), columns.mapped], unpack)
+    return unpack_once(
+        _index_file(*stamp(path), columns.mapped), unpack, partial(_rows, str(path), columns)
+    )
+
+
+def read_saved(folder: Path, columns: Columns) -> list[TableRow]:
+    def unpack() -> _Index:
+        from datasets import load_from_disk
+        from pyarrow import ArrowException
+
+        try:
+            return _unpack_dataset(load_from_disk(str(folder)), str(folder), columns)
+        except (ArrowException, OSError, ValueError, KeyError) as error:
+            raise UsageError(f"Cannot read {folder} as a saved data set: {error}") from error
+
+    index = _index_file([stamp(file) for file in sorted(folder.iterdir())], columns.mapped)
+    return unpack_once(index, unpack, partial(_rows, str(folder), columns))
+
+
+def read_dataset(table: Any, source: str, columns: Columns) -> list[TableRow]:
+    return _rows(source, columns, _unpack_dataset(table, source, columns))
 
 
 def read_hub(ref: TableRef, columns: Columns) -> list[TableRow]:
@@ -51,7 +74,14 @@ def read_hub(ref: TableRef, columns: Columns) -> list[TableRow]:
     pointer = tables_home() / f"{digest_of([ref.location, ref.revision, ref.split])}.commit"
     fetched = pointer.read_text(encoding="ascii") if pointer.exists() else None
     commit = _commit(ref, fetched)
-    rows = _cached([ref.location, commit, ref.split, ref.columns], unpack)
+    index = _index_file(ref.location, commit, ref.split, ref.columns)
+    try:
+        rows = unpack_once(index, unpack, partial(_rows, ref.location, columns))
+    except DataUnavailable:
+        # The first release kept no header. Its index serves until the Hub can be reached.
+        with suppress(OSError, ValueError):
+            return _restored(json.loads(index.read_bytes())["rows"])
+        raise
     if commit != fetched:
         write_text(pointer, commit)
     return rows
@@ -71,15 +101,16 @@ def _commit(ref: TableRef, fetched: str | None) -> str:
 
 
 def _unpack_dataset(
-    table: Any, source: str, columns: Columns, fetch: Callable[[str], object]
+    table: Any, source: str, columns: Columns, fetch: Callable[[str], bytes] | None = None
 ) -> _Index:
     from datasets import ClassLabel
 
     def translate(ours: str, theirs: str, cell: Any) -> object:
-        if isinstance(table.features[theirs], ClassLabel) and cell is not None:
+        if isinstance(table.features[theirs], ClassLabel):
             return table.features[theirs].int2str(cell) if cell >= 0 else None
-        is_path = ours in IMAGES and isinstance(cell, str) and not re.match("$|https?://", cell)
-        return fetch(cell) if is_path else cell
+        if fetch and ours in IMAGES and isinstance(cell := picture_or_path(cell), str):
+            return cell if re.match("$|https?://", cell) else fetch(cell)
+        return cell
 
     check_row_count(len(table), source)
     batches = table.with_format("arrow").iter(BATCH_ROWS)
@@ -93,37 +124,47 @@ def _unpack(
     batches: Callable[[list[str]], Iterable[Any]],
     translate: Callable[[str, str, Any], object] = lambda ours, theirs, cell: cell,
 ) -> _Index:
+    def convert(number: int, ours: str, value: Any) -> object:
+        where = f"{source}, row {number}: {ours}"
+        try:
+            if (cell := value.as_py()) is None:
+                return None
+            cell = translate(ours, names[ours], cell)
+            if ours not in IMAGES:
+                return plain(cell)
+            image = picture_or_path(cell)
+            return {"stored": Path(image.location).name} if isinstance(image, Picture) else image
+        except UnicodeDecodeError as error:
+            raise UsageError(f"{where}: it is not UTF-8 text. Save it as UTF-8.") from error
+        except ValueError as error:
+            raise UsageError(f"{where}: {error}.") from error
+
     names = {ours: header[i] for ours, i in columns.find(header, source).items()}
     rows: list[dict[str, object]] = []
     for batch in batches(sorted(set(names.values()))):
-        for row in batch.to_pylist():
-            rows.append({})
-            for ours, theirs in names.items():
-                cell = row[theirs]
-                if ours in IMAGES and isinstance(cell, dict):  # The Image feature of `datasets`.
-                    cell = cell.get("bytes") or cell.get("path")
-                rows[-1][ours] = _plain(ours, translate(ours, theirs, cell))
-    return {"rows": rows}
+        for values in zip(*(batch[theirs] for theirs in names.values()), strict=True):
+            cells = zip(names, values, strict=True)
+            rows.append({ours: convert(len(rows) + 1, ours, value) for ours, value in cells})
+    return {"header": header, "rows": rows}
 
 
-def _plain(name: str, cell: object) -> object:
-    """A cell as JSON data."""
-    if isinstance(cell, bytes):
-        return {"stored": store(cell)} if name in IMAGES else cell.decode(errors="replace")
-    if isinstance(cell, list):
-        return [_plain(name, item) for item in cell]
-    if isinstance(cell, float) and math.isnan(cell):
-        return None
-    if isinstance(cell, dict):
-        return {"keys": list(cell)}
-    return cell if cell is None or isinstance(cell, bool) else str(cell)
+def _index_file(*key: object) -> Path:
+    return tables_home() / f"{digest_of([1, key])}.json"
 
 
-def _cached(key: object, unpack: Callable[[], _Index]) -> list[TableRow]:
-    def restore(index: _Index) -> list[TableRow]:
-        for cell in (cell for row in index["rows"] for cell in row.values()):
-            if isinstance(cell, dict) and "stored" in cell:
-                stored_path(cell["stored"]).stat()  # Someone may have cleaned the cache.
-        return [TableRow(f"row {number}", row) for number, row in enumerate(index["rows"], 1)]
+def _rows(source: str, columns: Columns, index: _Index) -> list[TableRow]:
+    columns.find(index["header"], source)
+    return _restored(index["rows"])
 
-    return unpack_once(tables_home() / f"{digest_of([1, key])}.json", unpack, restore)
+
+def _restored(rows: Iterable[Mapping[str, object]]) -> list[TableRow]:
+    def restore(cell: object) -> object:
+        if isinstance(cell, dict) and "stored" in cell:
+            cell = stored_picture(cell["stored"])
+            Path(cell.location).stat()  # Someone may have cleaned the cache.
+        return cell
+
+    return [
+        TableRow(f"row {number}", {name: restore(cell) for name, cell in row.items()})
+        for number, row in enumerate(rows, 1)
+    ]

@@ -1,18 +1,62 @@
 """Captions, image paths and names, as people type them."""
 
-import hashlib
+import ast
+import json
+import math
 import os
 import posixpath
 import re
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
 
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.sources.downloads import data_home
-from pytest_vlmcomp.sources.unpacking import write_image
 
 MAX_CAPTION = 2_000
 MAX_NAME = 100
+MAX_PATH = 1_000
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ITEM = re.compile(rf"(?:np\.str_\(({_QUOTED})\)|({_QUOTED})|None|nan|<NA>)(?:\s*,\s*|\s+|$)")
+_BRACKETED = re.compile(
+    r"\[(.*)\]|array\(\[(.*)\](?:,\s*dtype=.{1,20})?\)|\((?=.*,|\))(.*)\)", re.S
+)
+
+
+def plain(cell: object) -> object:
+    """A typed cell as a text file would give it: text, a list, or None for a gap."""
+    if hasattr(cell, "tolist"):  # NumPy's arrays and scalars.
+        cell = cell.tolist()
+    if isinstance(cell, list | tuple):
+        return [plain(item) for item in cell]
+    if isinstance(cell, bytes):
+        return cell.decode()
+    if isinstance(cell, float) and math.isnan(cell):
+        return None
+    if isinstance(cell, dict):
+        return {"keys": list(cell)}
+    return cell if cell is None or isinstance(cell, bool) else str(cell)
+
+
+def listed(cell: str) -> object:
+    """The list that JSON, Python or NumPy printed into a cell, or else the cell."""
+    text = cell.strip()
+    if not text.startswith(("[", "(", "array(")):
+        return cell
+    with suppress(ValueError, RecursionError):
+        return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    whole = _BRACKETED.fullmatch(text)
+    inside = "".join(whole.groups("")).strip() if whole else ""
+    if whole and not _ITEM.sub("", inside):
+        # Item by item, because Python would join NumPy's ['a' 'b'] into one.
+        with suppress(SyntaxError):
+            return [ast.literal_eval(a or b or "None") for a, b in _ITEM.findall(inside)]
+    is_cut_or_mistyped = re.match(r"""\[+\s*['"\u2018\u201c]""", text) and (
+        whole or "]" not in text
+    )
+    if is_cut_or_mistyped or (text[0] == "[" and "," in inside and "]" not in inside):
+        raise ValueError(f'{text!r:.60} looks like a list. Write one as ["a cat", "a dog"]')
+    return cell
 
 
 def tidy(text: str) -> str:
@@ -45,6 +89,8 @@ def picture_at(text: str, folder: Path) -> Picture:
         raise ValueError(f"{text!r:.80} is a URL. Download the image and give its path")
     if not text.strip():
         raise ValueError("it is empty")
+    if len(text) > MAX_PATH:
+        raise ValueError(f"{text!r:.40}... is over the limit of {MAX_PATH:,} characters for a path")
     # Strings, not Path objects, which would take most of the time on a large table.
     inside = folder.as_posix().rstrip("/") + "/"
     typed = posixpath.normpath(text.strip().replace("\\", "/")).removeprefix(inside)
@@ -55,18 +101,3 @@ def picture_at(text: str, folder: Path) -> Picture:
         spellings = (typed, name, unicodedata.normalize("NFD", name))
         typed = next((s for s in spellings if os.path.exists(base + s)), typed)  # noqa: PTH110
     return Picture(name, base + typed)
-
-
-def tables_home() -> Path:
-    return data_home() / "tables"
-
-
-def stored_path(digest: str) -> Path:
-    return tables_home() / "images" / digest[:2] / digest
-
-
-def store(content: bytes) -> str:
-    """Keep an embedded image under the digest of its bytes."""
-    if not stored_path(digest := hashlib.sha256(content).hexdigest()).exists():
-        write_image(stored_path(digest), content)
-    return digest

@@ -17,8 +17,16 @@ SINGLE = ("image", "caption", NEGATIVE)
 PAIRED = ("image_0", "image_1", "caption_0", "caption_1")
 IMAGES = ("image", FALSE_IMAGE, "image_0", "image_1")
 _LAYOUTS = (SINGLE, ("image", "caption", FALSE_IMAGE), PAIRED)
-_LABELS = ("id", "subset")
+_LABELS = ("id", "subset", "machine_made")
 _KNOWN = (*SINGLE, FALSE_IMAGE, *PAIRED, *_LABELS)
+# What image folders call them. Used only where no column has our own name.
+_STAND_INS = {
+    "filename": "image",
+    "captions": "caption",
+    "text": "caption",
+    **{f"{name.replace('_', '')}filename": name for name in IMAGES},
+}
+_PANDAS_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 
 ColumnMap = tuple[tuple[str, str], ...]
 
@@ -37,7 +45,7 @@ def check_row_count(count: int, source: object) -> None:
 
 
 class Columns:
-    """What is asked of one table's header."""
+    """Finds our columns in one table's headers, and remembers those that it passed over."""
 
     def __init__(self, mapped: ColumnMap, needs_false: bool = True) -> None:
         for ours, _ in mapped:
@@ -53,11 +61,12 @@ class Columns:
                     raise UsageError(f"`columns` names several columns for {ours!r}. Keep one.")
                 column += f"+{len(self._theirs)}"
             self._theirs[column] = theirs
-        self._needs_false = needs_false
+        self.needs_false = needs_false
+        self.unused: dict[str, None] = {}
 
     def count_known(self, header: Sequence[str]) -> int:
         """How many of our columns a row names, to tell a header from a title."""
-        theirs = {_bare(name) for _, name in self.mapped}
+        theirs = {_bare(name) for _, name in self.mapped} | _STAND_INS.keys()
         return len({_bare(name) for name in header if _our_name(name) or _bare(name) in theirs})
 
     def find(self, header: Sequence[str], where: str) -> dict[str, int]:
@@ -72,6 +81,10 @@ class Columns:
                 _check_unused(name, where)
             elif found.setdefault(column, position) != position:
                 raise UsageError(f"{where}: there are two {column!r} columns. Keep one.")
+        for bare, column in _STAND_INS.items():
+            for position, name in enumerate(header):
+                if _bare(name) == bare and position not in found.values():
+                    found.setdefault(column, position)
         layouts = self._layouts({family(name) for name in found}, header, where)
         # The column map chooses between complete layouts.
         asked_for = [layout for layout in layouts if set(map(family, mapped)) & set(layout)]
@@ -81,12 +94,16 @@ class Columns:
         for position, name in enumerate(header if PAIRED[0] in wanted else ()):
             if _bare(name) in ("image2", "caption2") and position not in found.values():
                 raise UsageError(f"{where}: a row has at most two images, so {name!r} is too many.")
-        return {name: found[name] for name in sorted(found, key=_order) if family(name) in wanted}
+        used = {name: found[name] for name in sorted(found, key=_order) if family(name) in wanted}
+        for position, name in enumerate(header):
+            if position not in used.values() and _bare(name) and not _PANDAS_INDEX.fullmatch(name):
+                self.unused[name] = None
+        return used
 
     def _layouts(self, found: set[str], header: Sequence[str], where: str) -> list[Sequence[str]]:
         if complete := [layout for layout in _LAYOUTS if found >= set(layout)]:
             return [*complete]
-        least = SINGLE if self._needs_false else SINGLE[:2]
+        least = SINGLE if self.needs_false else SINGLE[:2]
         if found >= set(least):
             return [least]
         nearest = max((least, PAIRED), key=lambda layout: len(found & set(layout)))
@@ -96,6 +113,8 @@ class Columns:
             f"{', '.join(map(repr, header[:20])):.300}. "
             f"A table needs {', '.join(least)}; or {', '.join(PAIRED)}. "
             f"Rename a column, or pass columns={{{missing!r}: ITS_NAME}} to the marker."
+            + " `vlmcomp make` writes false captions for true ones."
+            * (missing == NEGATIVE)
         )
 
 
@@ -125,6 +144,7 @@ def _our_name(name: str) -> str | None:
     return next((known for known in _KNOWN if known.replace("_", "") == bare), None)
 
 
+@lru_cache(maxsize=1024)
 def _bare(name: str) -> str:
     """`Negative Caption`, `negative-caption` and `negativeCaption` are one name."""
     return re.sub(r"[\s_.\-\ufeff\u200b]", "", unicodedata.normalize("NFKC", name).casefold())

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
@@ -19,13 +19,15 @@ _COLUMNS = TypeAdapter(dict[str, str | Annotated[list[str], Field(min_length=1)]
 @dataclass(frozen=True, slots=True)
 class TableRef:
     location: str
-    """An absolute path, or `hf:` and the id of a Hub data set."""
+    """An absolute path, `hf:` and the id of a Hub data set, or what to call `rows`."""
     columns: tuple[tuple[str, str], ...] = ()
     """Pairs of our column's name and theirs. Several may share one of ours."""
     split: str | None = None
     revision: str | None = None
     name: str | None = None
     """Names the benchmark in place of the file's or the data set's own name."""
+    rows: object = field(default=None, compare=False, repr=False)
+    """A table in memory. Its name tells it from others."""
 
     @classmethod
     def of(
@@ -37,7 +39,7 @@ class TableRef:
         name: str | None = None,
         folder: Path = Path(),
     ) -> "TableRef":
-        """From users' values as they are. A relative path starts at `folder`."""
+        """From users' values as they are: a path from `folder`, `hf:...`, or rows in memory."""
         try:
             given = _COLUMNS.validate_python(dict(columns or {}))
         except (TypeError, ValueError) as error:
@@ -53,9 +55,12 @@ class TableRef:
         for option, value in (("split", split), ("revision", revision), ("name", name)):
             if not isinstance(value, str | None):
                 raise UsageError(f"{option}= takes text, not {value!r:.60}.")
-        location = str(table)
+        if not isinstance(table, str | os.PathLike):
+            name = name or "table"
+            return cls(f"{name} (in memory)", pairs, split, revision, name, table)
+        location = os.fspath(table)
         if not location.startswith(HUB_SCHEME):
-            location = str(_path(location, folder))
+            location = str(path_of(location, folder))
         return cls(location, pairs, split, revision, name)
 
     def hub_parts(self) -> tuple[str, str | None]:
@@ -74,5 +79,5 @@ class TableRef:
         raise UsageError(f"{self.location} has the splits {', '.join(splits)}. Pass split=NAME.")
 
 
-def _path(text: str, folder: Path) -> Path:
+def path_of(text: str, folder: Path) -> Path:
     return (folder / os.path.expanduser(text.replace("\\", "/"))).resolve()  # noqa: PTH111

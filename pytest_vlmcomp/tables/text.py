@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
@@ -22,7 +22,7 @@ _DELIMITERS = ",;\t|"
 
 
 def read_delimited(path: Path, columns: Columns) -> Iterator[TableRow]:
-    lines = io.StringIO(_read_text(path), newline=None)
+    lines = io.StringIO(read_text(path), newline=None)
     skipped, delimiter = _find_header(lines, columns)
     lines.seek(0)
     records = _records(path, islice(lines, skipped, None), delimiter, skipped)
@@ -49,18 +49,18 @@ def read_delimited(path: Path, columns: Columns) -> Iterator[TableRow]:
 
 
 def read_json_lines(path: Path, columns: Columns) -> Iterator[TableRow]:
-    lines = enumerate(io.StringIO(_read_text(path), newline=None), 1)
+    lines = enumerate(io.StringIO(read_text(path), newline=None), 1)
     objects = (
         (f"line {number}", _parse_json(path, line.strip().removeprefix("\ufeff"), number))
         for number, line in lines
         if line.strip()
     )
-    return _object_rows(path, objects, columns)
+    return object_rows(path, objects, columns)
 
 
 def read_json(path: Path, columns: Columns) -> Iterator[TableRow]:
     """A list of rows, an object that holds one such list, or an object of rows by id."""
-    document = _parse_json(path, _read_text(path).rstrip() or "[]", None)
+    document = _parse_json(path, read_text(path).rstrip() or "[]", None)
     if isinstance(document, dict):
         lists = [
             value
@@ -70,7 +70,7 @@ def read_json(path: Path, columns: Columns) -> Iterator[TableRow]:
         if len(lists) == 1:
             document = lists[0]
         elif columns.count_known(list(document)) < 2 and not lists:
-            keyed = _object_rows(path, ((f"key {k!r}", v) for k, v in document.items()), columns)
+            keyed = object_rows(path, ((f"key {k!r}", v) for k, v in document.items()), columns)
             for row, key in zip(keyed, (k for k, v in document.items() if v), strict=True):
                 yield TableRow(row.place, {"id": key, **row.cells})
             return
@@ -80,12 +80,16 @@ def read_json(path: Path, columns: Columns) -> Iterator[TableRow]:
             'From pandas, write it with to_json(orient="records").'
         )
     check_row_count(len(document), path)
-    yield from _object_rows(path, ((f"row {n}", v) for n, v in enumerate(document, 1)), columns)
+    yield from object_rows(path, ((f"row {n}", v) for n, v in enumerate(document, 1)), columns)
 
 
-def _read_text(path: Path) -> str:
+def check_size(path: Path) -> None:
     if path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path} is over the limit of {MAX_BYTES:,} bytes. Use Parquet.")
+
+
+def read_text(path: Path) -> str:
+    check_size(path)
     try:
         text = path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -119,6 +123,7 @@ def _records(
     """Each record that is not empty, with the line that it starts on."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = skipped + 1
+    usual_limit = csv.field_size_limit(MAX_BYTES)  # A cell may hold a whole image.
     try:
         for cells in reader:
             if "".join(cells).strip():
@@ -129,6 +134,8 @@ def _records(
             f"{path}, line {line}: cannot split this row ({error}). A cell that starts with a "
             'double quote must end with one, and a quote inside it is written "".'
         ) from error
+    finally:
+        csv.field_size_limit(usual_limit)
 
 
 def _parse_json(path: Path, text: str, line: int | None) -> object:
@@ -165,17 +172,17 @@ def _parse_json(path: Path, text: str, line: int | None) -> object:
         raise UsageError(f"{where}: the JSON is nested too deeply.") from error
 
 
-def _object_rows(
-    path: Path, objects: Iterable[tuple[str, object]], columns: Columns
+def object_rows(
+    path: Path | str, objects: Iterable[tuple[str, object]], columns: Columns
 ) -> Iterator[TableRow]:
     header: list[str] = []
     positions: dict[str, int] = {}
     for place, value in objects:
         if not value:
             continue
-        if not isinstance(value, dict):
+        if not isinstance(value, Mapping):
             raise UsageError(f"{path}, {place}: expected an object, but found {value!r:.60}.")
         if list(value) != header:
             header = list(value)
-            positions = columns.find(header, f"{path}, {place}")
+            positions = columns.find([*map(str, header)], f"{path}, {place}")
         yield TableRow(place, {name: value[header[i]] for name, i in positions.items()})

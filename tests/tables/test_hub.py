@@ -136,6 +136,10 @@ def test_only_the_test_split_is_fetched_and_only_once(server, load, home, monkey
     offline = load_table(TableRef("hf:me/pets", columns), DataRequest())
     assert offline.subsets[0].examples[0].captions == ("cat", "NA")
 
+    for index in home.glob("data/v1/tables/*.json"):  # As the first release wrote it.
+        index.write_text(json.dumps({"format": 1, "rows": json.loads(index.read_text())["rows"]}))
+    assert load_table(TableRef("hf:me/pets", columns), DataRequest()) == offline
+
 
 def test_a_new_commit_is_followed_unless_one_is_pinned(server, load):
     for commit, caption in ((OLD, "old"), (NEW, "new")):

@@ -16,7 +16,8 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.tables import columns as table_columns
 from pytest_vlmcomp.tables import text as table_text
-from pytest_vlmcomp.tables.cells import tables_home, tidy
+from pytest_vlmcomp.tables.cells import tidy
+from pytest_vlmcomp.tables.embedded import tables_home
 from pytest_vlmcomp.tables.loading import captioned_pictures, load_table, table_name
 from pytest_vlmcomp.tables.reference import TableRef
 
@@ -175,6 +176,14 @@ REFUSED = [
     ("a.csv", f"{HEAD},notes\nb,a cat, asleep,f,", "line 2: 5 cells"),
     ("a.csv", f'{HEAD}\na,"t\nt",f\nb,"t,f\nc,t,f', "line 4: cannot split"),
     ("a.csv", f"{HEAD}\n\na, ,f", "line 3: caption: it is empty"),
+    ("a.csv", f"{HEAD}\na,t,[]", "line 2: negative_caption: it is empty"),
+    ("a.tsv", f"{HEAD}\na,t,['f', 'g".replace(",", "\t", 4), "looks like a list"),
+    ("a.csv", f'{HEAD}\na,t,"[a cup, a mug]"', "looks like a list"),
+    ("a.csv", f"{HEAD}\na,t,['a dog's bone']", "looks like a list"),
+    ("a.csv", f"{PAIR_HEAD}\na,b,['x' 'y'],z", "caption_0: expected text"),
+    ("a.csv", f"{HEAD}\na,t,#N/A", "formula that failed"),
+    ("a.parquet", [ROWS[0] | {"caption": b"caf\xe9"}], "row 1: caption: it is not UTF-8"),
+    ("a.parquet", [ROWS[0] | {"caption": [b"\xff"]}], "row 1: caption: it is not UTF-8"),
     ("a.csv", f"{HEAD}\na,t", "line 2: negative_caption: it is empty"),
     ("a.csv", f"{HEAD}\n,t,f", "line 2: image: it is empty"),
     ("a.csv", f"{HEAD}\nhttps://example.invalid/a.jpg,t,f", "is a URL"),
@@ -204,7 +213,8 @@ REFUSED = [
     ("a.json", json.dumps({k: {"0": v} for k, v in ROWS[0].items()}), "records"),
     ("a.json", "[" * 100_000, "nested too deeply"),
     ("a.parquet", "version https://git-lfs", "as Parquet"),
-    ("a.xlsx", "x", "must end in"),
+    ("a.xlsx", "x", "as an Excel workbook"),
+    ("a.xls", "x", "must end in"),
     ("gone.csv", None, "There is no file"),
 ]
 

@@ -1,0 +1,176 @@
+"""Which reader a table needs, and the readers of workbooks, folders and rows in memory."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from pytest_vlmcomp.errors import UsageError, VlmcompError, needing
+from pytest_vlmcomp.tables import arrow, text
+from pytest_vlmcomp.tables.cells import plain
+from pytest_vlmcomp.tables.columns import IMAGES, Columns, TableRow
+from pytest_vlmcomp.tables.reference import HUB_SCHEME, TableRef, path_of
+
+_READERS: dict[str, Callable[[Path, Columns], Iterable[TableRow]]] = {
+    ".csv": text.read_delimited,
+    ".tsv": text.read_delimited,
+    ".jsonl": text.read_json_lines,
+    ".ndjson": text.read_json_lines,
+    ".json": text.read_json,
+    ".parquet": arrow.read_parquet,
+}
+ENDINGS = (*_READERS, ".xlsx")
+_SAVED = "state.json"
+"""What `save_to_disk` leaves in the folder of each split."""
+_PHOTO_ENDINGS = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".webp",
+    ".gif",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".avif",
+    ".heic",
+)
+
+
+def is_table(name: str, folder: Path) -> bool:
+    """Whether a user's word means a table. Ask only if it is no benchmark's name."""
+    if name.startswith(HUB_SCHEME):
+        return True
+    path = path_of(name, folder)
+    is_spelt_as_path = name.startswith((".", "/", "~")) or name.endswith(("/", "\\"))
+    if is_spelt_as_path or path.suffix.lower() in ENDINGS or path.is_file():
+        return True
+    return path.is_dir() and bool(_tables_in(path) or _splits_in(path))
+
+
+def read_rows(ref: TableRef, columns: Columns) -> tuple[str, Path, Iterable[TableRow]]:
+    """What messages call the table, the folder that its paths start at, and its rows."""
+    if ref.location.startswith(HUB_SCHEME):
+        return ref.location, Path(), arrow.read_hub(ref, columns)
+    if ref.revision:
+        raise UsageError(f"{ref.location}: revision= is for Hub data sets (hf:OWNER/NAME).")
+    if ref.rows is not None:
+        return ref.location, Path.cwd(), _read_memory(ref, columns)
+    path = Path(ref.location)
+    tables = _tables_in(path)
+    if path.is_dir() and not tables and (splits := _splits_in(path)):
+        return read_rows(
+            replace(ref, location=splits[ref.choose_split(splits)], split=None), columns
+        )
+    if len(tables) > 1:
+        raise UsageError(f"{path} holds {' and '.join(t.name for t in tables)}. Name one of them.")
+    path = tables[0] if tables else path
+    ending = path.suffix.lower()
+    if not path.exists() and ending in (*ENDINGS, ""):
+        raise UsageError(f"There is no file {path}. In a marker, a path starts at the test file.")
+    if ending == ".xlsx":
+        return str(path), path.parent, _read_workbook(path, ref, columns)
+    _refuse_split(ref)
+    if path.is_dir():
+        return str(path), path, _read_sidecars(path, columns)
+    if tables and path.name == _SAVED:
+        return ref.location, path.parent, arrow.read_saved(path.parent, columns)
+    if ending not in _READERS:
+        raise UsageError(f"{path}: a table's name must end in one of {', '.join(ENDINGS)}.")
+    return str(path), path.parent, _READERS[ending](path, columns)
+
+
+def _refuse_split(ref: TableRef) -> None:
+    if ref.split:
+        raise UsageError(f"{ref.location} has no splits, so leave out split=.")
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    names = (_SAVED, *(f"metadata{ending}" for ending in ENDINGS))
+    return [folder / name for name in names if (folder / name).is_file()]
+
+
+def _splits_in(folder: Path) -> dict[str, str]:
+    return {inner.name: str(inner) for inner in sorted(folder.iterdir()) if _tables_in(inner)}
+
+
+def _read_sidecars(folder: Path, columns: Columns) -> Iterator[TableRow]:
+    """Each line of NAME.txt is a true caption of NAME.jpg."""
+    names = sorted(
+        name
+        for path in folder.rglob("*")
+        if path.suffix.lower() in _PHOTO_ENDINGS
+        and "/." not in "/" + (name := path.relative_to(folder).as_posix())
+    )
+    sidecars = {name: (folder / name).with_suffix(".txt") for name in names}
+    if not any(map(Path.is_file, sidecars.values())):
+        raise UsageError(
+            f"{folder} holds no table. A folder needs metadata.csv, metadata.jsonl or the like, "
+            "or NAME.txt beside each image, or to be written by save_to_disk."
+        )
+    columns.find(["image", "caption"], str(folder))
+    for name, sidecar in sidecars.items():
+        if not sidecar.is_file():
+            raise UsageError(f"{folder / name} has no caption. Write one in {sidecar.name}.")
+        yield TableRow(name, {"image": name, "caption": text.read_text(sidecar).splitlines()})
+
+
+def _read_workbook(path: Path, ref: TableRef, columns: Columns) -> Iterator[TableRow]:
+    """The sheets that have our columns are its splits."""
+    with needing("excel", f"Reading {path.name}"):
+        from openpyxl import load_workbook
+        from openpyxl.utils.escape import unescape
+
+    def rows_of(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
+        sheet.reset_dimensions()  # Some programs declare a size that leaves rows out.
+        for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+            yield number, [unescape(c) if isinstance(c, str) else plain(c) for c in row]
+
+    def header_of(sheet: Any) -> tuple[int, int, list[str]]:
+        top = islice(rows_of(sheet), text.MAX_TITLE_LINES + 1)
+        headers = [(number, [str(cell or "") for cell in row]) for number, row in top]
+        counted = ((columns.count_known(names), number, names) for number, names in headers)
+        return max(counted, key=lambda header: header[0], default=(0, 0, []))
+
+    text.check_size(path)
+    try:
+        with closing(load_workbook(path, read_only=True, data_only=True)) as book:
+            headers = {sheet.title: header_of(sheet) for sheet in book.worksheets}
+            least = min(2, max(count for count, _, _ in headers.values()))
+            title = ref.choose_split([name for name in headers if headers[name][0] >= least])
+            _, start, header = headers[title]
+            positions = columns.find(header, f"{path}, sheet {title!r}, row {start}")
+            for number, row in islice(rows_of(book[title]), start, None):
+                if any(row) and row != header:
+                    cells = {name: row[i] for name, i in positions.items() if i < len(row)}
+                    yield TableRow(f"row {number}", cells)
+    except VlmcompError:
+        raise
+    except Exception as error:  # The library passes on what its ZIP and XML readers raise.
+        raise UsageError(f"Cannot read {path} as an Excel workbook: {error}") from error
+
+
+def _read_memory(ref: TableRef, columns: Columns) -> Iterable[TableRow]:
+    rows: Any = ref.rows
+    # Whoever has one of their tables has imported them.
+    datasets, pandas = sys.modules.get("datasets"), sys.modules.get("pandas")
+    if datasets and isinstance(rows, datasets.DatasetDict):
+        rows = rows[ref.choose_split(rows)]
+    else:
+        _refuse_split(ref)
+    if datasets and isinstance(rows, datasets.Dataset):
+        return arrow.read_dataset(rows, ref.location, columns)
+    if pandas and isinstance(rows, pandas.DataFrame):
+        rows = rows.rename(columns=str).to_dict("records")
+    if isinstance(rows, Mapping) or not isinstance(rows, Iterable):
+        raise UsageError(
+            "A table is a path, a datasets.Dataset, a DataFrame or a list with a dict for each "
+            f"row, not a {type(rows).__name__}."
+        )
+    numbered = ((f"row {number}", row) for number, row in enumerate(rows, 1))
+    return (
+        TableRow(row.place, {n: c if n in IMAGES else plain(c) for n, c in row.cells.items()})
+        for row in text.object_rows(ref.location, numbered, columns)
+    )
