@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from pytest_vlmcomp.gate.baseline import DEFAULT_TOLERANCE
-from pytest_vlmcomp.gate.deciding import is_significant_drop
+from pytest_vlmcomp.gate.checks import is_significant_drop
 from pytest_vlmcomp.gate.significance import drop_p_value, levels
 from pytest_vlmcomp.results.measurements import weights_of
 

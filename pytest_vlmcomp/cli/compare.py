@@ -35,10 +35,8 @@ def run(args: argparse.Namespace) -> int:
     from pytest_vlmcomp.gate.comparing import compare_runs
     from pytest_vlmcomp.results.store import read_run, write_run
 
-    margins = Baseline(
-        tolerance=_margin("--tolerance", args.tolerance),
-        max_drop=_margin("--max-drop", args.max_drop),
-    )
+    given = _margin("tolerance", args.tolerance) | _margin("max_drop", args.max_drop)
+    margins = Baseline.model_validate(given)
     if args.out and args.out.resolve() == args.base.resolve():
         raise UsageError(f"--out {args.out} would overwrite the base. Choose another folder.")
     base, candidate = read_run(args.base), read_run(args.candidate)
@@ -55,6 +53,6 @@ def _margin(option: str, text: str | None) -> dict[str, float]:
     from pytest_vlmcomp.gate.baseline import parse_points
 
     try:
-        return {} if text is None else {"": parse_points(text)}
+        return {} if text is None else {option: parse_points(text)}
     except ValueError as error:
-        raise UsageError(f"{option}: {error}.") from error
+        raise UsageError(f"--{option.replace('_', '-')}: {error}.") from error

@@ -1,5 +1,6 @@
-"""`<mode>.yaml`: the thresholds and margins that people write."""
+"""`<mode>.yaml`: the thresholds and limits that people write."""
 
+import codecs
 import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -23,6 +24,7 @@ T = TypeVar("T")
 _NUMBER = re.compile(r"([-+]?(?:\d+(?:\.\d*|,\d{1,2})?|\.\d+))\s*(%|points?)?")
 _LOOKS_MEANT = re.compile(r"[^.]*shot.*\.ya?ml(\.txt)?", re.IGNORECASE)
 _MODE_FILE = re.compile(r"(0-shot|[1-9]\d*-shot-.+)\.yaml")
+_BLANK = b" \t\r\n\0" + codecs.BOM_UTF8 + codecs.BOM_UTF16
 _COUNT = re.compile(r"\d+|\d{1,3}(?:[,_\s]\d{3})+")
 
 
@@ -75,6 +77,7 @@ class Baseline(BaseModel):
     thresholds: dict[str, Annotated[float, BeforeValidator(_parse_threshold)]] = {}
     tolerance: Annotated[dict[str, Points], BeforeValidator(_by_name)] = {}
     max_drop: Annotated[dict[str, Points], BeforeValidator(_by_name)] = {}
+    no_worse_than: Annotated[dict[str, Points], BeforeValidator(_by_name)] = {}
     protocol: ProtocolName | None = None
     scorer: Annotated[dict[str, _Scorer], BeforeValidator(_by_name)] = {}
     rows: dict[str, Annotated[int, BeforeValidator(_parse_count)]] = {}
@@ -91,6 +94,9 @@ class Baseline(BaseModel):
                 f"it has format {version}, and this pytest-vlmcomp reads up to format {FORMAT}. "
                 "Upgrade pytest-vlmcomp"
             )
+        for key in ("max_drop", "no_worse_than"):
+            if key in data and data[key] in (None, {}):
+                raise ValueError(f"{key} has no value. Give it a number of points, or remove it")
         # A key is left bare when all its entries are commented out.
         bare = {key for key in cls.model_fields if data.get(key) is None}
         return {key: value for key, value in data.items() if key not in bare}
@@ -102,6 +108,10 @@ class Baseline(BaseModel):
     def max_drop_of(self, metric: str) -> float | None:
         return _most_specific(self.max_drop, metric)
 
+    def limits_drop_of(self, metric: str) -> bool:
+        """The file sets a limit for it that takes a record to apply."""
+        return _most_specific(self.tolerance | self.max_drop, metric) is not None
+
     def scorer_of(self, metric: str) -> str | None:
         return _most_specific(self.scorer, metric)
 
@@ -110,7 +120,10 @@ def read_baseline(path: Path) -> Baseline | None:
     if (near := path.with_suffix(".yml")).exists():
         raise UsageError(f"{near} would be ignored. Rename it to {path.name}.")
     if path.exists() or path.is_symlink():
-        return read_yaml(path, Baseline)
+        baseline = read_yaml(path, Baseline)
+        if not path.read_bytes().strip(_BLANK):
+            raise UsageError(f"{path} is empty. Restore it, or delete it if it is not needed.")
+        return baseline
     # Beside a record, thresholds in a misnamed file would be lost without a word.
     for other in sorted(path.parent.glob("*")):
         if _LOOKS_MEANT.fullmatch(other.name) and not _MODE_FILE.fullmatch(other.name):
@@ -122,7 +135,7 @@ def read_baseline(path: Path) -> Baseline | None:
 
 def check_names(baseline: Baseline, path: Path, known: KnownMetrics) -> None:
     metrics = {name for names in known.values() for name in names or ()}
-    for key, name in _names_in(baseline):
+    for key, name in names_in(baseline):
         benchmark, slash, rest = name.partition("/")
         may_be_benchmark = key not in ("thresholds", "rows")
         if is_among(name, metrics) or (may_be_benchmark and name in known):
@@ -142,10 +155,10 @@ def check_names(baseline: Baseline, path: Path, known: KnownMetrics) -> None:
         raise UsageError(f"{path}: {key}: {unknown_name('metric', name, choices)}")
 
 
-def _names_in(baseline: Baseline) -> Iterator[tuple[str, str]]:
+def names_in(baseline: Baseline) -> Iterator[tuple[str, str]]:
     for key in ("thresholds", "rows"):
         yield from ((key, name) for name in getattr(baseline, key))
-    for key in ("tolerance", "max_drop", "scorer"):
+    for key in ("tolerance", "max_drop", "no_worse_than", "scorer"):
         yield from ((key, name) for name in getattr(baseline, key) if name)
 
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.gate.assessing import assess, not_gated, with_verdict
 from pytest_vlmcomp.gate.baseline import Baseline
+from pytest_vlmcomp.gate.judging import judge_mode, not_gated
 from pytest_vlmcomp.gate.record import record_of
 from pytest_vlmcomp.gate.verdict import Judgement, Verdict
 from pytest_vlmcomp.results.run import ModeRun, Run
@@ -12,7 +12,7 @@ from pytest_vlmcomp.wording import counted, some
 
 
 def compare_runs(
-    base: Run, candidate: Run, margins: Baseline, strict: bool = False
+    base: Run, candidate: Run, limits: Baseline, strict: bool = False
 ) -> tuple[Judgement, ...]:
     """The base stands in for the record. Fails if nothing at all could be compared."""
     for role, run in (("base", base), ("candidate", candidate)):
@@ -20,12 +20,12 @@ def compare_runs(
             raise UsageError(f"The {role} is one shard of a run. Use `vlmcomp merge` first.")
         if not run.runs:
             raise UsageError(f"The {role} has no results.")
-    judgements = [_compare(base, candidate, part, margins, strict) for part in candidate.runs]
+    judgements = [_compare(base, candidate, part, limits, strict) for part in candidate.runs]
     verdicts = [verdict for judgement in judgements for verdict in judgement.verdicts]
     if not any(verdict.change or verdict.status == "failed" for verdict in verdicts):
         text = "comparison: the two runs have no scored rows of any metric in common."
         nothing = Verdict("comparison", "failed", "nothing compared", text)
-        judgements[-1] = with_verdict(judgements[-1], nothing)
+        judgements[-1] = judgements[-1].with_verdict(nothing)
     partners = [_partner(base, part) for part in candidate.runs]
     if unused := [part for part in base.runs if not any(part is other for other in partners)]:
         names = some([f"{part.model} {part.mode.name}" for part in unused], 20)
@@ -35,20 +35,20 @@ def compare_runs(
 
 
 def _compare(
-    base: Run, candidate: Run, mode_run: ModeRun, margins: Baseline, strict: bool
+    base: Run, candidate: Run, mode_run: ModeRun, limits: Baseline, strict: bool
 ) -> Judgement:
     partner = _partner(base, mode_run)
     if partner is None:
         has = some([f"{part.model} {part.mode.name}" for part in base.runs])
         text = f"the base has no {mode_run.model} {mode_run.mode.name}. It has {has}."
-        judgement = assess(candidate, mode_run, "base", margins, None, strict)
-        return with_verdict(judgement, not_gated("no baseline", text, strict))
+        judgement = judge_mode(candidate, mode_run, "base", limits, None, strict)
+        return judgement.with_verdict(not_gated("no baseline", text, strict))
     if unscored := sum(not row.is_scored for part in partner.sections for row in part.outcomes):
         raise UsageError(
             f"The base cannot be a baseline: {counted(unscored, 'example')} of "
             f"{partner.model} {partner.mode.name} could not be scored."
         )
-    judgement = assess(candidate, mode_run, partner.model, margins, record_of(partner), strict)
+    judgement = judge_mode(candidate, mode_run, partner.model, limits, record_of(partner), strict)
     if partial := [f"{part.benchmark}/{part.subset}" for part in partner.sections if part.pending]:
         warning = f"Partial in the base, so not compared: {some(partial, 20)}."
         return replace(judgement, warnings=(*judgement.warnings, warning))

@@ -1,19 +1,31 @@
 """The gate: finds each model's baseline, judges a run by it, and records on request."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
-from pytest_vlmcomp.gate.absent import judge_other_mode
-from pytest_vlmcomp.gate.assessing import assess, not_gated, with_verdict
-from pytest_vlmcomp.gate.baseline import Baseline, KnownMetrics, check_names, read_baseline
+from pytest_vlmcomp.gate.baseline import (
+    Baseline,
+    KnownMetrics,
+    check_names,
+    names_in,
+    read_baseline,
+)
+from pytest_vlmcomp.gate.checks import GUARDS_NOTHING, judge_metric
+from pytest_vlmcomp.gate.differences import model_notes
+from pytest_vlmcomp.gate.evidence import gather
 from pytest_vlmcomp.gate.record import Record, accuracies_in
 from pytest_vlmcomp.gate.record_file import read_record
+from pytest_vlmcomp.gate.scope import MISSING, gated_names, is_due, is_left_out, judge_absent
+from pytest_vlmcomp.gate.significance import FALSE_ALARM_RATE, levels
 from pytest_vlmcomp.gate.updating import chance_warnings, lowering_warnings, obstacle, save
 from pytest_vlmcomp.gate.verdict import Judgement, Verdict
 from pytest_vlmcomp.results.run import Gating, Mode, ModeRun, Run
-from pytest_vlmcomp.wording import seen_from
+from pytest_vlmcomp.wording import seen_from, some
+
+_HOW_TO_RECORD = "Record this run with --vlm-update-baseline, and commit the file."
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,9 +35,12 @@ class GateOptions:
     """A name to use in place of each model's own."""
     strict: bool = False
     update: bool = False
+    no_worse_than: float | None = None
+    """Points, for every benchmark's total. It wins over the baseline file."""
 
     def as_seen_from(self, here: Path) -> Gating:
-        return Gating(seen_from(here, self.baseline_dir).as_posix(), self.baseline, self.strict)
+        folder = seen_from(here, self.baseline_dir).as_posix()
+        return Gating(folder, self.baseline, self.strict, self.no_worse_than)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,16 +53,28 @@ class _Files:
 
     @property
     def gated(self) -> list[str]:
-        return list(accuracies_in(self.record or {}) | (self.baseline or Baseline()).thresholds)
+        return gated_names(self.baseline or Baseline(), self.record or {})
 
 
 def check_baseline(
     baseline_name: str, mode: Mode, options: GateOptions, known_metrics: KnownMetrics
 ) -> frozenset[str]:
-    """Refuse a bad baseline before any scoring. Returns the metrics that it gates."""
-    files = _load(baseline_name, mode, options)
-    check_names(files.baseline or Baseline(), files.yaml_path, known_metrics)
+    """Refuse a bad baseline before any scoring. Returns the names that it gates."""
+    files = _load(baseline_name, mode.name, options)
+    known = dict.fromkeys(files.record or {}) | dict(known_metrics)
+    check_names(files.baseline or Baseline(), files.yaml_path, known)
     return frozenset(files.gated)
+
+
+def gated_benchmarks(baseline_name: str, options: GateOptions) -> set[str]:
+    """Every benchmark that the baseline mentions, in any mode."""
+    found: set[str] = set()
+    for mode in _modes_in(_folder(baseline_name, options)):
+        # A damaged file stops only the runs of its own mode, in `check_baseline`.
+        with suppress(UsageError):
+            files = _load(baseline_name, mode, options)
+            found.update(files.gated, (name for _, name in names_in(files.baseline or Baseline())))
+    return {name.partition("/")[0] for name in found}
 
 
 def check_one_model_per_record(models: Iterable[tuple[str, str]], options: GateOptions) -> None:
@@ -69,7 +96,7 @@ def gate_run(run: Run, options: GateOptions) -> tuple[Judgement, ...]:
             Judgement(part.model, part.mode.name, options.baseline or part.baseline_name, ())
             for part in run.runs
         )
-    loaded = [(part, _load(part.baseline_name, part.mode, options)) for part in run.runs]
+    loaded = [(part, _load(part.baseline_name, part.mode.name, options)) for part in run.runs]
     if options.update:
         return _update(run, loaded, options)
     judgements = []
@@ -81,35 +108,108 @@ def gate_run(run: Run, options: GateOptions) -> tuple[Judgement, ...]:
     return tuple(judgements)
 
 
+def judge_mode(
+    run: Run, mode_run: ModeRun, name: str, baseline: Baseline, record: Record | None, strict: bool
+) -> Judgement:
+    """Without a record, only metrics with a threshold or a fault get verdicts."""
+    gathered = {e.measured.name: e for e in gather(mode_run, baseline, record or {})}
+    shares = levels({key: e.measured.is_total for key, e in gathered.items() if e.old is not None})
+    verdicts = [
+        judge_metric(evidence, baseline, shares.get(key, FALSE_ALARM_RATE), strict)
+        for key, evidence in gathered.items()
+        if record is not None
+        or evidence.threshold is not None
+        or evidence.unscored
+        or evidence.differences
+        or (strict and evidence.missing)
+    ]
+    present = {*gathered, *(section.benchmark for section in mode_run.sections)}
+    absent = [key for key in gated_names(baseline, record or {}) if key not in present]
+    due = [key for key in absent if is_due(key, run, mode_run, record or {})]
+    # A limit on a drop asks nothing of a metric until it is recorded.
+    needed = accuracies_in(record or {}) | baseline.thresholds | baseline.no_worse_than
+    missing = [key for key in due if strict or key in needed]
+    verdicts += judge_absent(missing, run, mode_run, baseline, record or {}, strict)
+    notes = [f"Source of the thresholds: {baseline.source}"] if baseline.source else []
+    notes += model_notes(mode_run, record or {})
+    if left_out := [key for key in absent if key not in due]:
+        notes.append(f"Left out of this run, so not gated: {some(left_out, 20)}.")
+    if gains := [verdict.name for verdict in verdicts if _is_clear_gain(verdict, baseline)]:
+        notes.append(
+            f"Clearly better than the record: {some(gains, 20)}. "
+            "Keep the gain with --vlm-update-baseline."
+        )
+    warnings = list(_warnings(verdicts))
+    unmet = {verdict.name for verdict in verdicts if verdict.status != "passed"}
+    unrecorded = (key for key in gathered if gathered[key].recorded is None and key not in unmet)
+    if verdicts and (unchecked := list(filter(baseline.limits_drop_of, unrecorded))):
+        text = (
+            f"Only thresholds apply to {some(unchecked)}: max_drop and tolerance need a record.\n"
+            + _HOW_TO_RECORD
+        )
+        if strict:
+            verdicts.append(not_gated("not recorded", text, strict))
+        else:
+            warnings.append(text)
+    mode = mode_run.mode.name
+    return Judgement(mode_run.model, mode, name, tuple(verdicts), tuple(notes), tuple(warnings))
+
+
+def not_gated(reason: str, text: str, strict: bool) -> Verdict:
+    if strict:
+        message = f"baseline: {text}\n--vlm-strict makes that a failure."
+        return Verdict("baseline", "failed", reason, message)
+    return Verdict("baseline", "skipped", reason, f"baseline: {text}")
+
+
+def _is_clear_gain(verdict: Verdict, baseline: Baseline) -> bool:
+    change = verdict.change
+    return (
+        verdict.status == "passed"
+        and change is not None
+        and change.interval[0] > 0
+        and change.new - change.old > baseline.tolerance_of(verdict.name)
+    )
+
+
+def _warnings(verdicts: Sequence[Verdict]) -> Iterator[str]:
+    for verdict in verdicts:
+        if verdict.status == "inconclusive":
+            yield verdict.message.partition("\n")[0]
+    if unguarded := [verdict.name for verdict in verdicts if verdict.reason == GUARDS_NOTHING]:
+        yield (
+            f"The baseline guards nothing in {some(unguarded)}: every row could go wrong, and it "
+            "would pass. Use more rows that the model gets right, or a threshold or max_drop."
+        )
+
+
 def _lost_with_a_mode(
     run: Run, mode_run: ModeRun, files: _Files, options: GateOptions
 ) -> Iterator[Verdict]:
-    prefix = f"{mode_run.mode.shots}-shot-"
-    sets = {
-        path.name.removeprefix(prefix).removesuffix(suffix)
-        for suffix in (".yaml", ".record.json")
-        for path in files.yaml_path.parent.glob(f"{prefix}*{suffix}")
-    }
-    ran = {part.mode.name for part in run.runs if part.model == mode_run.model}
-    for mode in (Mode(mode_run.mode.shots, demos) for demos in sorted(sets)):
-        if mode.name not in ran:
-            gated = _load(files.name, mode, options).gated
-            yield from judge_other_mode(run, mode_run, mode.name, gated)
+    """Benchmarks have their own demonstrations, so one that is lost can take its mode along."""
+    shots = mode_run.mode.shots
+    alike = [p for p in run.runs if (p.model, p.mode.shots) == (mode_run.model, shots)]
+    offered = {benchmark for part in alike for benchmark in part.subset_names}
+    for mode in _modes_in(files.yaml_path.parent):
+        if mode.startswith(f"{shots}-shot-") and all(part.mode.name != mode for part in alike):
+            for name in _load(files.name, mode, options).gated:
+                benchmark = name.partition("/")[0]
+                if benchmark not in offered and not is_left_out(benchmark, run):
+                    message = f"{name}: the baseline of {mode} {MISSING}"
+                    yield Verdict(name, "failed", "missing", message)
 
 
 def _judge(run: Run, mode_run: ModeRun, files: _Files, strict: bool) -> Judgement:
     baseline = files.baseline or Baseline()
-    judgement = assess(run, mode_run, files.name, baseline, files.record, strict)
-    how = "Record this run with --vlm-update-baseline, and commit the file."
+    judgement = judge_mode(run, mode_run, files.name, baseline, files.record, strict)
     if files.baseline is None and files.record is None:
-        text = f"there is neither {files.yaml_path} nor {files.record_path.name}. {how}"
-        return with_verdict(judgement, not_gated("no baseline", text, strict))
+        text = f"there is neither {files.yaml_path} nor {files.record_path.name}."
+        return judgement.with_verdict(not_gated("no baseline", f"{text} {_HOW_TO_RECORD}", strict))
     if not judgement.verdicts:
-        text = f"{files.name} has no threshold or record for any metric of this run. {how}"
-        return with_verdict(judgement, not_gated("nothing gated", text, strict))
-    if files.record is None and (baseline.max_drop or baseline.tolerance):
-        text = f"Only thresholds apply until {files.record_path} exists. {how}"
-        return replace(judgement, warnings=(*judgement.warnings, text))
+        text = f"{files.name} has no threshold or record for any metric of this run."
+        return judgement.with_verdict(
+            not_gated("nothing gated", f"{text} {_HOW_TO_RECORD}", strict)
+        )
     reasons = [verdict.reason for verdict in judgement.verdicts]
     if files.record is not None and any(r.startswith(("not recorded", "other ")) for r in reasons):
         note = "To judge later runs by this one, record it with --vlm-update-baseline."
@@ -124,7 +224,7 @@ def _update(
         models = [(part.model, part.baseline_name) for part in run.runs if part.mode.name == mode]
         check_one_model_per_record(models, options)
     judgements = [
-        assess(run, part, files.name, files.baseline or Baseline(), None, options.strict)
+        judge_mode(run, part, files.name, _thresholds_of(files), None, options.strict)
         for part, files in loaded
     ]
     obstacles = [
@@ -144,8 +244,14 @@ def _update(
             notes = (*judgement.notes, text)
             warnings = (*lowering_warnings(part, files.record or {}), *chance_warnings(part))
             judgement = replace(judgement, notes=notes, warnings=warnings)
-        results.append(with_verdict(judgement, verdict))
+        results.append(judgement.with_verdict(verdict))
     return tuple(results)
+
+
+def _thresholds_of(files: _Files) -> Baseline:
+    """An update is not judged by the record that it replaces."""
+    no_limits: dict[str, object] = {"tolerance": {}, "max_drop": {}, "no_worse_than": {}}
+    return (files.baseline or Baseline()).model_copy(update=no_limits)
 
 
 def _objection(judgement: Judgement) -> tuple[str, str] | None:
@@ -155,7 +261,7 @@ def _objection(judgement: Judgement) -> tuple[str, str] | None:
     return None
 
 
-def _load(default_name: str, mode: Mode, options: GateOptions) -> _Files:
+def _folder(default_name: str, options: GateOptions) -> Path:
     name = default_name if options.baseline is None else options.baseline
     baseline_dir = seen_from(Path.cwd(), options.baseline_dir)  # Every message shows this path.
     if name in ("", "..") or Path(name).name != name:
@@ -163,22 +269,31 @@ def _load(default_name: str, mode: Mode, options: GateOptions) -> _Files:
             f"{name!r} cannot name a baseline. --vlm-baseline takes the name of one folder in "
             f"{baseline_dir}, and --vlm-baseline-dir changes where those are."
         )
-    folder = baseline_dir / name
-    yaml_path, record_path = folder / f"{mode.name}.yaml", folder / f"{mode.name}.record.json"
+    return baseline_dir / name
+
+
+def _modes_in(folder: Path) -> list[str]:
+    suffixes = ".yaml", ".record.json"
+    return sorted({p.name.removesuffix(s) for s in suffixes for p in folder.glob(f"[0-9]*{s}")})
+
+
+def _load(default_name: str, mode: str, options: GateOptions) -> _Files:
+    folder = _folder(default_name, options)
+    yaml_path, record_path = folder / f"{mode}.yaml", folder / f"{mode}.record.json"
     try:
         baseline, record = read_baseline(yaml_path), read_record(record_path)
         if options.baseline and not options.update and baseline is None and record is None:
             raise _no_such_baseline(folder, mode)
     except OSError as error:
         raise UsageError(f"Cannot read the baseline {folder}: {error.strerror}.") from error
-    return _Files(name, yaml_path, record_path, baseline, record)
+    return _Files(folder.name, yaml_path, record_path, baseline, record)
 
 
-def _no_such_baseline(folder: Path, mode: Mode) -> UsageError:
+def _no_such_baseline(folder: Path, mode: str) -> UsageError:
     others = [path.name for path in folder.parent.glob("*") if path.is_dir()]
     if others and not folder.is_dir():
         return UsageError(f"{folder.parent}: {unknown_name('baseline', folder.name, others)}")
     return UsageError(
-        f"The baseline {folder} has neither {mode.name}.yaml nor {mode.name}.record.json. "
+        f"The baseline {folder} has neither {mode}.yaml nor {mode}.record.json. "
         "Record it with --vlm-update-baseline."
     )

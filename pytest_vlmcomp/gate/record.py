@@ -111,7 +111,7 @@ def is_cut_short(section: Section, recorded: RecordedSubset) -> bool:
     return (
         section.limit is not None
         and (recorded.limit is None or section.limit < recorded.limit)
-        and len(section.outcomes) + len(section.pending) <= section.limit < len(recorded.ids)
+        and max(len(section.outcomes) + len(section.pending), section.limit) < len(recorded.ids)
     )
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_vlmcomp.cli.main import main
-from pytest_vlmcomp.gate.store import read_judgements
+from pytest_vlmcomp.gate.verdict import read_judgements
 from pytest_vlmcomp.results.run import Mode, Run
 from pytest_vlmcomp.results.store import read_run, write_run
 from tests.support.runs import CHOICE, make_mode_run, make_run, make_section

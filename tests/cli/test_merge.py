@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pytest_vlmcomp.cli.main import main
-from pytest_vlmcomp.gate.store import read_judgements
+from pytest_vlmcomp.gate.verdict import read_judgements
 from pytest_vlmcomp.results.run import Gating
 from pytest_vlmcomp.results.store import read_run, write_run
 from tests.support.runs import make_run, make_section, shard_of

@@ -16,8 +16,8 @@ class Gate:
         self.yaml_path.parent.mkdir(parents=True, exist_ok=True)
         self.yaml_path.write_text(text)
 
-    def judge(self, *sections, baseline=None, strict=False, update=False, **fields):
-        options = GateOptions(self.folder, baseline, strict, update)
+    def judge(self, *sections, baseline=None, strict=False, update=False, prove=None, **fields):
+        options = GateOptions(self.folder, baseline, strict, update, prove)
         (judgement,) = gate_run(make_run(*sections, **fields), options)
         return judgement
 

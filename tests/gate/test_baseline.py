@@ -4,7 +4,7 @@ import pytest
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.gate.baseline import read_baseline
-from pytest_vlmcomp.gate.judging import GateOptions, check_baseline
+from pytest_vlmcomp.gate.judging import GateOptions, check_baseline, gated_benchmarks
 from pytest_vlmcomp.results.run import Mode
 from pytest_vlmcomp.scoring.choosing import scorers
 from tests.support.project import ROOT
@@ -67,6 +67,12 @@ def test_a_doubtful_threshold_is_refused_with_its_line(read, written, message):
         ("max_drop: {pet: 1}", "max_drop: .*Did you mean 'pets'"),
         ("tolerance: {pets/cast: 1}", "tolerance: .*Did you mean 'pets/cats'"),
         ("rows: {pets/cats: 1.5}", "expected a number of rows"),
+        ("max_drop:", "max_drop has no value"),
+        ("max_drop:\n  # pets: 1", "max_drop has no value"),
+        ("no_worse_than: {}", "no_worse_than has no value"),
+        ("no_worse_than:\n  pets:", "found nothing"),
+        ("no_worse_than: {pet: 1}", "no_worse_than: .*Did you mean 'pets'"),
+        *((blank, "0-shot.yaml is empty") for blank in ("", " \n\n", "\ufeff\r\n")),
         ("max_drop: off", "expected a number"),
         ("protocol: papers", "'standard' or 'paper'"),
         ("format: 2\nnew_key: 1", "has format 2.*Upgrade"),
@@ -78,7 +84,7 @@ def test_a_mistake_is_named(read, text, message):
         read(text)
 
 
-@pytest.mark.parametrize("text", ["", "# Nothing yet.", "thresholds:\n  # pets/cats: 70\n"])
+@pytest.mark.parametrize("text", ["# Nothing yet.", "thresholds:\n  # pets/cats: 70\n"])
 def test_every_key_is_optional(read, text):
     baseline = read(text)
     assert baseline.thresholds == {}
@@ -151,3 +157,12 @@ def test_the_quickstart_baseline_opens():
     known = {"shapes": {"shapes/objects"}}
     options = GateOptions(ROOT / "baselines")
     assert check_baseline("quickstart", Mode(5, "drawn"), options, known) == known["shapes"]
+
+
+def test_the_benchmarks_that_any_mode_mentions(gate):
+    options = GateOptions(gate.folder)
+    assert gated_benchmarks("tiny", options) == set()
+    gate.record(make_section("10"), mode=Mode(5, "real"))
+    gate.write("thresholds: {aro/all: 50}\nmax_drop: {toys: 1}\nrows: {cars/all: 5}\ntolerance: 1")
+    gate.yaml_path.with_name("1-shot-real.yaml").write_text("damaged")
+    assert gated_benchmarks("tiny", options) == {"pets", "aro", "toys", "cars"}

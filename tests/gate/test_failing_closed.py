@@ -6,8 +6,20 @@ from dataclasses import replace
 import pytest
 
 from pytest_vlmcomp.examples.example import Rules
+from pytest_vlmcomp.examples.measure import Measure
+from pytest_vlmcomp.gate.judging import GateOptions, gate_run
+from pytest_vlmcomp.gate.record import is_complete
+from pytest_vlmcomp.results.merge import merge_runs
 from pytest_vlmcomp.results.run import Mode
-from tests.support.runs import CHOICE, COSINE, make_example, make_section, with_outcomes
+from tests.support.runs import (
+    CHOICE,
+    COSINE,
+    make_example,
+    make_run,
+    make_section,
+    shard_of,
+    with_outcomes,
+)
 
 PETS = {"subset_names": {"pets": ("cats", "dogs")}}
 NO_DOGS = {**PETS, "unavailable": {"pets/dogs": "Fetch the dogs."}}
@@ -19,7 +31,7 @@ def pets(pattern="1" * 20, **fields):
 
 @pytest.fixture
 def both(gate):
-    gate.record(make_section("1111"), make_section("1111", "pets/dogs"))
+    gate.record(make_section("1" * 8), make_section("1" * 8, "pets/dogs"))
     return gate
 
 
@@ -28,7 +40,7 @@ class TestWhatStrictFails:
     def test_no_baseline(self, gate, strict, status):
         assert gate.reasons(pets(), strict=strict) == {"baseline": f"{status}: no baseline"}
 
-    def test_margins_without_a_record(self, gate, strict, status):
+    def test_limits_without_a_record(self, gate, strict, status):
         gate.write("max_drop: 1")
         assert gate.reasons(pets(), strict=strict) == {"baseline": f"{status}: nothing gated"}
 
@@ -56,9 +68,60 @@ def test_strict_fails_a_partial_metric_that_has_no_threshold(gate):
     assert gate.reasons(*sections, strict=True)["toys/all"] == "failed: partial"
 
 
-def test_margins_that_have_no_record_to_work_on_warn(gate):
-    gate.write("thresholds: {pets/all: 50}\nmax_drop: 1")
-    assert "Only thresholds apply" in gate.judge(pets()).warnings[0]
+@pytest.mark.parametrize("has_record", [False, True])
+@pytest.mark.parametrize(
+    "limit", ["max_drop: 1", "tolerance: {pets: 1}", "max_drop: {pets/all: 1}"]
+)
+def test_a_limit_that_has_no_record_to_work_on_warns_and_fails_strict(gate, has_record, limit):
+    if has_record:
+        gate.record(make_section("1", "toys/all"))
+    gate.write(f"thresholds: {{pets/all: 50}}\n{limit}")
+    lenient = gate.judge(pets(), left_out=("toys",))
+    assert not lenient.failed
+    assert "Only thresholds apply to pets/all" in lenient.warnings[0]
+    reasons = gate.reasons(pets(), left_out=("toys",), strict=True)
+    assert reasons["baseline"] == "failed: not recorded"
+    gate.record(pets(), left_out=("toys",), strict=True)
+    assert not gate.judge(pets(), left_out=("toys",), strict=True).failed
+
+
+@pytest.mark.parametrize("name", ["toys", "toys/all"])
+def test_strict_misses_what_only_a_limit_names(gate, name):
+    gate.write(f"thresholds: {{pets/all: 50}}\nmax_drop: {{{name}: 1}}")
+    assert gate.reasons(pets(), strict=True)[name] == "failed: missing"
+    assert not gate.judge(pets(), strict=True, left_out=("toys",)).failed
+
+
+@pytest.mark.parametrize(
+    ("pattern", "yaml", "guards"),
+    [
+        ("0" * 20, "max_drop: 0", False),
+        ("1111", "thresholds: {pets/all: 0}", False),
+        ("1" * 20, "tolerance: 100", False),
+        ("1100", "max_drop: 50", False),
+        ("1100", "max_drop: 49", True),
+        ("1100", "thresholds: {pets/all: 50}", True),
+        ("11111", "tolerance: 1", True),
+    ],
+)
+def test_a_metric_that_cannot_fail_is_no_plain_pass(gate, pattern, yaml, guards):
+    gate.record(pets(pattern))
+    gate.write(yaml)
+    judgement = gate.judge(pets(pattern), strict=True)
+    assert judgement.verdicts[0].reason == ("passed" if guards else "guards nothing")
+    assert ("guards nothing" not in "".join(judgement.warnings)) is guards
+    assert gate.judge(pets("0" * len(pattern))).failed is guards
+
+
+def test_a_metric_that_the_scorer_cannot_measure_says_so(gate):
+    gate.write("thresholds: {pairs/text: 50, pairs/group: 50, pairs/all: 50}")
+    only_text = (Measure("text", "captions"),)
+    section = make_section("11", "pairs/pairs", paired=True, method=CHOICE, measures=only_text)
+    verdicts = gate.verdicts(section)
+    assert verdicts.pop("pairs/text").status == "passed"
+    for name in ("pairs/group", "pairs/all"):
+        assert verdicts[name].status == "failed"
+        assert "the scorer choice cannot measure it" in verdicts[name].message
 
 
 def test_an_unscored_example_fails_its_metrics_even_without_a_baseline(gate):
@@ -167,7 +230,7 @@ def test_scores_and_the_cache_are_no_difference(gate):
 
 
 def test_a_new_subset_changes_the_total(both):
-    sections = [make_section("1111", f"pets/{name}") for name in ("cats", "dogs", "mice")]
+    sections = [make_section("1" * 8, f"pets/{name}") for name in ("cats", "dogs", "mice")]
     assert both.reasons(*sections)["pets/all"] == "failed: other data"
 
 
@@ -195,7 +258,7 @@ def test_a_threshold_on_rows_that_do_not_count_fails(gate):
 @pytest.mark.parametrize("selection", [(), ("pets",), ("pets/all",), ("pets/cats", "pets/dogs")])
 @pytest.mark.parametrize(("fields", "reason"), [(PETS, "missing"), (NO_DOGS, "no data")])
 def test_a_selected_subset_that_is_gone_fails(both, selection, fields, reason):
-    assert both.reasons(make_section("1111"), selection=selection, **fields) == {
+    assert both.reasons(make_section("1" * 8), selection=selection, **fields) == {
         "pets/cats": "passed",
         "pets/dogs": f"failed: {reason}",
         "pets/all": f"failed: {reason}",
@@ -209,7 +272,7 @@ def test_a_benchmark_that_is_gone_fails(both):
 
 
 def test_a_benchmark_that_takes_its_mode_with_it_is_missing(gate):
-    toys, drawn = make_section("1", "toys/all"), Mode(5, "drawn")
+    toys, drawn = make_section("1" * 8, "toys/all"), Mode(5, "drawn")
     gate.record(pets(), mode=Mode(5, "real"))
     gate.record(toys, mode=drawn)
     assert gate.reasons(toys, mode=drawn) == {"pets/all": "failed: missing", "toys/all": "passed"}
@@ -220,7 +283,7 @@ def test_a_benchmark_that_takes_its_mode_with_it_is_missing(gate):
 
 def test_what_is_left_out_is_listed_and_not_gated(both):
     both.write("thresholds: {aro/vg_relation: 50}")
-    judgement = both.judge(make_section("1111"), selection=("pets/cats",), strict=True, **PETS)
+    judgement = both.judge(make_section("1" * 8), selection=("pets/cats",), strict=True, **PETS)
     assert [(v.name, v.status) for v in judgement.verdicts] == [("pets/cats", "passed")]
     assert "not gated: pets/dogs, pets/all, aro/vg_relation." in judgement.notes[0]
 
@@ -247,5 +310,61 @@ def test_data_that_cannot_be_had_fails_when_asked_for(gate, fields, fails):
 
 
 def test_a_shard_is_not_gated(both):
-    judgement = both.judge(make_section("00.."), shard=(1, 2), strict=True)
+    judgement = both.judge(make_section("0000...."), shard=(1, 2), strict=True)
     assert judgement.verdicts == ()
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_strict_passes_only_if_all_that_is_gated_and_in_scope_was_whole_and_judged(gate, seed):
+    rng = random.Random(seed)
+    names = {"pets": ("cats", "cats_big"), "toys": ("cars", "dolls")}
+    subsets = [f"{benchmark}/{subset}" for benchmark in names for subset in names[benchmark]]
+    sources = {name: {name} for name in subsets}
+    sources |= {f"{b}/all": {f"{b}/{subset}" for subset in names[b]} for b in names}
+
+    def few(choices, chance):
+        return [choice for choice in choices if rng.random() < chance]
+
+    recorded = set(few(subsets, rng.choice([0, 0.7, 1, 1])))
+    if recorded:
+        gate.record(*(make_section("1" * 8, n) for n in sorted(recorded)), subset_names=names)
+    in_record = {name for name in sources if sources[name] <= recorded}
+    thresholds, limited = few(sources, 0.3), few(sources, 0.1)
+    limits = f"max_drop: {dict.fromkeys(limited, 1)}" if limited else ""
+    gate.write(f"thresholds: {dict.fromkeys(thresholds, 50)}\n{limits}")
+
+    selection, left_out = tuple(few([*names, *subsets, "all"], 0.15)), tuple(few(names, 0.15))
+    in_scope = [
+        name
+        for name in subsets
+        if name[:4] not in left_out and (not selection or {name, name[:4], "all"} & {*selection})
+    ]
+    fates = ["whole", "skipped", "no data", "1111111.", "1111111x", "limit"]
+    fate = {name: rng.choices(fates, (20, 2, 1, 1, 1, 1))[0] for name in in_scope}
+    sections = [
+        make_section("1111", name, limit=4)
+        if what == "limit" and name in recorded
+        else make_section(what if what[0] == "1" else "1" * 8, name)
+        for name, what in fate.items()
+        if what not in ("skipped", "no data")
+    ]
+    run = make_run(
+        *sections,
+        subset_names={name[:4]: names[name[:4]] for name in in_scope},
+        unavailable={name: "Fetch it." for name in fate if fate[name] == "no data"},
+        selection=selection,
+        left_out=left_out,
+    )
+    if seed % 3 == 0:
+        run = merge_runs([shard_of(run, index, 2) for index in (1, 2)])
+    (judgement,) = gate_run(run, GateOptions(gate.folder, strict=True))
+
+    whole = {f"{s.benchmark}/{s.subset}" for s in sections if is_complete(s) and not s.limit}
+    due = {name for name in {*in_record, *thresholds, *limited} if sources[name] <= {*in_scope}}
+    is_sound = all(sources[n] <= whole and (n in in_record or n not in limited) for n in due)
+    if not judgement.failed:
+        assert due
+        assert is_sound
+        assert due <= {v.name for v in judgement.verdicts if v.status == "passed"}
+    elif due and whole == {*in_scope} <= recorded:
+        pytest.fail(f"A sound run failed: {judgement}")

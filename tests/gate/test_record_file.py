@@ -15,7 +15,7 @@ from pytest_vlmcomp.examples.example import Rules
 from pytest_vlmcomp.files.digests import digest_of
 from pytest_vlmcomp.gate.record import RecordedBenchmark, record_of
 from pytest_vlmcomp.gate.record_file import pack_ids, read_record, unpack_ids, write_record
-from pytest_vlmcomp.gate.store import read_judgements, write_judgements
+from pytest_vlmcomp.gate.verdict import read_judgements, write_judgements
 from tests.support.runs import make_example, make_mode_run, make_section
 
 # Written by the first release. Never write it again: a new format gets a folder of its own.

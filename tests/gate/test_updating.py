@@ -82,8 +82,8 @@ def test_an_update_keeps_other_benchmarks_and_subsets_and_the_yaml(both):
 
 
 def test_an_update_takes_a_new_method_and_drops_a_subset_that_is_gone(both):
-    both.record(make_section("111", method=CHOICE))
-    assert set(both.reasons(make_section("111", method=CHOICE)).values()) == {"passed"}
+    both.record(make_section("1" * 8, method=CHOICE))
+    assert set(both.reasons(make_section("1" * 8, method=CHOICE)).values()) == {"passed"}
 
 
 def test_updates_at_the_same_time_keep_each_other(gate):

@@ -56,7 +56,7 @@ def test_a_threshold_holds_beside_a_record(gate):
 )
 def test_a_drop_from_the_record(gate, yaml, broken, fixed, reason):
     gate.record(flipped())
-    gate.write(yaml)
+    gate.write(yaml or "# The defaults.")
     assert gate.reasons(flipped(broken, fixed), strict=True) == {"pets/all": reason}
 
 
@@ -111,7 +111,7 @@ def test_each_of_the_paired_scores_has_its_own_record(gate):
     assert gate.reasons(make_section("t" * 20 + "0" * 20, "winoground/all", paired=True)) == {
         "winoground/text": "passed",
         "winoground/image": "failed: regressed",
-        "winoground/group": "passed",
+        "winoground/group": "passed: guards nothing",
     }
 
 
@@ -120,13 +120,6 @@ def test_only_a_clear_gain_suggests_an_update(gate, fixed, suggested):
     gate.record(flipped())
     notes = " ".join(gate.judge(flipped(0, fixed)).notes)
     assert ("Keep the gain with --vlm-update-baseline" in notes) is suggested
-
-
-def test_a_metric_too_small_to_fail_says_so(gate):
-    gate.record(make_section("1111", "pets/all"))
-    assert "Too few right rows" in gate.judge(make_section("1111", "pets/all")).warnings[0]
-    gate.write("max_drop: 10")
-    assert not gate.judge(make_section("1111", "pets/all")).warnings
 
 
 @pytest.mark.parametrize(("max_drop", "detectable"), [(0, 10), (10, 20), (15, 20)])

@@ -1,4 +1,4 @@
-"""The verdict on one metric that ran."""
+"""The checks that one metric must pass, and the verdict that they come to."""
 
 from collections.abc import Iterator
 
@@ -13,11 +13,12 @@ from pytest_vlmcomp.results.measurements import Flags, Measurement
 from pytest_vlmcomp.results.names import id_order
 from pytest_vlmcomp.wording import apart, counted, some
 
+GUARDS_NOTHING = "guards nothing"
 ROUNDING = 1e-9
 """Points. A figure exactly at its bound is within it, whatever floating point makes of that."""
 
 
-def decide(evidence: Evidence, baseline: Baseline, level: float, strict: bool) -> Verdict:
+def judge_metric(evidence: Evidence, baseline: Baseline, level: float, strict: bool) -> Verdict:
     """`level` is this metric's share of the false-alarm rate."""
     measured = evidence.measured
     change = _change(evidence, baseline, level)
@@ -74,10 +75,26 @@ def _findings(
     if drop > tolerance + ROUNDING:
         yield "inconclusive", "inconclusive", f"{beyond}, but the drop is not significant."
     accuracy = f"{evidence.best:.2f}%"
+    if not _can_fail(evidence, baseline, level):
+        text = "the baseline guards nothing here: it would pass with every row wrong."
+        yield "passed", GUARDS_NOTHING, f"{accuracy}, but {text}"
+        return
     if evidence.threshold is not None:
         yield "passed", "passed", f"{accuracy} meets the threshold of {evidence.threshold:g}%."
     else:
         yield "passed", "passed", f"{accuracy} is within {tolerance:g} of the record, or above it."
+
+
+def _can_fail(evidence: Evidence, baseline: Baseline, level: float) -> bool:
+    """Whether it would with every row wrong."""
+    measured, old = evidence.measured, evidence.old
+    if evidence.threshold or old is None:
+        return bool(evidence.threshold)
+    drop, max_drop = measured.percent(old), baseline.max_drop_of(measured.name)
+    p_value = 0.5 ** len(np.unique(measured.clusters[old]))
+    is_past_max_drop = max_drop is not None and drop > max_drop + ROUNDING
+    tolerance = baseline.tolerance_of(measured.name)
+    return is_past_max_drop or is_significant_drop(drop, p_value, tolerance, level)
 
 
 def _breaches(
