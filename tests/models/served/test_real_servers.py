@@ -63,14 +63,14 @@ def log_p_yes(url, photo, caption):
     return next(candidate.logprob for candidate in top if candidate.token == " Yes")
 
 
-def probed(url, name="smolvlm"):
+def probed(url, name="smolvlm", pictures=(BLANK,)):
     """The notes after one prompt with a demonstration."""
     model = served.ServedModel(ModelSpec(f"openai:{name}", "vlm", "openai", name, base_url=url))
-    model.generate([Prompt(("Examples.", BLANK, "Grey."), (BLANK, "Which colour?"))], 2)
+    model.generate([Prompt(("Examples.", *pictures, "Grey."), (*pictures, "Which colour?"))], 2)
     return model.notes
 
 
-def test_llama_server_scores_and_gates(project, use_rows, tmp_path, monkeypatch):
+def test_llama_server_scores_and_gates(project, use_rows, tmp_path):
     """One test, because the server takes seconds for each picture that it has not seen."""
     use_rows("6")
     project.write("baselines/cogvlm/0-shot.yaml", f"thresholds: {{{METRIC}: 100}}")
@@ -100,13 +100,15 @@ def test_llama_server_scores_and_gates(project, use_rows, tmp_path, monkeypatch)
         assert project.verdicts() == {METRIC: "passed"}
 
         assert probed(url) == []
-        # The same model, with its real rounding, as if its template put the images first.
-        in_order = served.model._content
-        monkeypatch.setattr(
-            served.model, "_content", lambda *args: sorted(in_order(*args), key=lambda p: p["type"])
-        )
-        with pytest.raises(UsageError, match="moves a prompt's images"):
-            probed(url)
+
+
+def test_a_real_model_with_its_images_moved_to_the_front_is_refused(tmp_path, monkeypatch):
+    in_order = served.model._content
+    monkeypatch.setattr(
+        served.model, "_content", lambda *args: sorted(in_order(*args), key=lambda p: p["type"])
+    )
+    with llama_server(tmp_path) as url, pytest.raises(UsageError, match="moves a prompt's images"):
+        probed(url, pictures=())
 
 
 def test_transformers_serve_generates_and_gates(project, use_rows, tmp_path):
