@@ -1,6 +1,6 @@
 """Time `choice` on SmolVLM against one forward pass per prompt, as in the paper's code.
 
-    python perf/generative.py DATA [--images N]
+    python perf/generative.py DATA [--images N] [--shots 0 5] [--plain-prompts 8]
 
 DATA holds `sugarcrepe/` and `demos/`. Both sides use the same weights, dtype and threads, decode
 their own images, and leave loading out. The plain loop is timed on a few prompts.
@@ -91,6 +91,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--images", type=int, help="Use the first N images. Default: all.")
     parser.add_argument("--plain-prompts", type=int, default=8)
+    parser.add_argument("--shots", type=int, nargs="+", default=[0, 5])
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-256M-Instruct")
     parser.add_argument("--dtype", default="bfloat16")
     args = parser.parse_args()
@@ -107,7 +108,7 @@ def main() -> None:
     # Weights are read from disk on first use, which belongs to loading.
     time_plain_loop(model, processor, Choice(Setup(Templates())).prompts(rows[0])[:1])
     timings = []
-    for shots in (0, 5):
+    for shots in args.shots:
         scorer = Choice(Setup(Templates(draw_shots(demonstrations, shots, seed=0))))
         prompts = [prompt for row in rows for prompt in scorer.prompts(row)]
         sample = prompts[:: max(1, len(prompts) // args.plain_prompts)][: args.plain_prompts]
@@ -123,11 +124,12 @@ def main() -> None:
             flush=True,
         )
         timings.append(ours)
-    zero, five = timings
-    print(
-        f"5 shots against 0: {five.seconds / zero.seconds:.2f} with the prefix, "
-        f"{(five.seconds - five.prefix_seconds) / zero.seconds:.2f} without"
-    )
+    for shots, timing in zip(args.shots[1:], timings[1:], strict=True):
+        first, steady = timings[0].seconds, timing.seconds - timing.prefix_seconds
+        print(
+            f"{shots} shots against {args.shots[0]}: {timing.seconds / first:.2f} with the prefix, "
+            f"{steady / first:.2f} without"
+        )
 
 
 if __name__ == "__main__":
