@@ -15,7 +15,7 @@ from pytest_vlmcomp.sources.unpacking import write_image
 # Bare base64 is told from a path by the start of a JPEG, PNG, GIF or WebP file, or by its length.
 _BASE64 = re.compile(
     r"\s*(?:data:[^,]{0,100};base64,"
-    r"|(?=(?:/9j/|iVBORw0K|R0lGOD|UklGR)[\w+/=\s-]{30,}$|[\w+/\s-]{1000}))",
+    r"|(?=(?:/9j/|iVBORw0K|R0lGOD|UklGR)[\w+/=\s-]{30,}$|[\w+/\r\n-]{1000}))",
     re.ASCII,
 )
 _PRINTED_BYTES = re.compile(r"""b'.*'|b".*"|\{'(bytes|path)': .*\}""")

@@ -93,7 +93,7 @@ def _tables_in(folder: Path) -> list[Path]:
 
 
 def _splits_in(folder: Path) -> dict[str, str]:
-    return {inner.name: str(inner) for inner in sorted(folder.iterdir()) if _tables_in(inner)}
+    return {inner.name: str(inner) for inner in sorted(folder.glob("*/")) if _tables_in(inner)}
 
 
 def _read_sidecars(folder: Path, columns: Columns) -> Iterator[TableRow]:

@@ -53,7 +53,7 @@ def load_table(ref: TableRef, request: DataRequest) -> Benchmark:
         for subset, members in _by_subset(entries, source).items()
     )
     _check_metric_names(subsets, source)
-    notes = tuple(_notes(entries, columns.unused))
+    notes = tuple(f"{name}: {note}" for note in _notes(entries, columns.unused))
     return Benchmark(name, tuple(subset.name for subset in subsets), subsets, notes=notes)
 
 
@@ -75,7 +75,7 @@ def _notes(entries: Sequence[Entry], unused: Collection[str]) -> Iterator[str]:
         by = f" ({some(named, 3)})" if named else ""
         yield f"{makers.total():,} of {len(entries):,} rows have machine-made false captions{by}."
     if unused:
-        yield f"Columns that were not used: {some([f'{name!r:.40}' for name in unused], 12)}."
+        yield f"these columns were not used: {some([f'{name!r:.40}' for name in unused], 12)}."
 
 
 def _check_false_captions(entries: Sequence[Entry], source: str) -> None:

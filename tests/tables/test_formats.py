@@ -105,9 +105,9 @@ def test_notes_name_unused_columns_and_machine_made_rows(tmp_path, ending):
     frame["machine_made"] = ["vlmcomp make", None]
     save = getattr(frame, "to_excel" if ending == "xlsx" else f"to_{ending}")
     save(path := tmp_path / f"a.{ending}", **({"orient": "records"} if ending == "json" else {}))
-    made = "1 of 2 rows have machine-made false captions (vlmcomp make)."
+    made = "a: 1 of 2 rows have machine-made false captions (vlmcomp make)."
     for _ in ("unpacking", "from the cache"):
-        assert load(path).notes == (made, "Columns that were not used: 'caption2'.")
+        assert load(path).notes == (made, "a: these columns were not used: 'caption2'.")
     assert load(path, columns={"caption": ["caption", "caption2"]}).notes == (made,)
 
 
