@@ -9,7 +9,7 @@ from pytest_vlmcomp.examples.captions import standardise
 from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Subset
 from pytest_vlmcomp.examples.measure import contests
 from pytest_vlmcomp.examples.sampling import limit_rows
-from pytest_vlmcomp.sources.declaration import Declaration, SubsetRequest
+from pytest_vlmcomp.sources.declaration import UNPINNED, Declaration, SubsetRequest
 from pytest_vlmcomp.sources.routes import Route
 from pytest_vlmcomp.tables.loading import load_table, table_name
 from pytest_vlmcomp.tables.reference import TableRef
@@ -65,22 +65,21 @@ def routes_of(name: str, request: DataRequest) -> dict[str, Route]:
 
 
 def _load_built_in(name: str, request: DataRequest) -> Benchmark:
-    subsets, unavailable, unproven = [], [], []
-    for part, route in routes_of(name, request).items():
+    subsets, unavailable = [], []
+    for subset, route in routes_of(name, request).items():
         try:
-            subset = route.read()
+            subsets.append(route.read())
         except DataUnavailable as error:
-            unavailable.append((part, str(error)))
-            continue
-        subsets.append(_under_protocol(subset, request, _DECLARED[name].keeps_twins))
-        if subset.is_sample and len(subset.examples) == OFFICIAL_ROWS[name][part]:
-            unproven.append(f"{name}/{part}")
-    note = (
-        f"Marked as a sample: {', '.join(unproven)}. The data folder has the official number of "
-        "rows, but no known checksum shows that they are the official ones."
+            unavailable.append((subset, str(error)))
+    declared = _DECLARED[name]
+    notes = tuple(
+        f"{name}/{s.name} ({s.source}) has the official number of rows, but no known checksum "
+        f"shows that they are the official ones.{' It counts as a sample.' * s.is_sample}"
+        for s in subsets
+        if len(s.examples) == declared.sizes[s.name] and (s.is_sample or UNPINNED in s.source)
     )
-    notes, demos = (note,) if unproven else (), _DECLARED[name].demos
-    return Benchmark(name, BUILT_IN[name], tuple(subsets), tuple(unavailable), demos, notes)
+    ruled = tuple(_under_protocol(subset, request, declared.keeps_twins) for subset in subsets)
+    return Benchmark(name, BUILT_IN[name], ruled, tuple(unavailable), declared.demos, notes)
 
 
 def _load_own(ref: TableRef, request: DataRequest) -> Benchmark:

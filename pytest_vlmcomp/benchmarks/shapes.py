@@ -8,7 +8,6 @@ import itertools
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Literal
 
 from pytest_vlmcomp.examples.example import Example, Subset
@@ -52,7 +51,7 @@ _Entry = tuple[tuple[Picture, ...], tuple[str, ...], tuple[str, ...]]
 
 
 def _route(asked: SubsetRequest) -> Route:
-    return Route((Source("built in", lambda: True, partial(_subset, asked.subset)),))
+    return Route((Source("built in", lambda: True, lambda: _subset(asked.subset)),))
 
 
 BENCHMARK = Declaration(SIZES, _route, runs_by_default=True, demos="drawn")

@@ -1,13 +1,8 @@
 """SugarCrepe (Hsieh et al. 2023): a COCO photo, its caption and one hard negative."""
 
-from functools import partial
-
-from pydantic import BaseModel
-
-from pytest_vlmcomp.examples.example import Subset
-from pytest_vlmcomp.sources.annotations import Caption, Entries, ImagePath, keyed, on_github
+from pytest_vlmcomp.sources.annotations import on_github
 from pytest_vlmcomp.sources.archives import VAL2017
-from pytest_vlmcomp.sources.declaration import Declaration, Find, SubsetRequest, advice
+from pytest_vlmcomp.sources.declaration import Declaration, Layout, SubsetRequest, advice
 from pytest_vlmcomp.sources.routes import Route
 
 SIZES = {
@@ -32,24 +27,11 @@ SHA256 = {
 }
 
 
-class _Entry(BaseModel):
-    filename: ImagePath
-    caption: Caption
-    negative_caption: Caption
-
-
 def _route(asked: SubsetRequest) -> Route:
     file = on_github(REPO, COMMIT, f"sugarcrepe/{asked.subset}.json", SHA256[asked.subset])
+    layout = Layout.of(["filename"], ["caption", "negative_caption"], ids="keys")
     by_hand = advice("sugarcrepe", "SugarCrepe's <subset>.json files and COCO's val2017/")
-    return asked.route(file, [VAL2017], partial(keyed, _Entry), _build, by_hand)
-
-
-def _build(asked: SubsetRequest, entries: Entries[_Entry], find: Find) -> Subset:
-    examples = (
-        asked.example(key, [find(e.filename)], [e.caption, e.negative_caption])
-        for key, e in entries
-    )
-    return Subset(asked.subset, tuple(examples))
+    return asked.route(file, [VAL2017], layout, by_hand)
 
 
 BENCHMARK = Declaration(SIZES, _route, runs_by_default=True, needs_every_image=False)

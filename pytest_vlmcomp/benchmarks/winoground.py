@@ -1,19 +1,16 @@
 """Winoground (Thrush et al. 2022): two images, and two captions made of the same words."""
 
-from functools import partial
-
 from pydantic import BaseModel
 
 from pytest_vlmcomp.examples.example import Subset
 from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImagePath, listed
 from pytest_vlmcomp.sources.archives import ImageFolder
-from pytest_vlmcomp.sources.declaration import Declaration, Find, SubsetRequest
+from pytest_vlmcomp.sources.declaration import Declaration, Find, Layout, SubsetRequest
 from pytest_vlmcomp.sources.hub import HubCopy, from_hub
 from pytest_vlmcomp.sources.routes import Route
 
 SIZES = {"pairs": 400}
-REPO = "facebook/winoground"
-REVISION = "b400e173549071916ad1b3d449293bc8d8b4b763"
+REPO, REVISION = "facebook/winoground", "b400e173549071916ad1b3d449293bc8d8b4b763"
 
 _ADVICE = (
     f"Winoground is gated: accept its terms at https://huggingface.co/datasets/{REPO}, set "
@@ -44,23 +41,17 @@ def _route(asked: SubsetRequest) -> Route:
     names = ("winoground/examples.jsonl", "winoground/data/examples.jsonl")
     download = from_hub(REPO, REVISION, "data/examples.jsonl")
     file = AnnotationFile(names, download, copy.label, REVISION)
-    images = ImageFolder(
-        ("winoground/images", "winoground/data/images"),
-        f"winoground/{REVISION}/images",
-        from_hub(REPO, REVISION, "data/images.zip"),
-        2 * asked.rows,
-        suffix=".png",
-    )
-    return asked.route(file, [images], partial(listed, _Entry), _build, _ADVICE, [copy])
+    own, cached = ("winoground/images", "winoground/data/images"), f"winoground/{REVISION}/images"
+    archive = from_hub(REPO, REVISION, "data/images.zip")
+    images = ImageFolder(own, cached, archive, 2 * asked.rows, suffix=".png")
+    return asked.route(file, [images], Layout(listed(_Entry), _build), _ADVICE, [copy])
 
 
 def _build(asked: SubsetRequest, entries: Entries[_Entry], find: Find) -> Subset:
-    examples = (
-        asked.example(
-            key, [find(e.image_0), find(e.image_1)], [e.caption_0, e.caption_1], tags=e.tags()
-        )
-        for key, e in entries
-    )
+    examples = []
+    for key, e in entries:
+        images = find(e.image_0), find(e.image_1)
+        examples.append(asked.example(key, images, [e.caption_0, e.caption_1], tags=e.tags()))
     return Subset(asked.subset, tuple(examples))
 
 

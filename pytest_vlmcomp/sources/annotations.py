@@ -54,16 +54,23 @@ class AnnotationFile:
         path = Path(self.own[0])
         return data_home() / path.parent / self.revision / path.name
 
-    def downloaded(self, parse: Parse[T], rows: int) -> Entries[T]:
-        def read(path: Path) -> Entries[T]:
+    def read(self, own: Path | None, parse: Parse[T], rows: int) -> Entries[T]:
+        """The user's file if there is one, else a download, which must have all the rows."""
+
+        def whole(path: Path) -> Entries[T]:
             entries = _entries_in(path, self.cached.suffix, parse)
             require_count(len(entries), rows)
             return entries
 
+        if own is not None:
+            try:
+                return _entries_in(own, own.suffix, parse)
+            except (OSError, ValueError, csv.Error) as error:
+                raise UsageError(f"Cannot use {own}: {error}.") from error
         if self.download is None:
             raise DataUnavailable("Its annotations are not on disk, and cannot be downloaded.")
         try:
-            return read(self.download(self.cached, read))
+            return whole(self.download(self.cached, whole))
         except (OSError, ValueError) as error:
             raise DataUnavailable(
                 f"Cannot use {self.cached}: {error}. Delete it to download it again."
@@ -85,24 +92,22 @@ def on_github(repo: str, commit: str, own: str, sha256: str | None = None) -> An
     return AnnotationFile((own,), from_url(url, sha256), f"{repo}@{commit[:7]}", commit, sha256)
 
 
-def read_own(path: Path, parse: Parse[T]) -> Entries[T]:
-    try:
-        return _entries_in(path, path.suffix, parse)
-    except (OSError, ValueError, csv.Error) as error:
-        raise UsageError(f"Cannot use {path}: {error}.") from error
+def keyed(entry: type[T]) -> Parse[T]:
+    """Reads an object whose keys are the ids."""
+    schema = TypeAdapter(dict[str, entry])  # type: ignore[valid-type]
+    return lambda value: list(validate(schema, value).items())
 
 
-def keyed(entry: type[T], value: object) -> Entries[T]:
-    """From an object whose keys are the ids."""
-    return list(validate(TypeAdapter(dict[str, entry]), value).items())  # type: ignore[valid-type]
+def listed(entry: type[T]) -> Parse[T]:
+    """Reads a list. An entry that has no `id` goes by its position."""
 
+    def parse(value: object) -> Entries[T]:
+        entries = validate(TypeAdapter(list[entry]), value)  # type: ignore[valid-type]
+        ids = [str(getattr(one, "id", position)) for position, one in enumerate(entries)]
+        _refuse_repeats("the id {}", ids)
+        return list(zip(ids, entries, strict=True))
 
-def listed(entry: type[T], value: object) -> Entries[T]:
-    """From a list. An entry that has no `id` goes by its position."""
-    entries = validate(TypeAdapter(list[entry]), value)  # type: ignore[valid-type]
-    ids = [str(getattr(one, "id", position)) for position, one in enumerate(entries)]
-    _refuse_repeats("the id {}", ids)
-    return list(zip(ids, entries, strict=True))
+    return parse
 
 
 def require_count(found: int, official: int) -> None:

@@ -12,15 +12,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pytest_vlmcomp.errors import DataUnavailable
+from pytest_vlmcomp.sources import downloads
 from pytest_vlmcomp.sources.annotations import stays_inside
-from pytest_vlmcomp.sources.downloads import (
-    Download,
-    announce,
-    data_home,
-    from_url,
-    locked,
-    require_online,
-)
+from pytest_vlmcomp.sources.downloads import Download, announce, data_home, from_url, locked
 
 # Photos hardly compress, so an archive that swells more than this is something else.
 _MAX_EXPANSION = 20
@@ -49,7 +43,7 @@ class ImageFolder:
         if not self.path.is_dir():
             if self.download is None:
                 raise DataUnavailable(f"The folder {self.path.name}/ cannot be downloaded.")
-            require_online()
+            downloads.require_online()
             with locked(self.path):
                 if not self.path.is_dir():
                     self._unpack(self.download(self.path.with_suffix(f".{self.kind}"), self._check))
@@ -106,8 +100,7 @@ class ImageFolder:
 
 
 COCO_URL = "http://images.cocodataset.org/zips/{}.zip"
+_2017, _2014 = (from_url(COCO_URL.format(split)) for split in ("val2017", "val2014"))
 # The counts are of the photos that SugarCrepe and COCO-Order use.
-VAL2017 = ImageFolder(
-    ("sugarcrepe/val2017",), "coco/val2017", from_url(COCO_URL.format("val2017")), 1560
-)
-VAL2014 = ImageFolder(("aro/val2014",), "aro/val2014", from_url(COCO_URL.format("val2014")), 5000)
+VAL2017 = ImageFolder(("sugarcrepe/val2017",), "coco/val2017", _2017, 1560)
+VAL2014 = ImageFolder(("aro/val2014",), "aro/val2014", _2014, 5000)

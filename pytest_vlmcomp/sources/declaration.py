@@ -1,23 +1,32 @@
 """What a benchmark declares, and how its annotations and its images become a subset."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import create_model
 
 from pytest_vlmcomp.errors import DataUnavailable
 from pytest_vlmcomp.examples.example import DataRequest, Example, Subset
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.sources.annotations import AnnotationFile, Entries, Parse, read_own
+from pytest_vlmcomp.sources import annotations
+from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImagePath, Parse
 from pytest_vlmcomp.sources.archives import ImageFolder
-from pytest_vlmcomp.sources.hub import HubCopy, hub_source
+from pytest_vlmcomp.sources.hub import HubCopy, hub_source, parquet_source
 from pytest_vlmcomp.sources.routes import Route, Source
+
+UNPINNED = ", unpinned"
+"""Ends the label of a download whose contents its host can change."""
 
 T = TypeVar("T")
 Find = Callable[..., Picture]
 """The picture in a file of that name, or of one of the further names."""
-Build = Callable[["SubsetRequest", Entries[T], Find], Subset]
+_Folders = Sequence[ImageFolder]
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,10 +40,46 @@ class Declaration:
     may_republish: bool = True
     """False if its licence keeps its pictures out of a report that is shared."""
     demos: str = "real"
+    """The default demonstrations. `real` shows val2017 photos, so it may give answers away."""
     keeps_twins: bool = False
     """A false caption that repeats a true one stays, because the official score counts it."""
     needs_every_image: bool = True
     """A missing image makes its subset unavailable. Otherwise it fails only its own rows."""
+
+
+@dataclass(frozen=True)
+class Layout(Generic[T]):
+    """How a file's contents become entries, and those a subset."""
+
+    parse: Parse[T]
+    build: Callable[["SubsetRequest", Entries[T], Find], Subset]
+
+    @staticmethod
+    def of(
+        images: Sequence[str],
+        captions: Sequence[str],
+        tags: Sequence[str] = (),
+        ids: Literal["positions", "keys", "id"] = "positions",
+        true_captions: int = 1,
+    ) -> "Layout[tuple[str, ...]]":
+        """For entries that need only their fields named. The true captions come first."""
+        fields: dict[str, Any] = {"id": (int, ...)} if ids == "id" else {}
+        fields |= dict.fromkeys(images, (ImagePath, ...)) | dict.fromkeys(captions, (Caption, ...))
+        fields |= dict.fromkeys(tags, (str | None, None))
+        model = create_model("Entry", **fields)
+        read = (annotations.keyed if ids == "keys" else annotations.listed)(model)
+        cells = attrgetter(*images, *captions, *tags)
+        start, end = len(images), len(images) + len(captions)
+
+        def build(asked: SubsetRequest, entries: Entries[tuple[str, ...]], find: Find) -> Subset:
+            make = partial(asked.example, true_captions=true_captions)
+            examples = (
+                make(key, map(find, e[:start]), e[start:end], tags=tuple(filter(None, e[end:])))
+                for key, e in entries
+            )
+            return Subset(asked.subset, tuple(examples))
+
+        return Layout(lambda value: [(key, cells(entry)) for key, entry in read(value)], build)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +96,7 @@ class SubsetRequest:
         return self.declared.sizes[self.subset]
 
     def example(
-        self, key: str, images: Sequence[Picture], captions: Sequence[str], **more: Any
+        self, key: str, images: Iterable[Picture], captions: Iterable[str], **more: Any
     ) -> Example:
         return Example(self.benchmark, self.subset, key, tuple(images), tuple(captions), **more)
 
@@ -64,45 +109,44 @@ class SubsetRequest:
     def route(
         self,
         file: AnnotationFile,
-        folders: Sequence[ImageFolder],
-        parse: Parse[T],
-        build: Build[T],
+        folders: _Folders,
+        layout: Layout[T],
         advice: str,
         copies: Sequence[HubCopy] = (),
     ) -> Route:
         """The user's file is never swapped for a copy, and the user's images go before one."""
-        files = (self.from_files(file, folders, parse, build),)
-        hub = [] if self.own(file) else [self.from_copy(copy, parse, build) for copy in copies]
+        files = [self.from_files(file, folders, layout)]
+        hub = [] if self.own(file) else [self.from_copy(copy, layout) for copy in copies]
         return Route((*files, *hub) if any(map(self.own, folders)) else (*hub, *files), advice)
 
-    def from_copy(self, copy: HubCopy, parse: Parse[T], build: Build[T]) -> Source:
-        return hub_source(
-            copy, parse, lambda entries, at: build(self, entries, lambda name: _picture(at, name))
-        )
+    def parquet_route(self, copy: HubCopy, layout: Layout[T], advice: str) -> Route:
+        """For a benchmark that is published as Parquet files, which the user may have."""
+        data = self.request.data_dir
+        shards = sorted((data / self.benchmark).rglob("test*.parquet")) if data else []
+        own = parquet_source(shards, copy.image_columns, layout.parse, self._unpacked(layout, True))
+        return Route((own if shards else self.from_copy(copy, layout),), advice)
 
-    def from_files(
-        self, file: AnnotationFile, folders: Sequence[ImageFolder], parse: Parse[T], build: Build[T]
-    ) -> Source:
-        own = self.own(file)
+    def from_copy(self, copy: HubCopy, layout: Layout[T]) -> Source:
+        source = hub_source(copy, layout.parse, self._unpacked(layout, is_sample=False))
+        return replace(source, label=source.label + UNPINNED * (copy.revision == "main"))
 
-        def has_images() -> bool:
-            return any(map(self._is_on_disk, folders))
+    def from_files(self, file: AnnotationFile, folders: _Folders, layout: Layout[T]) -> Source:
+        own, has_images = self.own(file), any(map(self._is_on_disk, folders))
 
         def read() -> Subset:
             # A fault in the annotations shows before a long download. Pinned ones have none, and
             # come second, so that with no network all subsets fail once, with one message.
-            if not own and file.revision and not has_images():
+            if not own and file.revision and not has_images:
                 self._get(folders[-1])
-            entries = read_own(own, parse) if own else file.downloaded(parse, self.rows)
-            subset = self._built(build, entries, folders)
+            entries = file.read(own, layout.parse, self.rows)
+            subset = self._built(layout, entries, folders)
             return replace(subset, is_sample=own is not None and not file.is_official(own))
 
-        label = f"{own.name} in the data folder" if own else file.origin
-        return Source(label, lambda: (own or file.cached).is_file() and has_images(), read)
+        origin = file.origin if file.revision else file.origin + UNPINNED
+        label = f"{own.name} in the data folder" if own else origin
+        return Source(label, lambda: (own or file.cached).is_file() and has_images, read)
 
-    def _built(
-        self, build: Build[T], entries: Entries[T], folders: Sequence[ImageFolder]
-    ) -> Subset:
+    def _built(self, layout: Layout[T], entries: Entries[T], folders: _Folders) -> Subset:
         """Only for what the folders on disk lack is another downloaded, the last one first."""
         places = [(self._get(f), f.suffix) for f in folders if self._is_on_disk(f)]
         absent = [folder for folder in folders if folder.download and not self._is_on_disk(folder)]
@@ -117,18 +161,25 @@ class SubsetRequest:
                         return Picture(name + suffix, str(file))
             if absent or not places:
                 folder = absent.pop() if absent else folders[-1]
-                places.append((self._get(folder), folder.suffix))
+                with suppress(DataUnavailable) if places else nullcontext():
+                    places.append((self._get(folder), folder.suffix))
                 return find(name, *others)
             missing.add(name + places[0][1])
             return Picture(name, name)
 
-        subset = build(self, entries, find)
+        subset = layout.build(self, entries, find)
         if missing:
+            where = " and ".join(str(at) for at, _ in places)
+            failed = [f" {self.failures[f.cached]}" for f in folders if f.cached in self.failures]
             raise DataUnavailable(
                 f"{self.benchmark}/{self.subset} lacks {len(missing):,} of its images, such as "
-                f"{min(missing)!r:.120}, in {' and '.join(str(at) for at, _ in places)}."
+                f"{min(missing)!r:.120}, in {where}.{''.join(failed)}"
             )
         return subset
+
+    def _unpacked(self, layout: Layout[T], is_sample: bool) -> Callable[[Entries[T], Path], Subset]:
+        build = partial(layout.build, self)
+        return lambda rows, at: replace(build(rows, partial(_picture, at)), is_sample=is_sample)
 
     def _is_on_disk(self, folder: ImageFolder) -> bool:
         return self.own(folder) is not None or folder.path.is_dir()

@@ -44,12 +44,9 @@ def from_url(url: str, sha256: str | None = None) -> Download:
 
 
 def from_drive(file_id: str) -> Download:
-    return from_url(drive_url(file_id))
-
-
-def drive_url(file_id: str) -> str:
     # `confirm` skips the page that Drive shows before a file too large for its virus scan.
-    return f"https://drive.usercontent.google.com/download?id={file_id}&export=download&confirm=t"
+    query = f"id={file_id}&export=download&confirm=t"
+    return from_url(f"https://drive.usercontent.google.com/download?{query}")
 
 
 def fetch(

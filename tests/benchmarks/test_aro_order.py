@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_vlmcomp.benchmarks.aro import order
+from pytest_vlmcomp.benchmarks import aro
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
 from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.sources import perturbations
@@ -22,7 +22,7 @@ from tests.support.benchmark_files import (
     set_official_rows,
 )
 
-FILE = order.FILES["coco_order"]
+FILE = aro.CAPTIONS["coco_order"]
 CAPTIONS = ["A small brown dog chases a red ball across the green park.", "Dogs."]
 KARPATHY = [{"image": "val2014/a.jpg", "caption": CAPTIONS}]
 
@@ -105,9 +105,9 @@ def test_without_spacy_the_subset_says_how_to_get_it(data, monkeypatch, missing)
 def test_the_missing_karpathy_part_is_downloaded(tagger, server, tmp_path, monkeypatch, own):
     set_official_rows(monkeypatch, "aro/coco_order", 2)
     monkeypatch.setitem(
-        order.MD5, "coco_order", hashlib.md5(json.dumps(KARPATHY).encode()).hexdigest()
+        aro.MD5, "coco_order", hashlib.md5(json.dumps(KARPATHY).encode()).hexdigest()
     )
-    server.mirror(f"{order.KARPATHY_URL}/{FILE}", json.dumps(KARPATHY).encode())
+    server.mirror(f"{aro.KARPATHY_URL}/{FILE}", json.dumps(KARPATHY).encode())
     server.mirror(COCO_URL.format("val2014"), coco_zip({"a.jpg": png("red")}, "val2014"))
     put(tmp_path / "aro" / own, KARPATHY)
     [subset] = load(tmp_path).subsets
@@ -127,12 +127,12 @@ TRUE = "a dog, it doesn't run"
 FALSE = ("a dog , it does n't run", "it dog , a does n't run", "dog a , run it does n't", TRUE)
 
 
-@pytest.fixture(params=order.SIZES)
+@pytest.fixture(params=aro.CAPTIONS)
 def fixed_draw(request, server, monkeypatch):
     """Three rows, whose two different photos carry one name, stand for the whole set."""
     texts = {"correct_caption": TRUE, **{f"hard_text_{k}": c for k, c in enumerate(FALSE, 1)}}
     photos = [{"bytes": png(colour), "path": "x.png"} for colour in ("red", "blue", "blue")]
-    copy = order.HUB_COPIES[request.param][0]
+    copy = aro.HUB_COPIES[request.param][0]
     publish(server, *copy, parquet([{"images": photo, **texts} for photo in photos]))
     set_official_rows(monkeypatch, f"aro/{request.param}", 3)
     return request.param

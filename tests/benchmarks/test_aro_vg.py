@@ -4,13 +4,13 @@ import sys
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.aro import vg
+from pytest_vlmcomp.benchmarks import aro
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import DataRequest
-from pytest_vlmcomp.sources.downloads import drive_url
 from tests.support.benchmark_files import (
     boxed_png,
+    drive_url,
     parquet,
     png,
     publish,
@@ -21,8 +21,8 @@ from tests.support.benchmark_files import (
 
 CAPTIONS = {"true_caption": "the cup is on the mat", "false_caption": "the mat is on the cup"}
 BOX = {"bbox_x": 2, "bbox_y": 3, "bbox_w": 4, "bbox_h": 5}
-FILE, DRIVE_ID = vg.FILES["vg_relation"]
-MTEB, PREDECESSOR = vg.HUB_COPIES["vg_relation"]
+FILE, DRIVE_ID = aro.VG_FILES["vg_relation"]
+MTEB, PREDECESSOR = aro.HUB_COPIES["vg_relation"]
 
 
 def row(**columns):
@@ -34,7 +34,7 @@ def load(name, data_dir=None, **options):
 
 
 def load_rows(folder, name, rows, **options):
-    put(folder / "aro" / vg.FILES[name][0], rows)
+    put(folder / "aro" / aro.VG_FILES[name][0], rows)
     put(folder / "aro/images/1.jpg", boxed_png())
     return load(name, folder, **options).subsets[0]
 
@@ -55,7 +55,7 @@ def test_relation_rows_are_cropped_grouped_and_filtered(tmp_path):
     assert flags == {("on", True), ("behind", True), ("near", False)}
     assert subset.rules.macro
     assert subset.is_sample
-    assert len(vg.uncounted_relations()) == 157
+    assert len(aro.uncounted_relations()) == 157
 
 
 @pytest.mark.parametrize("generative", [False, True])
@@ -91,7 +91,7 @@ def test_the_25_rows_are_counted_before_the_limit(tmp_path):
     ],
 )
 def test_a_sample_in_which_no_row_counts_says_why(tmp_path, name, rows, cause):
-    put(tmp_path / "aro" / vg.FILES[name][0], rows)
+    put(tmp_path / "aro" / aro.VG_FILES[name][0], rows)
     put(tmp_path / "aro/images/1.jpg", boxed_png())
     [(_, message)] = load(name, tmp_path, limit=5).unavailable
     assert cause in message
@@ -113,9 +113,9 @@ def test_a_file_without_groups_or_boxes_is_refused(tmp_path, bad, cause):
 @pytest.fixture
 def hub(server, monkeypatch):
     """Four rows of one photo stand for the whole set."""
-    for name in vg.SIZES:
+    for name in aro.VG_FILES:
         set_official_rows(monkeypatch, f"aro/{name}", 4)
-        monkeypatch.setitem(vg.IMAGE_COUNTS, name, 1)
+        monkeypatch.setitem(aro.IMAGE_COUNTS, name, 1)
     return server
 
 
@@ -151,9 +151,9 @@ def test_a_hub_copy_is_unpacked_once_into_plain_files(hub, monkeypatch, tmp_path
 
 
 def test_an_attribution_copy_may_have_the_authors_box_columns(hub, monkeypatch):
-    monkeypatch.setattr(vg, "FEWEST_ROWS_PER_ATTRIBUTE_PAIR", 4)
+    monkeypatch.setattr(aro, "FEWEST_ROWS_PER_ATTRIBUTE_PAIR", 4)
     rows = [hub_row("bbox", "relation_name", attributes=["red", "big"], **BOX)] * 4
-    publish(hub, *vg.HUB_COPIES["vg_attribution"][0], parquet(rows))
+    publish(hub, *aro.HUB_COPIES["vg_attribution"][0], parquet(rows))
     example = load("vg_attribution").subsets[0].examples[0]
     assert_shows_the_box(example)
     assert example.group == "red_big"
@@ -173,11 +173,12 @@ def test_a_copy_that_lacks_a_column_is_passed_over_at_its_first_shard(hub, lacki
 
 def test_the_authors_files_come_last(hub):
     hub.mirror(drive_url(DRIVE_ID), json.dumps(RELATIONS[:4]).encode())
-    hub.mirror(drive_url(vg.IMAGES_DRIVE_ID), zipped({"images/1.jpg": boxed_png()}))
+    hub.mirror(drive_url(aro.IMAGES_DRIVE_ID), zipped({"images/1.jpg": boxed_png()}))
     [subset] = load("vg_relation").subsets
     assert_shows_the_box(subset.examples[0])
     assert not subset.is_sample
-    order = ["mteb/", "gowitheflow/", DRIVE_ID, vg.IMAGES_DRIVE_ID]
+    assert "unpinned" in load("vg_relation").notes[0]
+    order = ["mteb/", "gowitheflow/", DRIVE_ID, aro.IMAGES_DRIVE_ID]
     assert [hub.hits(text)[0] for text in order] == hub.requests
 
 

@@ -1,8 +1,15 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, benchmark_name, load_benchmark
+from pytest_vlmcomp.benchmarks.catalogue import (
+    BUILT_IN,
+    benchmark_name,
+    load_benchmark,
+    may_republish,
+    runs_by_default,
+)
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.tables.reference import TableRef
@@ -68,3 +75,17 @@ def test_a_users_row_with_no_false_caption_left_is_named(table):
     with pytest.raises(UsageError, match=r"pets\.csv, line 4: the row has no false caption"):
         load_benchmark(table, DataRequest())
     assert len(load_benchmark(table, DataRequest(protocol="paper")).subsets) == 2
+
+
+def test_a_table_may_be_called_like_a_benchmark_that_runs_only_when_named(table):
+    named = replace(table, name="valse")
+    assert load_benchmark(named, DataRequest()).name == "valse"
+    assert runs_by_default(named)
+    with pytest.raises(UsageError, match="name of a built-in benchmark"):
+        load_benchmark(replace(table, name="Winoground"), DataRequest())
+
+
+def test_the_defaults_and_the_pictures_that_may_not_be_republished():
+    assert set(filter(runs_by_default, BUILT_IN)) == {"shapes", "sugarcrepe", "aro", "winoground"}
+    names = [*BUILT_IN, "pets", "my-Winoground"]
+    assert [name for name in names if not may_republish(name)] == ["winoground", "my-Winoground"]

@@ -7,16 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from pytest_vlmcomp.benchmarks import sugarcrepe, winoground
-from pytest_vlmcomp.benchmarks.aro import order, vg
+from pytest_vlmcomp.benchmarks import aro, sugarcrepe, winoground
 from pytest_vlmcomp.benchmarks.catalogue import OFFICIAL_ROWS, load_benchmark
 from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.sources import perturbations
-from pytest_vlmcomp.sources.downloads import drive_url
 from tests.support.benchmark_files import (
     COCO_URL,
     VAL2017_URL,
     coco_zip,
+    drive_url,
     github_url,
     parquet,
     png,
@@ -70,8 +69,8 @@ def drive_files(name):
         images = zipped({"images/1.jpg": PHOTO})
         return Served(
             f"aro/{name}",
-            mirrored(server, drive_url(vg.FILES[name][1]), rows),
-            mirrored(server, drive_url(vg.IMAGES_DRIVE_ID), images),
+            mirrored(server, drive_url(aro.VG_FILES[name][1]), rows),
+            mirrored(server, drive_url(aro.IMAGES_DRIVE_ID), images),
         )
 
     return serve
@@ -79,18 +78,18 @@ def drive_files(name):
 
 def karpathy_captions(name):
     def serve(server, monkeypatch, folder):
-        file, images = order.FILES[name], order.FOLDERS[name].path.name
+        file, images = aro.CAPTIONS[name], "val2014" if name == "coco_order" else "flickr30k-images"
         put(folder / "aro" / images / "1.jpg", PHOTO)
         rows = json.dumps([{"image": f"{images}/1.jpg", "caption": ["a b"]}]).encode()
-        url = f"{order.KARPATHY_URL}/{file}"
+        url = f"{aro.KARPATHY_URL}/{file}"
         return Served(f"aro/{name}", mirrored(server, url, rows), data_dir=folder)
 
     return serve
 
 
 def karpathy_photos(server, monkeypatch, folder):
-    own = put(folder / "aro" / order.FILES["coco_order"], [{"image": "1.jpg", "caption": ["a b"]}])
-    monkeypatch.setitem(order.MD5, "coco_order", hashlib.md5(own.read_bytes()).hexdigest())
+    own = put(folder / "aro" / aro.CAPTIONS["coco_order"], [{"image": "1.jpg", "caption": ["a b"]}])
+    monkeypatch.setitem(aro.MD5, "coco_order", hashlib.md5(own.read_bytes()).hexdigest())
     archive = mirrored(server, COCO_URL.format("val2014"), coco_zip({"1.jpg": PHOTO}, "val2014"))
     return Served("aro/coco_order", "", archive, folder)
 
@@ -112,11 +111,8 @@ def hub_copy(selection, repo, revision, row):
 
 HUB_COPIES = {
     repo: hub_copy(f"aro/{name}", repo, revision, row)
-    for module, row in (
-        (vg, {"image": CELL, **VG_ROW}),
-        (order, {"images": CELL, **ORDER_ROW}),
-    )
-    for name, copies in module.HUB_COPIES.items()
+    for name, copies in aro.HUB_COPIES.items()
+    for row in [{"image": CELL, "images": CELL, **VG_ROW, **ORDER_ROW}]
     for repo, revision in copies
 }
 HUB_COPIES[winoground.REPO] = hub_copy(
@@ -132,7 +128,7 @@ WITH_BOTH_PARTS = {
     "winoground files": winoground_files,
 }
 ROUTES = {
-    "main": HUB_COPIES | WITH_BOTH_PARTS | {n: karpathy_captions(n) for n in order.SIZES},
+    "main": HUB_COPIES | WITH_BOTH_PARTS | {n: karpathy_captions(n) for n in aro.CAPTIONS},
     "archive": WITH_BOTH_PARTS | {"coco_order": karpathy_photos},
 }
 FAULTS = {
@@ -154,10 +150,10 @@ CASES = [
 
 @pytest.fixture(autouse=True)
 def _one_row_is_the_whole_set(monkeypatch):
-    for counts in (*OFFICIAL_ROWS.values(), vg.IMAGE_COUNTS):
+    for counts in (*OFFICIAL_ROWS.values(), aro.IMAGE_COUNTS):
         for name in counts:
             monkeypatch.setitem(counts, name, 1)
-    monkeypatch.setattr(vg, "FEWEST_ROWS_PER_ATTRIBUTE_PAIR", 1)
+    monkeypatch.setattr(aro, "FEWEST_ROWS_PER_ATTRIBUTE_PAIR", 1)
     monkeypatch.setattr(perturbations, "_draw", lambda captions: [["a b", *["b a"] * 4]])
 
 

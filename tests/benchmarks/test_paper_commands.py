@@ -7,7 +7,7 @@ import shlex
 import pytest
 import yaml
 
-from pytest_vlmcomp.benchmarks.aro import order, vg
+from pytest_vlmcomp.benchmarks import aro
 from pytest_vlmcomp.prompting import demonstration_sets
 from pytest_vlmcomp.reports.published import PAPER_COLUMNS
 from pytest_vlmcomp.sources import perturbations
@@ -45,13 +45,13 @@ def paper(project, monkeypatch):
     row = {"image_path": "1.jpg", **{f"bbox_{side}": 2 for side in "xywh"}, "relation_name": "near"}
     row |= {"attributes": ["big", "red"], "true_caption": "true", "false_caption": "false"}
     put(data / "aro/images/1.jpg", png("red"))
-    for file, _ in vg.FILES.values():
+    for file, _ in aro.VG_FILES.values():
         put(data / "aro" / file, [row] * 25)
 
     monkeypatch.setattr(perturbations, "_draw", lambda _: [["true", "b", "c", "d", "true"]])
     perturbations.candidates_of(["true"])  # Kept, so that the runs need no spaCy.
-    for name, file in order.FILES.items():
-        folder = order.FOLDERS[name].path.name
+    for name, file in aro.CAPTIONS.items():
+        folder = "val2014" if name == "coco_order" else "flickr30k-images"
         put(data / "aro" / file, [{"image": f"{folder}/1.jpg", "caption": ["true"]}])
         put(data / "aro" / folder / "1.jpg", png("red"))
 

@@ -53,6 +53,10 @@ def coco_zip(files, split="val2017"):
     return zipped({f"{split}/{name}": content for name, content in files.items()})
 
 
+def drive_url(file_id):
+    return f"https://drive.usercontent.google.com/download?id={file_id}&export=download&confirm=t"
+
+
 def github_url(module, file):
     return f"https://raw.githubusercontent.com/{module.REPO}/{module.COMMIT}/data/{file}"
 

@@ -1,0 +1,183 @@
+"""ARO (Yuksekgonul et al. 2023): two captions for a box of a photo, or five in other orders."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, FiniteFloat
+
+from pytest_vlmcomp.errors import DataUnavailable
+from pytest_vlmcomp.examples.captions import words_of
+from pytest_vlmcomp.examples.example import DataRequest, Rules, Subset
+from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImagePath, listed
+from pytest_vlmcomp.sources.archives import VAL2014, ImageFolder
+from pytest_vlmcomp.sources.declaration import Declaration, Find, Layout, SubsetRequest, advice
+from pytest_vlmcomp.sources.downloads import from_drive, from_url
+from pytest_vlmcomp.sources.hub import HubCopy
+from pytest_vlmcomp.sources.perturbations import candidates_of
+from pytest_vlmcomp.sources.routes import Route
+
+SIZES = {
+    "vg_relation": 23_937,
+    "vg_attribution": 28_748,
+    "coco_order": 25_010,
+    "flickr_order": 5000,
+}
+IMAGE_COUNTS = {"vg_relation": 5316, "vg_attribution": 4517}
+FEWEST_ROWS_PER_ATTRIBUTE_PAIR = 25
+IMAGES_DRIVE_ID = "1qaPlrwhGNMrR3a11iopZUT_GPP_LrgP9"
+VG_FILES = {
+    "vg_relation": ("visual_genome_relation.json", "1kX2iCHEv0CADL8dSO1nMdW-V0NqIAiP3"),
+    "vg_attribution": ("visual_genome_attribution.json", "13tWvOrNOLHxl3Rm9cR3geAdHx2qR3-Tw"),
+}
+KARPATHY_URL = "https://storage.googleapis.com/sfr-vision-language-research/datasets"
+MAX_CAPTION_LENGTH = 2000
+CAPTIONS = {"coco_order": "coco_karpathy_test.json", "flickr_order": "flickr30k_test.json"}
+FLICKR = ImageFolder(("aro/flickr30k-images",), "aro/flickr30k-images")
+MD5 = {"coco_order": "3ff34b0ef2db02d01c37399f6a2a6cd1"}  # As LAVIS lists it.
+HUB_COPIES = {
+    "vg_relation": (
+        ("mteb/ARO-Visual-Relation", "53c1115ab5871ab33b09d5bb8856236d46bdaf2d"),
+        ("gowitheflow/ARO-Visual-Relation", "3867ad4f46a1ac2e63be034d1fc77dd8c2ef7209"),
+    ),
+    "vg_attribution": (
+        ("mteb/ARO-Visual-Attribution", "25fe9b460426ff67cdb0608a737c94f8f49a901e"),
+        ("gowitheflow/ARO-Visual-Attribution", "18f7e01358d91df599d723f00e16a18640e19398"),
+    ),
+    "coco_order": (
+        ("mteb/ARO-COCO-order", "53c20afc02a87fed8c0245dde2e00f054da4b861"),
+        ("gowitheflow/ARO-COCO-order", "853ec8757226585a38a80886c51fe0f3f268787c"),
+    ),
+    "flickr_order": (
+        ("mteb/ARO-Flickr-Order", "e5d7f3502345b2c398a6645b4d09b44e650287bf"),
+        ("gowitheflow/ARO-Flickr-Order", "1f9485f69c87947812378a1aedf86410c86a0aa8"),
+    ),
+}
+
+
+def _box_field(letter: str) -> object:
+    return Field(validation_alias=AliasChoices(f"bbox_{letter}", AliasPath("bbox", letter)))
+
+
+class _Box(BaseModel):
+    """Of the authors' files, or of a Hub copy."""
+
+    image: ImagePath = Field(validation_alias=AliasChoices("image", "image_path"))
+    true_caption: Caption
+    false_caption: Caption
+    x: Annotated[FiniteFloat, _box_field("x")]
+    y: Annotated[FiniteFloat, _box_field("y")]
+    w: Annotated[FiniteFloat, _box_field("w")]
+    h: Annotated[FiniteFloat, _box_field("h")]
+
+    def crop(self) -> tuple[int, int, int, int]:
+        return round(self.x), round(self.y), round(self.x + self.w), round(self.y + self.h)
+
+
+class _Relation(_Box):
+    relation_name: Caption
+
+
+class _Attribution(_Box):
+    attributes: tuple[str, str]
+
+
+class _KarpathyEntry(BaseModel):
+    image: ImagePath
+    caption: list[Annotated[Caption, Field(max_length=MAX_CAPTION_LENGTH)]] = Field(min_length=1)
+
+
+def _route(asked: SubsetRequest) -> Route:
+    if asked.subset in CAPTIONS:
+        return _order_route(asked)
+    name, drive_id = VG_FILES[asked.subset]
+    file = AnnotationFile((f"aro/{name}",), from_drive(drive_id), "the ARO authors' Drive files")
+    fewest = max(IMAGE_COUNTS.values())
+    images = ImageFolder(("aro/images",), "aro/images", from_drive(IMAGES_DRIVE_ID), fewest)
+    # The published count of photos may not be by their bytes, so it gets some room.
+    most = round(1.1 * IMAGE_COUNTS[asked.subset])
+    copies = [HubCopy(*copy, ("image",), asked.rows, most) for copy in HUB_COPIES[asked.subset]]
+    layout = Layout[Any](
+        listed(_Relation if asked.subset == "vg_relation" else _Attribution), _crops
+    )
+    by_hand = advice(f"aro/{asked.subset}", f"ARO's {name} and images/")
+    return asked.route(file, [images], layout, by_hand, copies)
+
+
+def uncounted_relations() -> set[str]:
+    """From the authors' notebook (mertyg/vision-language-models-are-bows, MIT), not their data."""
+    return set(json.loads(Path(__file__).with_name("aro_uncounted.json").read_bytes()))
+
+
+def _crops(asked: SubsetRequest, entries: Entries[_Relation | _Attribution], find: Find) -> Subset:
+    groups = [
+        e.relation_name if isinstance(e, _Relation) else "_".join(e.attributes) for _, e in entries
+    ]
+    paper = asked.request.protocol == "paper"
+    over_rows = paper and asked.request.generative
+    if asked.subset == "vg_relation":
+        uncounted = set() if paper else uncounted_relations()
+        why = "ARO leaves out all of their relations"
+    else:
+        fewest = 0 if over_rows else FEWEST_ROWS_PER_ATTRIBUTE_PAIR
+        uncounted = {group for group, rows in Counter(groups).items() if rows < fewest}
+        why = f"ARO needs {fewest} rows of one attribute pair"
+    if uncounted.issuperset(groups):
+        raise DataUnavailable(f"None of the {len(entries):,} rows counts: {why}.")
+    examples = []
+    for (key, e), group in zip(entries, groups, strict=True):
+        shown = [replace(find(e.image), crop=e.crop())], [e.true_caption, e.false_caption]
+        examples.append(asked.example(key, *shown, group=group, counted=group not in uncounted))
+    return Subset(asked.subset, tuple(examples), Rules(macro=not over_rows))
+
+
+def _order_route(asked: SubsetRequest) -> Route:
+    name, images = CAPTIONS[asked.subset], (VAL2014 if asked.subset == "coco_order" else FLICKR)
+    download = from_url(f"{KARPATHY_URL}/{name}")
+    file = AnnotationFile((f"aro/{name}",), download, name, digest=MD5.get(asked.subset))
+    by_hand = advice(f"aro/{asked.subset}", f"{name} and {images.path.name}/")
+    if images.download is None:
+        by_hand += " Ask for Flickr30k's photos at https://forms.illinois.edu/sec/229675."
+    # The Hub's draw and ours give different scores, so neither stands in for the other.
+    if asked.own(file) or asked.own(images):
+        source = asked.from_files(file, [images], Layout(_parse_karpathy, _perturbed))
+        return Route((replace(source, label=f"{source.label}, perturbed here"),), by_hand)
+    copies = (HubCopy(*copy, ("images",), asked.rows) for copy in HUB_COPIES[asked.subset])
+    drawn = Layout.of(["images"], ["correct_caption", *(f"hard_text_{k}" for k in "1234")])
+    layout = Layout(drawn.parse, _orders)
+    return Route(tuple(asked.from_copy(copy, layout) for copy in copies), by_hand)
+
+
+def _parse_karpathy(value: object) -> Entries[tuple[str, str]]:
+    """One entry per caption: the image's file name and the caption."""
+    photos = listed(_KarpathyEntry)(value)
+    pairs = [(e.image.rpartition("/")[2], caption) for _, e in photos for caption in e.caption]
+    return [(str(position), pair) for position, pair in enumerate(pairs)]
+
+
+def _perturbed(asked: SubsetRequest, entries: Entries[tuple[str, str]], find: Find) -> Subset:
+    drawn = zip(entries, candidates_of([caption for _, (_, caption) in entries]), strict=True)
+    return _orders(asked, [(key, (image, *five)) for (key, (image, _)), five in drawn], find)
+
+
+def _orders(asked: SubsetRequest, entries: Entries[tuple[str, ...]], find: Find) -> Subset:
+    request = asked.request
+    examples = (asked.example(key, [find(e[0])], _kept(e[1:], request)) for key, e in entries)
+    rules = Rules(ties_win=request.protocol == "paper" and not request.generative)
+    return Subset(asked.subset, tuple(examples), rules)
+
+
+def _kept(candidates: Sequence[str], request: DataRequest) -> Sequence[str]:
+    if request.protocol == "paper":
+        return candidates[:2] if request.generative else candidates
+    # The tokenisers split words such as "doesn't" and "cannot", so a scrambling that moved
+    # nothing can still differ from the caption in its spaces.
+    true, *false = candidates
+    letters = "".join(words_of(true))
+    return (true, *(caption for caption in false if "".join(words_of(caption)) != letters))
+
+
+BENCHMARK = Declaration(SIZES, _route, runs_by_default=True, needs_every_image=False)
