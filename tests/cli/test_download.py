@@ -45,3 +45,10 @@ def test_names_are_checked_before_anything_is_fetched(capsys):
     with pytest.raises(UsageError, match="Did you mean 'synthetic'"):
         run("shapes", "sinthetic")
     assert capsys.readouterr().out == ""
+
+
+def test_the_other_benchmarks_are_fetched_only_with_all(capsys):
+    run()
+    assert "sugarcrepe_pp" not in capsys.readouterr().err
+    run("all")
+    assert "sugarcrepe_pp" in capsys.readouterr().err
