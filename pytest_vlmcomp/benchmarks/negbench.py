@@ -1,0 +1,55 @@
+"""NegBench's multiple-choice task (Alhamoud et al. 2025): captions that affirm and deny."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from pytest_vlmcomp.examples.example import Subset
+from pytest_vlmcomp.examples.measure import Measure
+from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImageName, listed
+from pytest_vlmcomp.sources.archives import VAL2017, ImageFolder
+from pytest_vlmcomp.sources.declaration import Declaration, Find, Layout, SubsetRequest
+from pytest_vlmcomp.sources.downloads import from_url
+from pytest_vlmcomp.sources.routes import Route
+
+VOC_URL = "http://host.robots.ox.ac.uk/pascal/VOC/voc2007/VOCtest_06-Nov-2007.tar"
+SUBSETS = {
+    "coco": ("COCO_val", VAL2017),
+    "voc": ("VOC2007", ImageFolder((), "voc2007/JPEGImages", from_url(VOC_URL), kind="tar")),
+}
+_ADVICE = (
+    "Get NegBench's *_mcq_llama3.1_rephrased.csv files from https://drive.google.com/drive/folders/"
+    "1kSEq0mkV1t1T8GuOAM65iz_iAA7e5gxB and pass --vlm-data=DIR with them in DIR/negbench/. Their "
+    "photos are downloaded, or can go in DIR/negbench/images/."
+)
+
+
+class _Entry(BaseModel):
+    image_path: ImageName
+    caption_0: Caption
+    caption_1: Caption
+    caption_2: Caption
+    caption_3: Caption
+    correct_answer: int = Field(ge=0, le=3)
+    correct_answer_template: Literal["positive", "negative", "hybrid"]
+
+
+def _route(asked: SubsetRequest) -> Route:
+    stem, images = SUBSETS[asked.subset]
+    file = AnnotationFile((f"negbench/{stem}_mcq_llama3.1_rephrased.csv",))
+    own = ImageFolder((f"negbench/{images.path.name}", "negbench/images"), "negbench/images")
+    return asked.route(file, [own, images], Layout(listed(_Entry), _build), _ADVICE)
+
+
+def _build(asked: SubsetRequest, entries: Entries[_Entry], find: Find) -> Subset:
+    examples, name = [], asked.subset
+    for key, e in entries:
+        captions = [e.caption_0, e.caption_1, e.caption_2, e.caption_3]
+        captions.insert(0, captions.pop(e.correct_answer))
+        tags = (e.correct_answer_template,)
+        examples.append(asked.example(key, [find(e.image_path)], captions, tags=tags))
+    parts = (Measure(f"{name}_{tag}", tag=tag) for tag in ("positive", "negative", "hybrid"))
+    return Subset(name, tuple(examples), measures=(Measure(name), *parts))
+
+
+BENCHMARK = Declaration({"coco": 5914, "voc": 5031}, _route, demos="drawn")
