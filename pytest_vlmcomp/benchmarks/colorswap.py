@@ -1,0 +1,24 @@
+"""ColorSwap's test split (Burapacheep et al. 2024): two images whose colours are swapped."""
+
+from pytest_vlmcomp.sources.annotations import AnnotationFile
+from pytest_vlmcomp.sources.archives import ImageFolder
+from pytest_vlmcomp.sources.declaration import Declaration, Layout, SubsetRequest, advice
+from pytest_vlmcomp.sources.hub import HubCopy
+from pytest_vlmcomp.sources.routes import Route
+
+REPO, REVISION = "stanfordnlp/colorswap", "main"  # No commit of it is known.
+_ADVICE = (
+    f"ColorSwap is gated: accept its terms at https://huggingface.co/datasets/{REPO} and set "
+    f"HF_TOKEN. {advice('colorswap', 'its test.json and images/, or test*.parquet,')}"
+)
+
+
+def _route(asked: SubsetRequest) -> Route:
+    copy = HubCopy(REPO, REVISION, ("image_1", "image_2"), asked.rows)
+    layout = Layout.of(copy.image_columns, ["caption_1", "caption_2"], ["image_source"], "id")
+    if asked.own(file := AnnotationFile(("colorswap/test.json",))):
+        return asked.route(file, [ImageFolder(("colorswap",), "colorswap")], layout, _ADVICE)
+    return asked.parquet_route(copy, layout, _ADVICE)
+
+
+BENCHMARK = Declaration({"pairs": 300}, _route)
