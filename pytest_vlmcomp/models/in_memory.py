@@ -29,17 +29,18 @@ def wrap_in_memory(model: object, processor: object = None) -> Iterator[object]:
             held = [model, *getattr(model, "__dict__", {}).values()]
             for module in held:
                 if isinstance(module, torch.nn.Module):
-                    stack.enter_context(_evaluating(module))
+                    stack.enter_context(_evaluating(module, is_ours=processor is not None))
             if isinstance(model, torch.nn.Module) and (processor is not None or not kind_of(model)):
                 model = _unwrapped(model)
         yield _wrap(model, processor)
 
 
 @contextmanager
-def _evaluating(root: Any) -> Iterator[None]:
+def _evaluating(root: Any, *, is_ours: bool) -> Iterator[None]:
+    """`is_ours` if this package runs the layers, and not the user's own methods."""
     modes = [(module, module.training) for module in root.modules()]
     # Accelerate's mixed precision wraps forward() alone, which the short cuts do not call.
-    mixed = [(m, m.forward) for m in root.modules() if "_original_forward" in vars(m)]
+    mixed = [(m, m.forward) for m in root.modules() if is_ours and "_original_forward" in vars(m)]
     root.eval()
     for module, _ in mixed:
         module.forward = module._original_forward

@@ -44,9 +44,10 @@ def _matches(text: str, presets: Mapping[str, ModelSpec]) -> list[tuple[str, str
     wild = [place for place, part in enumerate(pattern.parts) if glob.escape(part) != part]
     if not (wild and name in presets and backend_of(presets[name]).weights) or pattern.exists():
         return [(text, None)]
-    paths = sorted(glob.glob(str(pattern.expanduser())), key=numeric_order)  # noqa: PTH207
+    found = sorted(glob.glob(str(pattern.expanduser())), key=numeric_order)  # noqa: PTH207
+    paths = [path for path in found if Path(path).is_dir() or path.endswith(WEIGHT_SUFFIXES)]
     if not paths:
-        raise UsageError(f"Model {text!r}: no file or folder matches {weights}.")
+        raise UsageError(f"Model {text!r}: no checkpoint matches {weights}.")
     matches: list[tuple[str, str | None]] = []
     for path in paths:
         parts = list(Path(path).parts[wild[0] - len(pattern.parts) :])

@@ -314,7 +314,7 @@ def test_a_preset_with_other_weights_lends_those_and_not_its_bases(tiny, presets
 
 def test_a_presets_files_are_named_without_the_hub(hub_cache):
     name = "llava-hf/llava-1.5-7b-hf"
-    assert files_used(spec_of("llava")) == f"weights {name}, processor {name}"
+    assert files_used(spec_of("llava")) == f"weights and processor {name}"
 
 
 def test_smolvlm2_names_its_missing_library_before_any_weights_load(tmp_path, monkeypatch):

@@ -220,14 +220,16 @@ def test_a_pattern_gives_each_match_in_numeric_order(sweep, path, pattern, name)
 
 
 def test_two_sweeps_keep_their_steps_apart(sweep):
-    specs = sweep(["a/step-5", "b/step-5"], "siglip@a/*", "siglip@b/*", "siglip", "cogvlm@v*")
+    specs = sweep(
+        ["a/step-5", "a/step-5.zip", "b/step-5"], "siglip@a/*", "siglip@b/*", "siglip", "cogvlm@v*"
+    )
     assert [s.short_name for s in specs] == ["siglip-a-step-5", "siglip-b-step-5", None, None]
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("siglip@out/step-*", r"no file or folder matches out/step-\*"),
+        ("siglip@out/step-*", r"no checkpoint matches out/step-\*"),
         ("siglip@out", "holds checkpoint-500, checkpoint-1000.*PRESET@out/checkpoint-1000"),
         ("vit-b-32@out", "holds checkpoint-500, checkpoint-1000"),
     ],

@@ -164,6 +164,8 @@ def _files_used(spec: ModelSpec) -> str:
         "processor": files.processor_of(spec),
         **files.replaced_parts(spec),
     }
+    if used["weights"] == used["processor"] and not spec.adapter:
+        return f"weights and processor {weights}"
     return ", ".join(f"{part.replace('_', ' ')} {where}" for part, where in used.items() if where)
 
 
