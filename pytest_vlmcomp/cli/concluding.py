@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.gate.store import VERDICTS, write_judgements
-from pytest_vlmcomp.gate.verdict import Judgement
+from pytest_vlmcomp.gate.verdict import VERDICTS, Judgement, write_judgements
 from pytest_vlmcomp.reports.publish import publish
 from pytest_vlmcomp.reports.terminal import render_run, render_verdicts
 from pytest_vlmcomp.results.run import Run

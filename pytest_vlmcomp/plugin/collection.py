@@ -5,17 +5,19 @@ import gc
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
+from pathlib import Path
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, benchmark_name
+from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, benchmark_name, runs_by_default
 from pytest_vlmcomp.errors import UsageError, VlmcompError, unknown_name
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.plugin.entry import MARKER
 from pytest_vlmcomp.plugin.exchange import Exchange, Selection
-from pytest_vlmcomp.plugin.invocation import Invocation
-from pytest_vlmcomp.plugin.markers import benchmark_of
+from pytest_vlmcomp.plugin.invocation import Invocation, given_paths
 from pytest_vlmcomp.plugin.progress import uncaptured
+from pytest_vlmcomp.plugin.scope import benchmark_of, is_asked_for, is_given_by_path
+from pytest_vlmcomp.plugin.table_eval import TableEval
 from pytest_vlmcomp.runs.planning import plan_benchmark
 from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE
 from pytest_vlmcomp.runs.showing import is_named
@@ -39,10 +41,13 @@ class Collection:
         """Each selected row's unit."""
         self._exchange = exchange
         self._announce = announce
+        self._named: set[str] = set()
         self._refs: dict[str, str | TableRef] = {}
         self._rows: dict[int, Row] = {}
         self._parameters: dict[str, list[tuple[object, str]]] = {}
         self._error: str | None = None
+        self._eval_files: set[Path] = set()
+        self._has_skipped_file = False
 
     def row_of(self, item: pytest.Item) -> Row | None:
         return self._rows.get(id(_example_of(item)))
@@ -68,8 +73,7 @@ class Collection:
         parameters: list[tuple[object, str]] = []
         try:
             if self._error is None:
-                ref = benchmark_of(marker, metafunc.definition.path)
-                parameters = self._parameters_for(ref, metafunc.config)
+                parameters = self._parameters_for(marker, metafunc.definition)
         except VlmcompError as error:
             self._error = str(error)
         values, ids = zip(*parameters or [(_NOTHING, "nothing")], strict=True)
@@ -82,11 +86,29 @@ class Collection:
             return [item for item in made if _example_of(item) is not _NOTHING]
         return made
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._has_skipped_file |= not report.passed
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> Generator[None]:
+        named = {ref.location for ref in self._refs.values() if isinstance(ref, TableRef)}
+        for table in self.invocation.tables:
+            name = benchmark_name(table)
+            # A folder may be called like the benchmark of an eval file.
+            is_taken = name in self._refs and Path(table.location).is_dir()
+            if table.location not in named and not is_taken:
+                path = session.config.invocation_params.dir / name
+                made = TableEval.from_parent(session, path=path, location=table.location)
+                items += session.genitems(made)
+        return (yield)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         try:
             self._check_names(session)
-            selection = self._select(session.items)
+            selection = self._select(session.items, session.config)
         except VlmcompError as error:
             session.items[:] = []
             selection = Selection(error=str(error))
@@ -95,19 +117,21 @@ class Collection:
         if self._announce is not None:
             self._announce(selection)
 
-    def _parameters_for(
-        self, ref: str | TableRef, config: pytest.Config
-    ) -> list[tuple[object, str]]:
-        name = benchmark_name(ref)
+    def _parameters_for(self, marker: pytest.Mark, test: pytest.Item) -> list[tuple[object, str]]:
+        ref = benchmark_of(marker, test.path)
+        name, settings = benchmark_name(ref), self.invocation.settings
+        self._eval_files.add(test.path.resolve())
         if isinstance(ref, str) and ref not in BUILT_IN:
             raise unknown_name("benchmark", ref, BUILT_IN)
+        self._named.add(name)
+        subsets = settings.subsets_of(name)
+        is_named = settings.selection or self.invocation.runs_all or is_given_by_path(test)
+        if subsets is None or not (is_named or runs_by_default(ref)) or not is_asked_for(test):
+            return []
         if self._refs.setdefault(name, ref) != ref:
             raise UsageError(f"Two benchmarks are called {name!r}. Give one marker a name=.")
-        subsets = self.invocation.settings.subsets_of(name)
-        if subsets is None:
-            return []
         if name not in self._parameters:
-            plan = partial(self._plan, ref, subsets, config)
+            plan = partial(self._plan, ref, subsets, test.config)
             offers = self._exchange.once(f"plan {name}", plan) if self._exchange else plan()
             if isinstance(offers, str):
                 raise UsageError(offers)
@@ -143,24 +167,27 @@ class Collection:
             raise UsageError(self._error)
         if session.testsfailed:
             return  # Some files were not read, so what they name is unknown.
-        if not self._refs:
+        if not self._named:
             raise UsageError(
                 f"A model was given, but no test here has the {MARKER} marker. "
                 "Give the path of the eval files, which `vlmcomp init` writes."
             )
         for selected in self.invocation.settings.selection:
             name = selected.partition("/")[0]
-            if name in BUILT_IN and name not in self._refs:
-                raise UsageError(f"{name} was selected, but no collected eval file names it.")
-            if name not in self._refs:
-                raise unknown_name("benchmark", name, self._refs.keys() | BUILT_IN.keys())
+            if name in BUILT_IN and name not in self._named:
+                raise UsageError(
+                    f"{name} was selected, but no collected eval file names it. "
+                    "`vlmcomp init` writes the missing ones."
+                )
+            if name not in self._named:
+                raise unknown_name("benchmark", name, self._named | BUILT_IN.keys())
         if self.invocation.show is not None and not self._rows:
             raise UsageError(
                 f"No example in this run has the id {self.invocation.show!r}. "
                 "Write it as ID, SUBSET/ID or BENCHMARK/SUBSET/ID."
             )
 
-    def _select(self, items: list[pytest.Item]) -> Selection:
+    def _select(self, items: list[pytest.Item], config: pytest.Config) -> Selection:
         rows = {item: row for item in items if (row := self.row_of(item))}
         others = [item for item in items if item not in rows]
         items[:] = others + sorted(rows, key=lambda item: work_order(rows[item]))
@@ -170,7 +197,15 @@ class Collection:
         self.units = {row: unit for unit in units for row in unit}
         keys = [(row.task.key, row.index) if (row := rows.get(item)) else None for item in items]
         sizes = [1] * len(others) + [sum(asked[row] for row in unit) for unit in units]
-        return Selection(tuple(self.offers), frozenset(self._refs), tuple(keys), tuple(sizes))
+        files = {path for path in given_paths(config) if not path.is_dir()}
+        return Selection(
+            tuple(self.offers),
+            named=frozenset(self._named),
+            unasked=frozenset(self._named - self._refs.keys()),
+            is_whole=not self._has_skipped_file and files <= self._eval_files,
+            rows=tuple(keys),
+            unit_sizes=tuple(sizes),
+        )
 
 
 def _example_of(item: pytest.Item) -> object:

@@ -1,26 +1,29 @@
 """Gathering every item's outcome, then saving and gating the run, with or without xdist."""
 
 from collections.abc import Collection, Generator
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 
 from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
 from pytest_vlmcomp.errors import UsageError, VlmcompError
+from pytest_vlmcomp.gate.baseline import parse_points
 from pytest_vlmcomp.gate.judging import (
     GateOptions,
     check_baseline,
     check_one_model_per_record,
     gate_run,
+    gated_benchmarks,
 )
-from pytest_vlmcomp.gate.store import write_judgements
+from pytest_vlmcomp.gate.verdict import write_judgements
 from pytest_vlmcomp.plugin.exchange import ATTRIBUTE, Parcel, RowKey, Selection
 from pytest_vlmcomp.plugin.gate_items import report_failure, report_verdicts
 from pytest_vlmcomp.plugin.invocation import Invocation, path_option, project_folder
 from pytest_vlmcomp.plugin.options import option_or_ini
-from pytest_vlmcomp.plugin.out_folder import prepare_out_folder
+from pytest_vlmcomp.plugin.out_folder import current_commit, prepare_out_folder
 from pytest_vlmcomp.plugin.progress import Progress, preview
-from pytest_vlmcomp.plugin.scope import left_out_by_paths
+from pytest_vlmcomp.plugin.scope import left_out
 from pytest_vlmcomp.reports.printable import printable
 from pytest_vlmcomp.reports.publish import publish
 from pytest_vlmcomp.reports.terminal import render_run, render_skips
@@ -30,7 +33,7 @@ from pytest_vlmcomp.results.store import SUMMARY, write_run
 from pytest_vlmcomp.runs.evaluator import Effort
 from pytest_vlmcomp.runs.gathering import Collector, by_model_and_mode
 from pytest_vlmcomp.runs.tasks import Row, Task
-from pytest_vlmcomp.wording import seen_from
+from pytest_vlmcomp.wording import counted, seen_from
 
 
 class Controller:
@@ -43,12 +46,16 @@ class Controller:
             option_or_ini(config, "baseline"),
             strict=bool(option_or_ini(config, "strict")),
             update=bool(config.getoption("vlm_update_baseline")),
+            no_worse_than=_points(config, "no-worse-than"),
         )
         if self._gate.update and invocation.settings.shard:
             raise UsageError(
                 "A shard cannot be recorded. Use `vlmcomp merge --vlm-update-baseline`."
             )
         self._collector = Collector((), invocation.settings)
+        self._selection: Selection | None = None
+        self._unreported = 0
+        self._started = datetime.now().astimezone().isoformat(timespec="seconds")
         self._tasks: dict[str, Task] = {}
         self._left_out: tuple[str, ...] = ()
         self._folder: Path | None = None
@@ -57,16 +64,19 @@ class Controller:
         self._fatal: VlmcompError | None = None
         self._summary: list[str] = []
 
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
+
     def begin(self, selection: Selection) -> None:
         """Refuse what can be refused before any model loads, then say what will run."""
+        self._selection, self._unreported = selection, len(selection.rows)
         try:
             if selection.error is not None:
                 raise UsageError(selection.error)
-            unselected = {
-                n for n in selection.named if self._invocation.settings.subsets_of(n) is None
-            }
+            names = self._invocation.baseline_names.values()
+            gated = set().union(*(gated_benchmarks(name, self._gate) for name in names))
             self._left_out = tuple(
-                sorted(left_out_by_paths(self._config, selection.named) | unselected)
+                sorted(selection.unasked | left_out(self._session, selection, gated))
             )
             self._check_baselines(selection)
             if not self._config.option.collectonly:
@@ -98,6 +108,7 @@ class Controller:
             self._progress.start()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._unreported -= report.when not in ("setup", "call")
         if not hasattr(report, ATTRIBUTE):
             return
         parcel = Parcel(**getattr(report, ATTRIBUTE))
@@ -135,7 +146,19 @@ class Controller:
                 self._finish(session, str(stop) or "interrupted")
                 raise
             result = True
-        self._finish(session, None)
+        if self._selection is None:
+            self.fail(
+                VlmcompError("Every worker died while collecting. Run without -n to see why.")
+            )
+        elif self._unreported > 0:
+            # xdist ends a run quietly when it is out of restarts.
+            left = counted(self._unreported, "item")
+            how = "Run it again to resume. If workers died, raise --max-worker-restart."
+            self.fail(VlmcompError(f"The run ended with {left} not run. {how}"))
+        empty = None if self._fatal or session.testsfailed else self._why_empty()
+        self._finish(session, empty)
+        if empty and not session.testsfailed:
+            report_failure(session, "run", empty)
         return result
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -159,7 +182,27 @@ class Controller:
             known |= {offer.benchmark: offer.metric_names for offer in offers}
             check_baseline(names[model], mode, self._gate, known)
 
+    def _why_empty(self) -> str | None:
+        """A run that was asked to score must score: with each model, at each number of shots."""
+        assert self._selection is not None
+        offers, option = self._selection.offers, self._config.option
+        if option.collectonly or option.setuponly:
+            return None
+        served = {(offer.model.name, offer.mode.shots) for offer in offers if offer.tasks}
+        for offer in offers:
+            if (offer.model.name, offer.mode.shots) not in served:
+                cause = "".join(message for _, message in offer.unavailable[:1])
+                return f"Nothing could be scored for {offer.model.name}, {offer.mode.name}. {cause}"
+        if not offers and self._selection.unasked:
+            name = min(self._selection.unasked)
+            return f"Nothing was scored: {name} runs only when named, as by --vlm-benchmark {name}."
+        if any(self._selection.rows) and not self.scored:
+            return "Nothing was scored: each test was skipped, or did not call vlm.evaluate()."
+        return None
+
     def _finish(self, session: pytest.Session, stopped: str | None) -> None:
+        if self._selection is None and not self._config.option.collectonly:
+            self._folder = prepare_out_folder(self._config)
         if self._folder is None:
             return
         if self._progress is not None:
@@ -171,11 +214,14 @@ class Controller:
             failed_items=session.testsfailed,
             left_out=self._left_out,
             selection=self._invocation.settings.selection,
+            started=self._started,
+            commit=current_commit(self._config),
             gating=self._gate.as_seen_from(self._config.invocation_params.dir),
         )
         try:
             write_run(run, self._folder)
             if self._fatal is not None:
+                publish(run, (), self._folder)
                 raise self._fatal
             judgements = gate_run(run, self._gate)
             report_verdicts(session, judgements)
@@ -191,3 +237,11 @@ class Controller:
             self._summary.append(
                 f"Results are in {folder}. For a page of them: vlmcomp report {folder}"
             )
+
+
+def _points(config: pytest.Config, name: str) -> float | None:
+    text = option_or_ini(config, name)
+    try:
+        return None if text is None else parse_points(text)
+    except ValueError as error:
+        raise UsageError(f"--vlm-{name}: {error}.") from error

@@ -1,19 +1,16 @@
 """The controller's side of an xdist run: workers' devices, units and crashes."""
 
 import tempfile
-from collections.abc import Generator
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.plugin.controller import Controller
 from pytest_vlmcomp.plugin.exchange import Exchange, RowKey, Selection
 from pytest_vlmcomp.plugin.invocation import Invocation
 from pytest_vlmcomp.plugin.scheduler import UnitScheduling
-from pytest_vlmcomp.wording import counted
 
 MOST_KILLING_ROWS = 10
 """After this many with nothing scored between them, it is not the rows: restarts count again."""
@@ -55,19 +52,6 @@ class Distribution:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: object) -> UnitScheduling:
         return UnitScheduling(config, log, lambda: self._selected.unit_sizes, self._should_retry)
-
-    # Registered after the controller, so this ends before the controller gates the run.
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtestloop(self) -> Generator[None, object, object]:
-        """xdist ends a run quietly when it is out of restarts, and a retried item never failed."""
-        result = yield
-        if left := sum(map(len, self._session.sched.pending)):
-            message = (
-                f"Workers died more often than xdist restarts them, with {counted(left, 'item')} "
-                "not run. Run it again to resume, or raise --max-worker-restart."
-            )
-            self._controller.fail(VlmcompError(message))
-        return result
 
     @property
     def _session(self) -> Any:

@@ -22,6 +22,10 @@ class Selection:
     offers: tuple[Offer, ...] = ()
     named: frozenset[str] = frozenset()
     """The benchmarks that the collected files name, whether selected or not."""
+    unasked: frozenset[str] = frozenset()
+    """Those of them that the command line leaves out."""
+    is_whole: bool = True
+    """Each collected file was read, and each that was given by its path names a benchmark."""
     rows: tuple[RowKey | None, ...] = ()
     """For each test item, in order. None for an ordinary test."""
     unit_sizes: tuple[int, ...] = ()

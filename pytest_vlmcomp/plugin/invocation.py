@@ -2,20 +2,24 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
+from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, benchmark_name
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.locations import cache_home
 from pytest_vlmcomp.models.resolve import resolve_specs
 from pytest_vlmcomp.models.spec import ModelSpec
-from pytest_vlmcomp.plugin.options import key_of, option_or_ini
+from pytest_vlmcomp.plugin.options import SHORT_NAMES, SINGLE_VALUED, key_of, option_or_ini
 from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS
 from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE, Settings, check_modes, told_apart
 from pytest_vlmcomp.scoring.cache import DEFAULT_MEGABYTES
+from pytest_vlmcomp.tables.formats import is_table
+from pytest_vlmcomp.tables.reference import TableRef
 
 
 @dataclass(frozen=True)
@@ -25,13 +29,25 @@ class Invocation:
     baseline_names: dict[str, str]
     notes: tuple[str, ...]
     show: str | None
+    tables: tuple[TableRef, ...]
+    """Those that `--vlm-benchmark` names."""
+    runs_all: bool
 
 
 def read_invocation(config: pytest.Config) -> Invocation:
-    settings = _settings(config)
+    _refuse_repeats(config)
+    origin = _origin(config, "benchmark")
+    refs = [
+        TableRef.of(text, folder=origin) if names_table(text, origin) else text
+        for text in option_or_ini(config, "benchmark") or ()
+    ]
+    runs_all = "all" in refs
+    settings = _settings(config, () if runs_all else [benchmark_name(r).strip("/") for r in refs])
     specs, baseline_names = told_apart(read_specs(config))
     notes = (*check_modes(specs, settings), *_spaced_paths(config))
-    return Invocation(settings, specs, baseline_names, notes, config.getoption("vlm_show"))
+    tables = tuple(dict.fromkeys(ref for ref in refs if isinstance(ref, TableRef)))
+    show = config.getoption("vlm_show")
+    return Invocation(settings, specs, baseline_names, notes, show, tables, runs_all)
 
 
 def read_specs(config: pytest.Config) -> tuple[ModelSpec, ...]:
@@ -45,6 +61,11 @@ def read_specs(config: pytest.Config) -> tuple[ModelSpec, ...]:
         base_url=option_or_ini(config, "base-url"),
         trust_remote_code=bool(option_or_ini(config, "trust-remote-code")),
     )
+
+
+def names_table(text: str, folder: Path) -> bool:
+    """A folder may be called like a built-in benchmark."""
+    return text.strip("/") not in (*BUILT_IN, "all") and is_table(text, folder)
 
 
 def project_folder(config: pytest.Config) -> Path:
@@ -72,7 +93,7 @@ def _origin(config: pytest.Config, name: str) -> Path:
     return config.invocation_params.dir
 
 
-def _settings(config: pytest.Config) -> Settings:
+def _settings(config: pytest.Config, selection: Sequence[str]) -> Settings:
     data_dir = path_option(config, "data")
     if config.getoption("vlm_data") is None and os.environ.get("VLMCOMP_DATA"):
         data_dir = config.invocation_params.dir / Path(os.environ["VLMCOMP_DATA"]).expanduser()
@@ -81,7 +102,7 @@ def _settings(config: pytest.Config) -> Settings:
     return Settings(
         shots=tuple(sorted({_whole_number("--shots", count) for count in shots})),
         demos=tuple(dict.fromkeys(_demos(config, r) for r in option_or_ini(config, "demos") or ())),
-        selection=tuple(name.strip("/") for name in option_or_ini(config, "benchmark") or ()),
+        selection=tuple(selection),
         data_dir=data_dir and data_dir.resolve(),
         limit=_number(config, "limit"),
         scorer=option_or_ini(config, "scorer"),
@@ -95,6 +116,21 @@ def _settings(config: pytest.Config) -> Settings:
         blind=bool(config.getoption("vlm_blind")),
         shard=_shard(config.getoption("vlm_shard")),
     )
+
+
+def _refuse_repeats(config: pytest.Config) -> None:
+    """The command line overrides `addopts` and the ini file, but not itself."""
+    seen: dict[str, str] = {}
+    for arg, following in pairwise([*map(str, config.invocation_params.args), ""]):
+        flag, equals, value = arg.partition("=")
+        option, value = SHORT_NAMES.get(flag, flag), value if equals else following
+        is_ours = option in SINGLE_VALUED and config.getoption(option) is not None
+        if is_ours and seen.setdefault(option, value) != value:
+            both = f" For both, write {flag} {seen[option]},{value}." * (option == "--vlm-shots")
+            raise UsageError(
+                f"{flag} is given twice, as {seen[option]} and as {value}, and takes one value."
+                + both
+            )
 
 
 def _demos(config: pytest.Config, ref: str) -> str:

@@ -19,6 +19,7 @@ _WITH_INI_KEY = (
     ("seed", "N", "Seeds the sample and the demonstrations. Default: 0."),
     ("baseline", "NAME", "The baseline to judge against. Default: the model's name."),
     ("baseline-dir", "DIR", "Default: baselines."),
+    ("no-worse-than", "POINTS", "Pass only if a larger loss is ruled out with 95%% confidence."),
     ("cache", "DIR", "The score cache. Default: in the user's cache folder."),
     ("cache-size", "MB", "Most megabytes in the score cache. Default: 1024."),
     ("base-url", "URL", "For served models. Also OPENAI_BASE_URL."),
@@ -27,7 +28,11 @@ _WITH_INI_KEY = (
     ("trust-remote-code", None, "Let checkpoints run their own code."),
 )
 _REPEATABLE_WITH_INI_KEY = (
-    ("benchmark", "NAME[/SUBSET]", "Repeatable. Default: all that the collected files name."),
+    (
+        "benchmark",
+        "NAME[/SUBSET]",
+        "Repeatable. Also a table's path, or all for the newer ones too.",
+    ),
     ("demos", "NAME|FILE", "Repeatable. real, synthetic, drawn or a YAML file."),
 )
 _FOR_ONE_RUN = (
@@ -38,6 +43,7 @@ _FOR_ONE_RUN = (
     ("no-cache", None, "Neither read nor write the score cache."),
     ("blind", None, "Score with a blank image too."),
 )
+SINGLE_VALUED = {f"--vlm-{name}" for name, metavar, _ in _WITH_INI_KEY + _FOR_ONE_RUN if metavar}
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -54,7 +60,7 @@ def add_options(parser: pytest.Parser) -> None:
         group.addoption(f"--vlm-{name}", help=text, default=None, **kind)
     for name, metavar, text in _WITH_INI_KEY:
         if metavar:
-            parser.addini(key_of(name), text)
+            parser.addini(key_of(name), text % ())
         else:
             parser.addini(key_of(name), text, type="bool")
     for name, metavar, text in _REPEATABLE_WITH_INI_KEY:

@@ -1,12 +1,16 @@
-"""The folder that a run's files go to."""
+"""The folder that a run's files go to, and the commit that they are of."""
 
+import subprocess
 import tempfile
 from datetime import datetime
 from pathlib import Path
 
 import pytest
+from filelock import FileLock, Timeout
 
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.locations import cache_home
 from pytest_vlmcomp.plugin.invocation import project_folder
 
 _RUN_FILES = (
@@ -29,13 +33,30 @@ def prepare_out_folder(config: pytest.Config) -> Path:
         folder = config.invocation_params.dir / Path(given).expanduser()
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
+        lock = FileLock(
+            cache_home() / "locks" / f"out-{digest_of(str(folder.resolve()))[:32]}.lock"
+        )
+        lock.acquire(blocking=False)
+        config.add_cleanup(lock.release)
         # If this run is killed, an earlier one's files must not pass for its own.
         if all((folder / name).exists() for name in _RUN_FILES[:2]):
             for name in _RUN_FILES:
                 (folder / name).unlink(missing_ok=True)
+    except Timeout:
+        raise UsageError(
+            f"Another run is writing to {given}. Give each its own --vlm-out."
+        ) from None
     except OSError as error:
         raise UsageError(f"Cannot write results to {error.filename}: {error.strerror}.") from error
     return folder
+
+
+def current_commit(config: pytest.Config) -> str | None:
+    command = ["git", "-C", str(project_folder(config)), "rev-parse", "--verify", "HEAD"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+    except OSError:
+        return None
 
 
 def _new_folder(home: Path) -> Path:

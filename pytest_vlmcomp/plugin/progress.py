@@ -8,9 +8,11 @@ from datetime import timedelta
 
 import pytest
 
-from pytest_vlmcomp.models.loading import pending_download
+from pytest_vlmcomp.benchmarks.catalogue import runs_by_default
+from pytest_vlmcomp.models.loading import files_used, pending_download
 from pytest_vlmcomp.plugin.exchange import Selection
 from pytest_vlmcomp.plugin.invocation import Invocation
+from pytest_vlmcomp.reports.printable import one_line
 from pytest_vlmcomp.runs.gathering import by_model_and_mode
 from pytest_vlmcomp.wording import counted
 
@@ -31,6 +33,7 @@ def preview(invocation: Invocation, selection: Selection) -> Iterator[str]:
     if shard := invocation.settings.shard:
         yield f"Shard {shard[0]} of {shard[1]}."
     for spec in invocation.specs:
+        yield f"{spec.name}: {files_used(spec)}"
         if download := pending_download(spec):
             yield f"To download for {spec.name}: {download}"
     skipped: dict[str, dict[str, None]] = {}
@@ -40,6 +43,9 @@ def preview(invocation: Invocation, selection: Selection) -> Iterator[str]:
             skipped.setdefault(message, {})[name] = None
     for message, names in skipped.items():
         yield f"Skipped {', '.join(names)}: {message}"
+    optional = sorted(name for name in selection.unasked if not runs_by_default(name))
+    if optional and not invocation.settings.selection:
+        yield f"With --vlm-benchmark NAME or all: {', '.join(optional)}."
     yield from invocation.notes
 
 
@@ -64,7 +70,7 @@ class Progress:
             terminal.rewrite("", erase=True)
             terminal.write("\r")
         for line in preview:
-            terminal.write_line(line)
+            terminal.write_line(one_line(line))
 
     def start(self) -> None:
         """Loading and the first batch can take minutes, in which no row is reported."""

@@ -1,29 +1,78 @@
-"""Telling a benchmark that was left out on purpose from one that has gone missing."""
+"""What markers name, and which benchmarks the command line leaves out on purpose."""
 
-from collections.abc import Collection
+import fnmatch
+from collections.abc import Collection, Iterator
+from pathlib import Path
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
-from pytest_vlmcomp.plugin.invocation import given_paths, project_folder
-from pytest_vlmcomp.plugin.markers import names_written_in
+from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, benchmark_name
+from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.plugin.entry import MARKER
+from pytest_vlmcomp.plugin.exchange import Selection
+from pytest_vlmcomp.plugin.invocation import given_paths, names_table, project_folder
+from pytest_vlmcomp.tables.reference import TableRef
+
+_KEYWORDS = ("columns", "split", "revision", "name")
 
 
-def left_out_by_paths(config: pytest.Config, collected: Collection[str]) -> set[str]:
-    """The benchmarks of eval files beside or above the given paths that those paths do not cover.
+def benchmark_of(marker: pytest.Mark, test_file: Path) -> str | TableRef:
+    if len(marker.args) != 1 or not marker.kwargs.keys() <= set(_KEYWORDS):
+        raise UsageError(
+            f"{test_file}: {MARKER} takes one benchmark name or file, and optionally "
+            f"{', '.join(_KEYWORDS)}."
+        )
+    text = str(marker.args[0])
+    if marker.kwargs or Path(text).suffix or names_table(text, test_file.parent):
+        return TableRef.of(text, folder=test_file.parent, **marker.kwargs)
+    return text
 
-    A file inside the given paths that yields nothing, because it was skipped or has lost its
-    marker, leaves nothing out: its metrics are missing.
+
+def is_asked_for(test: pytest.Item) -> bool:
+    """pytest makes the items of a whole file even if it was given `file.py::other_test`."""
+    own = test.nodeid.split("::")[1:]
+    given = [
+        arg.partition("[")[0].split("::")[1:]
+        for path, arg in zip(given_paths(test.config), test.config.args, strict=True)
+        if test.path.resolve().is_relative_to(path)
+    ]
+    return not given or any(names == own[: len(names)] for names in given)
+
+
+def is_given_by_path(test: pytest.Item) -> bool:
+    return test.path.resolve() in given_paths(test.config)
+
+
+def left_out(session: pytest.Session, selection: Selection, gated: Collection[str]) -> set[str]:
+    """Of the gated benchmarks that no collected test names, those that belong to other files.
+
+    Any other is missing: its file was skipped, ignored or deleted, or has lost its marker.
     """
-    paths = given_paths(config)
-    files = [path for path in paths if not path.is_dir()]
-    nearby = set((project_folder(config) / "evals").resolve().rglob("*.py"))
-    for file in files:
-        nearby.update(file.parent.glob("*.py"))
-    # `file.py::test` covers only a part of its file.
-    whole = [path for path, arg in zip(paths, config.args, strict=True) if "::" not in arg]
-    covered = {file for file in nearby if any(map(file.is_relative_to, whole))}
-    names = names_written_in(nearby - covered)
-    if files:
-        names |= BUILT_IN.keys()
-    return names - names_written_in(covered) - set(collected)
+    paths = given_paths(session.config)
+    files = {path for path in paths if not path.is_dir()}
+    unseen = set(gated) - selection.named
+    # Where each given file is seen to name something else, a built-in needs no file elsewhere.
+    found = unseen & BUILT_IN.keys() if files == set(paths) and selection.is_whole else set()
+    folders = {project_folder(session.config) / "evals": "**/*.py"}
+    folders |= {file.parent: "*.py" for file in files if file.parent not in folders}
+    patterns = session.config.getini("python_files")
+    for file in sorted(f.resolve() for folder, glob in folders.items() for f in folder.glob(glob)):
+        is_test_file = any(fnmatch.fnmatch(file.name, pattern) for pattern in patterns)
+        if found != unseen and is_test_file and not any(map(file.is_relative_to, paths)):
+            try:
+                module = pytest.Module.from_parent(session, path=file).obj
+                found |= unseen & {benchmark_name(benchmark_of(m, file)) for m in _marks(module)}
+            except (Exception, pytest.skip.Exception):
+                # It could name any of them, but then so could a given file that was skipped.
+                found |= unseen if selection.is_whole else set()
+    return found
+
+
+def _marks(holder: object) -> Iterator[pytest.Mark]:
+    own = getattr(holder, "pytestmark", [])
+    for mark in own if isinstance(own, list) else [own]:
+        if mark.name == MARKER:
+            yield mark.mark if isinstance(mark, pytest.MarkDecorator) else mark
+    for name, member in vars(holder).items():
+        if name.lower().startswith("test") and callable(member):
+            yield from _marks(member)

@@ -15,6 +15,7 @@ from pytest_vlmcomp.reports.table import (
 from pytest_vlmcomp.reports.view import ModeView
 from pytest_vlmcomp.results.metrics import Metric, breakdown
 from pytest_vlmcomp.results.run import ModeRun, Section
+from pytest_vlmcomp.results.symptoms import symptoms_of
 
 _SCORE_HEADER = (
     "metric",
@@ -128,6 +129,7 @@ def mode_notes(view: ModeView) -> list[str]:
         *filter(None, map(_tag_line, run.sections)),
         *(f"Not run: {', '.join(names)}. {message}" for message, names in missing.items()),
         *(f"Note: {note}" for note in (*run.notes, *(judgement.notes if judgement else ()))),
+        *(f"Warning: {symptom}" for symptom in symptoms_of(run)),
         *(f"Warning: {warning}" for warning in (judgement.warnings if judgement else ())),
     ]
 

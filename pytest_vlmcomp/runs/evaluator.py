@@ -4,12 +4,15 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, field, replace
 
+from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.examples.picture import BLANK, PictureError
 from pytest_vlmcomp.files.digests import digest_of
-from pytest_vlmcomp.models.protocols import CountsUsage, HasNotes
+from pytest_vlmcomp.models.feature_store import FeatureStore
+from pytest_vlmcomp.models.protocols import CountsUsage, HasNotes, ReusesFeatures
 from pytest_vlmcomp.results.outcome import Outcome
-from pytest_vlmcomp.runs.fingerprints import content_digest
+from pytest_vlmcomp.results.run import Mode
+from pytest_vlmcomp.runs.fingerprints import code_digest, content_digest
 from pytest_vlmcomp.runs.isolation import Isolator
 from pytest_vlmcomp.runs.resident import Resident
 from pytest_vlmcomp.runs.settings import Settings
@@ -18,6 +21,8 @@ from pytest_vlmcomp.scoring.cache import ScoreCache
 from pytest_vlmcomp.scoring.scorer import Score
 
 Job = tuple[Task, Example]
+
+LEAST_ANSWER_SHARE = 1e-3
 
 
 @dataclass
@@ -37,14 +42,17 @@ class Evaluator:
         self.resident = resident
         self._settings = settings
         self._isolator = Isolator(settings.batch_size)
-        self._model_digest = digest_of(dict(resident.identity.facts))
+        self._model_digest = digest_of([dict(resident.identity.facts), code_digest()])
         self._cache = None
         if settings.cache_dir is not None and resident.identity.cacheable:
             self._cache = ScoreCache(settings.cache_dir, settings.cache_megabytes)
+        self._features: FeatureStore | None = None
         self._seconds = 0.0
+        self._answering: set[Mode] = set()
 
     def evaluate(self, jobs: Sequence[Job]) -> list[Outcome]:
         outcomes = self._outcomes(jobs)
+        self._require_answers(jobs[0][0], outcomes)
         if not self._settings.blind:
             return outcomes
         blinded = [(task, replace(row, images=(BLANK,) * len(row.images))) for task, row in jobs]
@@ -57,11 +65,15 @@ class Evaluator:
         self._seconds = 0.0
         if self.resident.is_loaded and isinstance(self.resident.model, CountsUsage):
             effort.usage = {k: int(n) for k, n in self.resident.model.take_usage().items()}
+        if self._features:
+            effort.usage |= self._features.take_usage()
         return effort
 
     def close(self) -> None:
         if self._cache is not None:
             self._cache.close()
+        if self._features:
+            self._features.close()
 
     def _notes(self) -> Iterator[str]:
         if self.resident.is_loaded and isinstance(self.resident.model, HasNotes):
@@ -72,6 +84,21 @@ class Evaluator:
             yield "Scores are not cached, because nothing identifies this model's weights."
         if self._cache is not None and self._cache.problem:
             yield self._cache.problem
+        if self._features:
+            yield from self._features.notes
+
+    def _require_answers(self, task: Task, outcomes: Sequence[Outcome]) -> None:
+        """Until one unit shows that the model answers, each must."""
+        shares = [row.details["answer_share"] for row in outcomes if "answer_share" in row.details]
+        if not shares or task.mode in self._answering:
+            return
+        if (share := sum(shares) / len(shares)) < LEAST_ANSWER_SHARE:
+            raise VlmcompError(
+                f"{task.model.name} does not start its reply with an answer: in {task.mode.name}, "
+                f"the answers of `{task.scorer.name}` hold {share:.2g} of the probability. "
+                "If it reasons first, turn that off or use --vlm-scorer generate."
+            )
+        self._answering.add(task.mode)
 
     def _outcomes(self, jobs: Sequence[Job]) -> list[Outcome]:
         results: dict[int, Score | str] = {}
@@ -109,6 +136,9 @@ class Evaluator:
 
     def _score(self, jobs: Sequence[Job]) -> Iterator[dict[int, Score | str]]:
         model, scorer = self.resident.model, jobs[0][0].scorer
+        if self._cache and not self._features and isinstance(model, ReusesFeatures):
+            self._features = FeatureStore(self._cache.path.parent, self._settings.cache_megabytes)
+            model.reuse_features(self._features)
 
         def attempt(examples: Sequence[Example]) -> Sequence[Score]:
             started = time.perf_counter()

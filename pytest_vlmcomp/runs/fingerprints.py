@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 from pytest_vlmcomp.examples.decoding import source_digest
 from pytest_vlmcomp.examples.example import Example, ProtocolName
 from pytest_vlmcomp.examples.picture import BLANK
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.digests import digest_of, file_digest
 from pytest_vlmcomp.prompting.demonstration import Demonstration
 from pytest_vlmcomp.prompting.shots import Shot
 from pytest_vlmcomp.prompting.templates import Templates
@@ -24,6 +26,15 @@ def content_digest(example: Example) -> str:
     if example.true_captions != 1 or example.bundles:  # Format 1's digests stay as they were.
         content += [example.true_captions, example.bundles]
     return digest_of(content)
+
+
+@cache
+def code_digest() -> str:
+    """Of the source that makes a score, so that a correction never replays what it corrects."""
+    package = Path(__file__).parents[1]
+    folders = (package / name for name in ("examples", "prompting", "models", "scoring"))
+    files = sorted(file for folder in folders for file in folder.rglob("*.py"))
+    return digest_of(list(map(file_digest, files)))
 
 
 def without_demonstrations(templates: Templates) -> Templates:

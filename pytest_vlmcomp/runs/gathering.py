@@ -48,6 +48,8 @@ class Collector:
         usage: Counter[str] = Counter()
         for effort in efforts:
             usage.update(effort.usage)
+        notes = [note for offer in offers for note in offer.notes]
+        notes += [note for effort in efforts for note in effort.notes]
         return ModeRun(
             model,
             mode,
@@ -63,7 +65,7 @@ class Collector:
             preset=offers[0].model.preset,
             scoring_seconds=sum(effort.seconds for effort in efforts),
             usage=dict(usage),
-            notes=tuple(dict.fromkeys(note for effort in efforts for note in effort.notes)),
+            notes=tuple(dict.fromkeys(notes)),
         )
 
     def _section(self, task: Task) -> Section:

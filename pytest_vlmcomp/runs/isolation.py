@@ -36,7 +36,7 @@ class Isolator:
             exhausted = False
             try:
                 scores = attempt(batch)
-            except VlmcompError:
+            except (VlmcompError, KeyboardInterrupt):
                 raise
             except PictureError as error:
                 location = error.picture.location
@@ -47,8 +47,8 @@ class Isolator:
                     raise UsageError(f"A demonstration is unusable. {error}") from error
                 waiting += filter(None, [[place for place in places if place not in hit]])
                 yield dict.fromkeys(hit, str(error))
-            except Exception as error:
-                exhausted = is_out_of_memory(error)
+            except BaseException as error:  # Such as pytest.skip(), which would take the unit.
+                exhausted = isinstance(error, Exception) and is_out_of_memory(error)
                 if len(places) == 1:
                     yield {places[0]: self._blame(batch[0], error)}
                 else:
@@ -62,7 +62,7 @@ class Isolator:
                 if len(places) > 1:
                     self.batch_size = len(places) // 2
 
-    def _blame(self, example: Example, error: Exception) -> str:
+    def _blame(self, example: Example, error: BaseException) -> str:
         if isinstance(error, ExampleError):
             return str(error)
         message = f"{type(error).__name__}: {error}"

@@ -67,11 +67,8 @@ def _offers(spec: ModelSpec, benchmark: Benchmark, settings: Settings) -> Iterat
                 benchmark.subset_names,
                 tasks,
                 unavailable,
-                metric_names(
-                    benchmark.name,
-                    benchmark.subset_names,
-                    measures,
-                ),
+                metric_names(benchmark.name, benchmark.subset_names, measures),
+                benchmark.notes,
             )
 
 

@@ -28,7 +28,8 @@ class Resident:
 
     @cached_property
     def model(self) -> object:
-        model = self.load()
+        with _stopping_the_run(self.tasks[0].model):
+            model = self.load()
         for task in self.tasks:
             with _stopping_the_run(task.model):
                 _check(model, task)
@@ -59,9 +60,9 @@ def _stopping_the_run(spec: ModelSpec) -> Iterator[None]:
     """Any other error would fail only its item, and each later item would load the model again."""
     try:
         yield
-    except VlmcompError:
+    except (VlmcompError, KeyboardInterrupt):
         raise
-    except Exception as error:
+    except BaseException as error:
         cause = f"{type(error).__name__}: {error}"
         raise UsageError(f"Cannot use model {spec.text!r}: {cause}") from error
 

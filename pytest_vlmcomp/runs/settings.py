@@ -73,7 +73,8 @@ def told_apart(specs: Sequence[ModelSpec]) -> tuple[tuple[ModelSpec, ...], dict[
     renamed: dict[str, ModelSpec] = {}
     baselines = {}
     for spec in distinct:
-        name = spec.name if counts[spec.name] == 1 else re.sub(r"[^\w.-]+", "-", spec.text)
+        own = spec.name if counts[spec.name] == 1 else re.sub(r"[^\w.-]+", "-", spec.text)
+        name = spec.short_name or own
         while name in renamed:
             name += "_"
         renamed[name] = replace(spec, name=name)

@@ -50,6 +50,7 @@ class Offer:
     unavailable: tuple[tuple[str, str], ...]
     """Subsets whose data cannot be had, each with how to get it."""
     metric_names: frozenset[str]
+    notes: tuple[str, ...]
 
 
 def rows_of(tasks: Iterable[Task]) -> list[Row]:

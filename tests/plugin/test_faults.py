@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_vlmcomp.results.store import read_run
-from tests.support.project import output
+from tests.support.project import CHOOSER, ENCODER, output
 
 
 def unscored(project):
@@ -75,3 +75,74 @@ def test_results_that_cannot_be_written_fail_the_run(project):
     assert (result.ret, project.verdicts()) == (1, {"run": "failure"})
     assert "Could not write" in output(result)
     assert "Results are in" not in output(result)
+
+
+@pytest.mark.parametrize("call", ["pytest.skip('no')", "pytest.xfail('no')", "sys.exit(0)"])
+def test_a_model_cannot_skip_rows(project, call):
+    project.write(
+        "mine.py",
+        "import pytest, sys\nfrom tests.support.fake_models import Encoder\n"
+        "class Mine(Encoder):\n"
+        "    def encode_texts(self, texts):\n"
+        f"        if 'true add_att 3.' in texts: {call}\n"
+        "        return super().encode_texts(texts)\n",
+    )
+    assert project.run(model="py:mine:Mine").ret == 1
+    assert (len(project.results()), unscored(project)) == (84, {("add_att", "3")})
+
+
+def test_workers_that_die_while_collecting_leave_a_failed_summary(project):
+    assert project.run().ret == 0
+    project.write("evals/test_death.py", "import os\nos.kill(os.getpid(), 9)")
+    assert project.run("-n", "1", "--max-worker-restart=0").ret == 1
+    assert "Every worker died" in read_run(project.path / "out").stopped
+    assert "Every worker died" in (project.path / "out" / "summary.md").read_text()
+
+
+def test_a_run_that_scored_nothing_fails(project, workers):
+    project.delenv("VLMCOMP_DATA")
+    result = project.run(*workers)
+    assert result.ret == 1
+    assert "Nothing could be scored" in output(result)
+
+
+def test_shots_that_could_not_run_fail_though_others_did(project):
+    result = project.run("--shots=0,1", model=CHOOSER)
+    assert (result.ret, len(project.results())) == (1, 84)
+    assert "1-shot-real" in read_run(project.path / "out").stopped
+
+
+def test_tests_that_were_all_skipped_are_not_green(project):
+    source = project.path / "evals" / "test_sugarcrepe.py"
+    source.write_text(source.read_text() + "pytestmark = pytest.mark.skip\n")
+    assert project.run().ret == 1
+
+
+def test_two_runs_cannot_share_an_output_folder(project):
+    """The model starts the second run, so the first is surely under way."""
+    project.write(
+        "mine.py",
+        "import os, subprocess, sys\nfrom tests.support.fake_models import Encoder\n"
+        "def build() -> Encoder:\n"
+        f"    args = 'evals --model={ENCODER} --vlm-out=out'.split()\n"
+        "    run = subprocess.run([sys.executable, '-m', 'pytest', *args], capture_output=True)\n"
+        "    open('second', 'wb').write(run.stderr)\n"
+        "    return Encoder()\n",
+    )
+    assert project.run(model="py:mine:build").ret == 0
+    assert "Another run is writing to out" in (project.path / "second").read_text()
+    assert len(project.results()) == 84
+
+
+def test_answers_that_hold_no_probability_fail_the_run_even_from_the_cache(project, workers):
+    project.write(
+        "mine.py",
+        "from tests.support.fake_models import Chooser\n"
+        "class Mine(Chooser):\n"
+        "    def answer_log_probs(self, *args):\n"
+        "        return [[p - 9 for p in row] for row in super().answer_log_probs(*args)]\n",
+    )
+    for _ in range(2):
+        result = project.run(*workers, model="py:mine:Mine")
+        assert result.ret == 1
+        assert "does not start its reply with an answer" in output(result)

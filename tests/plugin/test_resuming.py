@@ -2,13 +2,14 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy  # noqa: F401  pytester unloads what a test imports, and NumPy cannot load twice.
 from PIL import Image
 
 from pytest_vlmcomp.cli.main import main
-from tests.support.project import CHOOSER, output
+from tests.support.project import CHOOSER, ROOT, output
 
 
 def computed(project):
@@ -109,3 +110,31 @@ def test_a_shard_with_nothing_to_do_still_merges(project):
         assert project.run(f"--vlm-shard={part}/2", out=f"s{part}").ret == 0
     assert main(["merge", "s1", "s2", "--out", "merged"]) == 0
     assert len(project.results("merged")) == 7
+
+
+def test_corrected_source_does_not_replay_old_scores(project):
+    shutil.copytree(ROOT / "pytest_vlmcomp", project.path / "pytest_vlmcomp")
+    project.run()
+    cosine = project.path / "pytest_vlmcomp" / "scoring" / "cosine.py"
+    cosine.write_text(cosine.read_text().replace("float((", "-float(("))
+    project.run()
+    assert (len(computed(project)), project.metrics()["sugarcrepe/all"]["accuracy"]) == (84, 0)
+
+
+def test_a_scorer_is_one_file(project):
+    shutil.copytree(ROOT / "pytest_vlmcomp", project.path / "pytest_vlmcomp")
+    project.write(
+        "pytest_vlmcomp/scoring/length.py",
+        """
+from pytest_vlmcomp.scoring.scorer import Score
+
+class SCORER:
+    name, needs, guessing, version = "length", object, "ranking", "1"
+    def __init__(self, setup): pass
+    def prompts(self, example): return []
+    def score(self, model, examples):
+        return [Score((tuple(-len(text) for text in row.captions),)) for row in examples]
+""",
+    )
+    assert project.run("--vlm-scorer=length", model=CHOOSER).ret == 0
+    assert {(row["scorer"], row["correct"]) for row in project.results()} == {("length", True)}

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from pytest_vlmcomp.gate.store import write_judgements
-from pytest_vlmcomp.gate.verdict import Change, Judgement, Verdict
+from pytest_vlmcomp.gate.verdict import Change, Judgement, Verdict, write_judgements
 from pytest_vlmcomp.reports.published import PAPER_COLUMNS
 from pytest_vlmcomp.results.run import Run
 from pytest_vlmcomp.results.store import write_run

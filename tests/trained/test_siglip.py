@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 import pytest
 
 from pytest_vlmcomp.cli.main import main
-from pytest_vlmcomp.gate.store import read_judgements
+from pytest_vlmcomp.gate.verdict import read_judgements
 from pytest_vlmcomp.scoring.cache import FILE_NAME
 
 pytestmark = [pytest.mark.real_data, pytest.mark.slow]
