@@ -15,7 +15,7 @@ from gate_power import aro, sugarcrepe
 
 from pytest_vlmcomp.examples.example import Example, Rules
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.gate.judging import GateOptions, gate_run
 from pytest_vlmcomp.results.metrics import metrics_of
 from pytest_vlmcomp.results.outcome import Outcome

@@ -10,8 +10,7 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, FiniteFloat
 
 from pytest_vlmcomp.errors import DataUnavailable
-from pytest_vlmcomp.examples.captions import words_of
-from pytest_vlmcomp.examples.example import DataRequest, Rules, Subset
+from pytest_vlmcomp.examples.example import DataRequest, Rules, Subset, words_of
 from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImagePath, listed
 from pytest_vlmcomp.sources.archives import VAL2014, ImageFolder
 from pytest_vlmcomp.sources.declaration import Declaration, Find, Layout, SubsetRequest, advice

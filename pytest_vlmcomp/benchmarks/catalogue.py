@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from pytest_vlmcomp.discovery import declared_in
 from pytest_vlmcomp.errors import DataUnavailable, UsageError, unknown_name
-from pytest_vlmcomp.examples.captions import standardise
-from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Subset
+from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Subset, standardise
 from pytest_vlmcomp.examples.measure import contests
 from pytest_vlmcomp.examples.sampling import limit_rows
 from pytest_vlmcomp.sources.declaration import UNPINNED, Declaration, SubsetRequest

@@ -10,7 +10,7 @@ from pathlib import Path
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from pytest_vlmcomp.examples.picture import BLANK, SCENE_SCHEME, Picture, PictureError
-from pytest_vlmcomp.files.digests import file_digest
+from pytest_vlmcomp.files.storage import file_digest
 
 MAX_PIXELS = 80_000_000
 # Pillow knows more, but hands some of them to other programs.

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import TypeVar
 
 from pytest_vlmcomp.examples.example import Example, Subset
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 
 T = TypeVar("T")
 

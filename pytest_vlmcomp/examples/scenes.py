@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from pytest_vlmcomp.examples.picture import SCENE_SCHEME, Picture
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image

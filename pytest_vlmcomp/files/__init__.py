@@ -1,1 +1,1 @@
-"""Reading and writing files: where they live, digests, atomic replacement and YAML."""
+"""Reading and writing files."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pytest_vlmcomp.examples.example import Rules
 from pytest_vlmcomp.examples.measure import Across
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.results.measurements import measurements_of
 from pytest_vlmcomp.results.names import TOTAL, has_separate_total, id_order
 from pytest_vlmcomp.results.outcome import Outcome

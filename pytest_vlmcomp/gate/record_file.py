@@ -10,8 +10,7 @@ from urllib.parse import quote, unquote
 
 from pydantic import TypeAdapter
 
-from pytest_vlmcomp.files.atomic import write_text
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of, write_text
 from pytest_vlmcomp.gate.record import (
     CONTENT_CHARACTERS,
     MARKS,

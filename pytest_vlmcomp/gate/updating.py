@@ -5,8 +5,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from pytest_vlmcomp.errors import VlmcompError
-from pytest_vlmcomp.files.digests import digest_of
-from pytest_vlmcomp.files.locations import cache_home
+from pytest_vlmcomp.files.storage import cache_home, digest_of
 from pytest_vlmcomp.gate.baseline import DEFAULT_TOLERANCE
 from pytest_vlmcomp.gate.record import (
     Record,

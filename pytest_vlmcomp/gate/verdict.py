@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from pytest_vlmcomp.files.atomic import write_text
+from pytest_vlmcomp.files.storage import write_text
 from pytest_vlmcomp.results.versioned import read_versioned, reading
 
 FORMAT = 1

@@ -13,9 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_vlmcomp.errors import UsageError, VlmcompError
-from pytest_vlmcomp.files.atomic import write_text
-from pytest_vlmcomp.files.digests import digest_of, file_digest
-from pytest_vlmcomp.files.locations import cache_home
+from pytest_vlmcomp.files.storage import cache_home, digest_of, file_digest, write_text
 from pytest_vlmcomp.wording import seen_from, some
 
 WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".npz")

@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.models.checkpoints import Checkpoint
 from pytest_vlmcomp.models.spec import Identity, ModelSpec, Runtime, backend_of
 

@@ -14,7 +14,7 @@ import torch
 import xxhash
 from torch import Tensor, nn
 
-from pytest_vlmcomp.files.digests import digest_of, file_digest
+from pytest_vlmcomp.files.storage import digest_of, file_digest
 from pytest_vlmcomp.models.identity import versions
 
 _LIBRARIES = ("torch", "torchvision", "transformers", "timm", "open_clip_torch", "pillow", "numpy")

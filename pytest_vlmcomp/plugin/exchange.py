@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.runs.evaluator import Effort
 from pytest_vlmcomp.runs.tasks import Offer, Row

@@ -9,8 +9,7 @@ import pytest
 from filelock import FileLock, Timeout
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.files.digests import digest_of
-from pytest_vlmcomp.files.locations import cache_home
+from pytest_vlmcomp.files.storage import cache_home, digest_of
 from pytest_vlmcomp.plugin.invocation import project_folder
 
 _RUN_FILES = (

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.prompting.demonstration import Demonstration, DemonstrationSet
 
 

@@ -12,7 +12,7 @@ import jinja2
 from markupsafe import Markup
 
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.files.atomic import write_text
+from pytest_vlmcomp.files.storage import write_text
 from pytest_vlmcomp.gate.store import read_judgements
 from pytest_vlmcomp.gate.verdict import Judgement
 from pytest_vlmcomp.reports import mode_summary

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_vlmcomp.errors import VlmcompError
-from pytest_vlmcomp.files.atomic import write_text
+from pytest_vlmcomp.files.storage import write_text
 from pytest_vlmcomp.gate.verdict import Judgement
 from pytest_vlmcomp.reports.markdown import render_markdown
 from pytest_vlmcomp.reports.spreadsheet import write_csv

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_vlmcomp.files.atomic import replacing
+from pytest_vlmcomp.files.storage import replacing
 from pytest_vlmcomp.gate.verdict import Judgement
 from pytest_vlmcomp.reports.flips import Flip, flips_of
 from pytest_vlmcomp.reports.printable import one_line

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.examples.measure import Shape, usual_measures
-from pytest_vlmcomp.files.atomic import replacing, write_text
+from pytest_vlmcomp.files.storage import replacing, write_text
 from pytest_vlmcomp.results.lines import (
     Line,
     example_from,

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass, field, replace
 from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.examples.picture import BLANK, PictureError
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.models.feature_store import FeatureStore
 from pytest_vlmcomp.models.protocols import CountsUsage, HasNotes, ReusesFeatures
 from pytest_vlmcomp.results.outcome import Outcome

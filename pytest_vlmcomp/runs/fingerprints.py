@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_vlmcomp.examples.decoding import source_digest
 from pytest_vlmcomp.examples.example import Example, ProtocolName
 from pytest_vlmcomp.examples.picture import BLANK
-from pytest_vlmcomp.files.digests import digest_of, file_digest
+from pytest_vlmcomp.files.storage import digest_of, file_digest
 from pytest_vlmcomp.prompting.demonstration import Demonstration
 from pytest_vlmcomp.prompting.shots import Shot
 from pytest_vlmcomp.prompting.templates import Templates

@@ -8,7 +8,7 @@ import numpy as np
 
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.examples.measure import contests
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.prompting.prompt import Prompt
 from pytest_vlmcomp.prompting.templates import Templates
 from pytest_vlmcomp.scoring.scorer import Matrix

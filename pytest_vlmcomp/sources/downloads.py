@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_vlmcomp.errors import DataUnavailable
-from pytest_vlmcomp.files.digests import file_digest
-from pytest_vlmcomp.files.locations import cache_home
+from pytest_vlmcomp.files.storage import cache_home, file_digest
 
 if TYPE_CHECKING:
     from requests import Response

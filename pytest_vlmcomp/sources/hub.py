@@ -16,7 +16,7 @@ from pydantic import AliasPath, BaseModel, Field, TypeAdapter
 
 from pytest_vlmcomp.errors import DataUnavailable, UsageError, VlmcompError
 from pytest_vlmcomp.examples.example import Subset
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.sources.annotations import parse_json, require_count, validate
 from pytest_vlmcomp.sources.downloads import (
     Check,

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from pytest_vlmcomp.errors import DataUnavailable
 from pytest_vlmcomp.examples.sampling import shuffled
-from pytest_vlmcomp.files.atomic import write_text
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of, write_text
 from pytest_vlmcomp.sources.downloads import announce, data_home, locked
 
 SPACY_MODEL = "en_core_web_sm"

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pytest_vlmcomp.files.atomic import write_text
+from pytest_vlmcomp.files.storage import write_text
 from pytest_vlmcomp.sources.downloads import locked
 
 Restored = TypeVar("Restored")

@@ -10,8 +10,7 @@ from typing import Any
 
 from pytest_vlmcomp.errors import DataUnavailable, UsageError
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.files.atomic import write_text
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of, write_text
 from pytest_vlmcomp.sources.downloads import announce
 from pytest_vlmcomp.sources.hub import asking_hub, hub_commit, hub_image, hub_split
 from pytest_vlmcomp.sources.unpacking import BATCH_ROWS, parquet_batches, stamp, unpack_once

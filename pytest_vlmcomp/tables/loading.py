@@ -5,11 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.examples.captions import words_of
-from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Example, Subset
+from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Example, Subset, words_of
 from pytest_vlmcomp.examples.measure import usual_measures
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.tables.cells import MAX_NAME, safe_name
 from pytest_vlmcomp.tables.columns import Columns
 from pytest_vlmcomp.tables.entries import Entry, read_entries

@@ -7,7 +7,7 @@ from pytest_vlmcomp.benchmarks.catalogue import OFFICIAL_ROWS, load_benchmark
 from pytest_vlmcomp.benchmarks.shapes import demonstration_examples
 from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.examples.scenes import SHAPES, SIDE, draw, figures_of
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 
 BENCHMARK = load_benchmark("shapes", DataRequest())
 EXAMPLES = [example for subset in BENCHMARK.subsets for example in subset.examples]

@@ -1,7 +1,6 @@
 import pytest
 
-from pytest_vlmcomp.examples.captions import standardise
-from pytest_vlmcomp.examples.example import Example
+from pytest_vlmcomp.examples.example import Example, standardise
 from pytest_vlmcomp.examples.picture import BLANK
 
 

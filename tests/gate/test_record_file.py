@@ -12,7 +12,7 @@ import pytest
 from pytest_vlmcomp.benchmarks.catalogue import OFFICIAL_ROWS
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import Rules
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.gate.record import RecordedBenchmark, record_of
 from pytest_vlmcomp.gate.record_file import pack_ids, read_record, unpack_ids, write_record
 from pytest_vlmcomp.gate.verdict import read_judgements, write_judgements

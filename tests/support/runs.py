@@ -9,7 +9,7 @@ from dataclasses import replace
 from pytest_vlmcomp.examples.example import Example, Rules
 from pytest_vlmcomp.examples.measure import Shape, usual_measures
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Method, Mode, ModeRun, Run, Section
 

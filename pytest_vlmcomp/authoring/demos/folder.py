@@ -9,8 +9,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from pytest_vlmcomp.errors import UsageError, VlmcompError
-from pytest_vlmcomp.files.atomic import write_text
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of, write_text
 from pytest_vlmcomp.prompting.demonstration_sets import FILE_NAME
 
 

@@ -16,7 +16,7 @@ from pytest_vlmcomp.authoring.demos.folder import Folder
 from pytest_vlmcomp.authoring.demos.writer import Unusable
 from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.examples.decoding import FORMATS
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.models.served.endpoint import Endpoint
 from pytest_vlmcomp.models.served.faults import COSTLY, Setback, excerpt
 

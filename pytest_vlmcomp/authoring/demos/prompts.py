@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.tables.cells import MAX_NAME, check_caption, tidy
 
 MAX_LISTS = 100

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from pytest_vlmcomp.authoring.demos.folder import Folder
 from pytest_vlmcomp.authoring.demos.prompts import SYSTEM
 from pytest_vlmcomp.errors import ExampleError
-from pytest_vlmcomp.examples.captions import words_of
+from pytest_vlmcomp.examples.example import words_of
 from pytest_vlmcomp.models.served.endpoint import Endpoint
 from pytest_vlmcomp.models.served.faults import Refused
 from pytest_vlmcomp.models.served.replies import read_completion

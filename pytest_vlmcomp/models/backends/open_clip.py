@@ -13,7 +13,7 @@ from typing import Any
 from cachetools import cached
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
-from pytest_vlmcomp.files.locations import cache_home
+from pytest_vlmcomp.files.storage import cache_home
 from pytest_vlmcomp.models import checkpoints
 from pytest_vlmcomp.models.checkpoints import WEIGHT_SUFFIXES, Checkpoint, absolute
 from pytest_vlmcomp.models.identity import TORCH_LIBRARIES, versions

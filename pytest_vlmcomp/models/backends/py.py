@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
-from pytest_vlmcomp.files.digests import digest_of, file_digest
+from pytest_vlmcomp.files.storage import digest_of, file_digest
 from pytest_vlmcomp.models.devices import choose_runtime
 from pytest_vlmcomp.models.identity import versions
 from pytest_vlmcomp.models.spec import Backend, Identity, Kind, ModelSpec, Runtime

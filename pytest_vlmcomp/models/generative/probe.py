@@ -12,9 +12,7 @@ from torch import Tensor
 
 from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.files.atomic import write_text
-from pytest_vlmcomp.files.digests import digest_of
-from pytest_vlmcomp.files.locations import cache_home
+from pytest_vlmcomp.files.storage import cache_home, digest_of, write_text
 from pytest_vlmcomp.models.devices import is_out_of_memory
 from pytest_vlmcomp.models.generative.encoding import PromptEncoder, Question
 from pytest_vlmcomp.models.generative.network import Network

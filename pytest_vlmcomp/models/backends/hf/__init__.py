@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.files.digests import digest_of
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.models.backends.hf import files
 from pytest_vlmcomp.models.checkpoints import Checkpoint, bytes_loaded, id_or_path, shards_of
 from pytest_vlmcomp.models.identity import TORCH_LIBRARIES, versions
