@@ -1,27 +1,61 @@
-"""`vlmcomp report RUN`."""
+"""`vlmcomp report RUN...`."""
 
 import argparse
+import gc
+import os
 from pathlib import Path
 
-HELP = "write RUN/report.html, one self-contained page that shows what broke"
+HELP = "write one self-contained page that shows what broke, and how runs differ"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="RUN", type=Path, help="a run's output folder")
+    parser.add_argument("folders", metavar="RUN", type=Path, nargs="+", help="a run's folder")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="default: RUN/report.html for one run, and ./report.html for several",
+    )
+    parser.add_argument(
+        "--size", type=int, default=10, metavar="MB", help="add pictures up to this (default: 10)"
+    )
     pictures = parser.add_mutually_exclusive_group()
     pictures.add_argument("--no-pictures", action="store_true", help="leave out every picture")
     pictures.add_argument(
+        "--restricted-pictures",
         "--winoground-pictures",
         action="store_true",
-        help="include Winoground's pictures, which may not be republished",
+        help="include pictures that may not be republished",
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    from pytest_vlmcomp.reports.html import write_report
+    from pytest_vlmcomp.errors import UsageError
+    from pytest_vlmcomp.files.storage import write_text
+    from pytest_vlmcomp.gate.verdict import read_judgements
+    from pytest_vlmcomp.reports.html import render_page
+    from pytest_vlmcomp.reports.thumbnails import Pictures
+    from pytest_vlmcomp.results.store import read_run
 
-    path = write_report(
-        args.folder, pictures=not args.no_pictures, winoground_pictures=args.winoground_pictures
-    )
+    folders = {folder.resolve(): folder for folder in args.folders}
+    path = args.out or (args.folders[0] if len(folders) == 1 else Path()) / "report.html"
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"--out takes a file whose name ends in .html, not {path}.")
+    if args.size < 1:
+        raise UsageError(f"--size takes a number of megabytes from 1 up, not {args.size}.")
+    # The page is shared, so it names no more of a path than tells the runs apart.
+    shared = os.path.commonpath([place.parent for place in folders])
+    gc.disable()  # It would search millions of rows' objects for cycles, and find none.
+    try:
+        runs = {
+            place.relative_to(shared).as_posix(): (read_run(folder), read_judgements(folder))
+            for place, folder in folders.items()
+        }
+        pictures: Pictures = "all" if args.restricted_pictures else "free"
+        page = render_page(runs, "none" if args.no_pictures else pictures, args.size * 1_000_000)
+    finally:
+        gc.freeze()
+        gc.enable()
+    write_text(path, page)
     print(f"Wrote {path} ({path.stat().st_size / 1e6:.2f} MB)")
     return 0

@@ -3,21 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from pytest_vlmcomp.reports.conditions import Condition
 from pytest_vlmcomp.reports.table import PARTIAL_MARK, SAMPLE_MARK, Table, explain_marks, percent
-from pytest_vlmcomp.reports.view import ModeView
 from pytest_vlmcomp.results.metrics import breakdown
 from pytest_vlmcomp.results.run import Section
 
 _Column = tuple[str, Section, Mapping[str, tuple[float, int]]]
 
 
-def breakdown_tables(views: Sequence[ModeView]) -> Iterator[Table]:
+def breakdown_tables(conditions: Sequence[Condition]) -> Iterator[Table]:
     columns: dict[str, list[_Column]] = defaultdict(list)
-    for view in views:
-        for section in view.run.sections:
+    for condition in conditions:
+        for section in condition.view.run.sections:
             if parts := breakdown(section):
-                columns[f"{section.benchmark}/{section.subset}"].append(
-                    (view.label, section, parts)
+                columns[f"{section.benchmark}/{section.main.name}"].append(
+                    (condition.label, section, parts)
                 )
     return (_table(name, subset_columns) for name, subset_columns in columns.items())
 
@@ -40,12 +40,11 @@ def _table(name: str, columns: Sequence[_Column]) -> Table:
     )
     examples = [outcome.example for outcome in columns[0][1].outcomes]
     by = "group" if any(example.group for example in examples) else "tag"
-    score = "group score" if len(examples[0].images) > 1 else "accuracy"
     return Table(
         (by, *(label for label, _, _ in columns)),
         rows,
         explain_marks("".join(marks)),
-        title=f"{name}: {score} by {by}",
+        title=f"{name} by {by}",
     )
 
 

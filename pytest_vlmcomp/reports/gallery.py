@@ -1,145 +1,213 @@
-"""Choosing the examples that the HTML report shows, within a size."""
+"""Every example of a page as data for its script, and which pictures the page needs most."""
 
-import json
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import zip_longest
-from typing import Any
+import math
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, NamedTuple, get_args
 
-from pytest_vlmcomp.reports.flips import Flip, flips_of
+import numpy as np
+
+from pytest_vlmcomp.examples.measure import Across, Shape, contests
+from pytest_vlmcomp.examples.picture import Picture
+from pytest_vlmcomp.gate.verdict import Change
+from pytest_vlmcomp.reports.conditions import Condition, row_key
 from pytest_vlmcomp.reports.printable import printable, shortened
-from pytest_vlmcomp.reports.view import ModeView
+from pytest_vlmcomp.results.measurements import Floats, Measurement
 from pytest_vlmcomp.results.outcome import Outcome
 
-KINDS = ("broken", "unscored", "fixed", "wrong")
-"""In the order in which they get the room."""
+Data = dict[str, Any]
 
 _LONGEST_TEXT = 2000
+_PICTURED_IN_EACH_SELECTION = 4
+_BROKEN, _FIXED, _WRONG, _RIGHT = range(4)
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
-    mode: int
-    """Position of its model and mode in the run."""
+def as_text(text: str) -> str:
+    is_plain = len(text) <= _LONGEST_TEXT and text.isprintable()
+    return text if is_plain else printable(shortened(text, _LONGEST_TEXT))
+
+
+class Row(NamedTuple):
+    """The script reads these fields by position."""
+
+    benchmark: str
     subset: str
-    kind: str
-    outcome: Outcome
-    flips: Sequence[Flip]
-    is_compared: bool
-    """The gate paired it with the record."""
+    id: str
+    captions: list[str]
+    images: list[int]
+    labels: list[str]
+    shape: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Gallery:
-    entries: tuple[Entry, ...]
-    cards: tuple[Mapping[str, Any], ...]
-    """What the page knows of each entry."""
-    totals: Mapping[tuple[int, str, str], int]
-    """Examples by mode, subset and kind, shown or not."""
+    """Rows, pictures and shapes are stored once, whatever shares them, and known by number."""
 
+    conditions: list[Data] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    numbers: dict[tuple[str, ...], int] = field(default_factory=dict)
+    pictures: dict[Picture, int] = field(default_factory=dict)
+    shapes: dict[Shape, int] = field(default_factory=dict)
 
-def embedded_json(value: object) -> str:
-    """JSON that cannot close the script element that holds it."""
-    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
-
-
-def choose_gallery(views: Sequence[ModeView], room: int) -> Gallery:
-    """The cards take at most `room` bytes. Subsets take turns, so that each gets its share."""
-    queues: dict[str, dict[tuple[int, str], list[Entry]]] = {k: defaultdict(list) for k in KINDS}
-    totals: Counter[tuple[int, str, str]] = Counter()
-    for entry in _entries(views):
-        queues[entry.kind][entry.mode, entry.subset].append(entry)
-        totals[entry.mode, entry.subset, entry.kind] += 1
-    in_turn = (
-        entry
-        for kind in KINDS
-        for turn in zip_longest(*queues[kind].values())
-        for entry in filter(None, turn)
-    )
-    entries, cards = [], []
-    for entry in in_turn:
-        card = _card(entry)
-        room -= len(embedded_json(card)) + 1
-        if room < 0:
-            break
-        entries.append(entry)
-        cards.append(card)
-    return Gallery(tuple(entries), tuple(cards), totals)
-
-
-def _entries(views: Sequence[ModeView]) -> Iterator[Entry]:
-    for position, view in enumerate(views):
-        all_flips = flips_of(view.judgement)
-        compared = {name for name, verdict in view.verdicts.items() if verdict.change}
-        for section in view.run.sections:
-            subset = _text(f"{section.benchmark}/{section.subset}")
-            own = section.main.name
-            is_compared = any(f"{section.benchmark}/{part}" in compared for part in (own, "all"))
-            for outcome in section.outcomes:
-                flips = all_flips.get((section.benchmark, section.subset, outcome.example.id), ())
-                if kind := _kind(outcome, flips):
-                    yield Entry(position, subset, kind, outcome, flips, is_compared)
-
-
-def _kind(outcome: Outcome, flips: Sequence[Flip]) -> str | None:
-    if not outcome.is_scored:
-        return "unscored"
-    if flips:
-        return "broken" if any(flip.kind == "broken" for flip in flips) else "fixed"
-    return "wrong" if outcome.example.counted and not outcome.correct else None
-
-
-def _card(entry: Entry) -> dict[str, Any]:
-    outcome, example = entry.outcome, entry.outcome.example
-    optional = {
-        "scores": [[f"{score:.5g}" for score in row] for row in outcome.scores or ()],
-        "labels": _text(", ".join(filter(None, (example.group, *example.tags)))),
-        "replies": [_text(reply) for reply in outcome.details.get("replies", ())],
-        "error": _text(outcome.error or ""),
-    }
-    return {
-        "mode": entry.mode,
-        "subset": entry.subset,
-        "kind": entry.kind,
-        "id": _text(example.id),
-        "images": [_text(picture.name) for picture in example.images],
-        "captions": [_text(caption) for caption in example.captions],
-        "outcome": _outcome(entry),
-        **{key: value for key, value in optional.items() if value},
-    }
-
-
-def _outcome(entry: Entry) -> str:
-    outcome = entry.outcome
-    has_several = len(outcome.example.images) > 1
-    changes = [
-        (f"{_text(flip.metric)}: " if has_several else "")
-        + ("was right, now wrong." if flip.kind == "broken" else "was wrong, now right.")
-        for flip in entry.flips
-    ]
-    if not outcome.is_scored:
-        return "Not scored."
-    if entry.is_compared and not changes:
-        changes = ["Was wrong, still wrong."]
-    if has_several:
-        text, image = (
-            "right" if is_right else "wrong"
-            for is_right in (outcome.text_correct, outcome.image_correct)
+    def add(self, condition: Condition) -> None:
+        outcomes = [row for section in condition.view.run.sections for row in section.outcomes]
+        numbers = {id(outcome): self._number(outcome) for outcome in outcomes}
+        scores: list[str | None] = [None] * len(self.rows)
+        remarks = {}
+        for outcome, number in zip(outcomes, numbers.values(), strict=True):
+            scores[number] = " ".join([f"{s:#.4g}" for row in outcome.scores or () for s in row])
+            if outcome.details or outcome.error:
+                remarks[number] = _remarks(outcome)
+        self.conditions.append(
+            {
+                "label": as_text(condition.label),
+                "scores": scores,
+                "remarks": remarks,
+                "listings": list(_listings(condition, numbers)),
+            }
         )
-        return " ".join([f"Text {text}, image {image}.", *changes])
-    return " ".join([changes[0].capitalize() if changes else "Wrong.", *_answers(outcome)])
+
+    def data(self) -> Data:
+        return {
+            "conditions": self.conditions,
+            "columns": list(zip(*self.rows, strict=True)),  # Like beside like compresses best.
+            "pictures": [as_text(picture.name) for picture in self.pictures],
+            "shapes": list(map(_shape, self.shapes)),
+        }
+
+    def pictures_by_need(self, withheld: Container[str]) -> list[int]:
+        """Those of benchmarks that are not withheld: a few for each view, then the broken first."""
+        listings = [listing for each in self.conditions for listing in each["listings"]]
+        firsts = {_key(listing): listing for listing in reversed(listings)}
+        cases = [case for listing in listings for case in listing["cases"]]
+        needs = [_needs(listing, firsts[_key(listing)]) for listing in listings]
+        order = np.argsort(np.concatenate([[], *needs]), kind="stable").tolist()
+        rows = [self.rows[number] for place in order for number in cases[place]]
+        return list({n: None for row in rows if row.benchmark not in withheld for n in row.images})
+
+    def _number(self, outcome: Outcome) -> int:
+        example = outcome.example
+        # A row whose image is missing has no digest of its captions.
+        key = row_key(outcome) if outcome.content else (*row_key(outcome), *example.captions)
+        number = self.numbers.setdefault(key, len(self.rows))
+        if number == len(self.rows):
+            self.rows.append(
+                Row(
+                    as_text(example.benchmark),
+                    as_text(example.subset),
+                    as_text(example.id),
+                    list(map(as_text, example.captions)),
+                    [self.pictures.setdefault(p, len(self.pictures)) for p in example.images],
+                    [as_text(label) for label in (example.group, *example.tags) if label],
+                    self.shapes.setdefault(example.shape, len(self.shapes)),
+                )
+            )
+        return number
 
 
-def _answers(outcome: Outcome) -> Iterator[str]:
-    for key, place in (("true_first", "A"), ("true_second", "B")):
-        if (is_right := outcome.details.get(key)) is not None:
-            yield f"True caption as {place}: {'right' if is_right else 'wrong'}."
-    if outcome.details.get("unreadable"):
-        yield "An answer could not be read."
-    elif outcome.scores and not outcome.correct and outcome.scores[0][0] == max(outcome.scores[0]):
-        yield "A tie counts as wrong."
+def _shape(shape: Shape) -> Data:
+    """Cells are numbered as a row's scores are listed: image by image."""
+    return {
+        "trueCaptions": shape.true_captions,
+        "trueOf": [
+            next((image for image in range(shape.images) if shape.is_true(image, caption)), None)
+            for caption in range(shape.captions)
+        ],
+        "contests": {
+            across: [[i * shape.captions + c for i, c in pair] for pair in contests(shape, across)]
+            for across in get_args(Across)
+        },
+    }
 
 
-def _text(text: str) -> str:
-    return printable(shortened(text, _LONGEST_TEXT))
+def _remarks(outcome: Outcome) -> Data:
+    details = outcome.details
+    notes = [
+        f"True caption as {place}: {'right' if details[key] else 'wrong'}."
+        for key, place in (("true_first", "A"), ("true_second", "B"))
+        if details.get(key) is not None
+    ]
+    if details.get("unreadable"):
+        notes.append("An answer could not be read.")
+    if details.get("truncated"):
+        notes.append("A caption was cut at the model's context length.")
+    quotes = [outcome.error, *(f"Reply: {reply}" for reply in details.get("replies", ()))]
+    return {"notes": " ".join(notes), "quotes": [as_text(quote) for quote in quotes if quote]}
+
+
+def _listings(condition: Condition, numbers: Mapping[int, int]) -> Iterator[Data]:
+    """The cases of each measure of each subset, and the subset's rows that do not count."""
+    judgement = condition.view.judgement
+    changes = {v.name: v.change for v in (judgement.verdicts if judgement else ()) if v.change}
+    own = {f"{s.benchmark}/{m.name}" for s in condition.view.run.sections for m in s.measures}
+    totals = [name for name in {**condition.measurements, **changes} if name not in own]
+    for section in condition.view.run.sections:
+        for measure in section.measures:
+            measured = condition.measurements[f"{section.benchmark}/{measure.name}"]
+            names = [measured.name]
+            if measure.is_main:
+                names += [name for name in totals if name.startswith(f"{section.benchmark}/")]
+            rows = [numbers[id(row)] for row in measured.rows]
+            bounds = [*measured.starts.tolist(), len(rows)]
+            listing = {
+                "metrics": list(map(as_text, names)),
+                "subset": f"{section.benchmark}/{section.subset}",
+                "isMain": measure == section.main,
+                "isCounted": True,
+                "across": measure.across,
+                "scorer": section.method.scorer,
+                "cases": [rows[start:end] for start, end in pairwise(bounds)],
+                "right": measured.right.astype(int).tolist(),
+                "margins": _rounded(measured.margins.tolist()),
+            }
+            # A total repeats its subsets' flips, so it serves where a subset was not judged.
+            change = next((changes[name] for name in names if name in changes), None)
+            yield listing | (_before(measured, change) if change else {})
+            if measure == section.main and len(rows) < len(section.outcomes):
+                counted = set(rows)
+                rest = [row for row in section.outcomes if numbers[id(row)] not in counted]
+                yield listing | {
+                    "isCounted": False,
+                    "cases": [[numbers[id(row)]] for row in rest],
+                    "right": [int(row.is_right(measure.across)) for row in rest],
+                    "margins": _rounded(row.margin(measure.across) for row in rest),
+                }
+
+
+def _before(measured: Measurement, change: Change) -> Data:
+    """What the baseline knew of each case."""
+    subset, flipped = measured.sections[0].subset, {*change.broken, *change.fixed}
+    kept = measured.all_of((subset, row.example.id) not in flipped for row in measured.rows)
+    before = {"was": (measured.right == kept).astype(int).tolist()}
+    if margins := change.margins_before.get(subset):
+        ids = (worst.example.id for worst in measured.outcomes)
+        return before | {"before": _rounded(margins.get(each, math.nan) for each in ids)}
+    return before
+
+
+def _rounded(margins: Iterable[float]) -> list[float | None]:
+    """None where there is no score."""
+    return [float(f"{m:.3g}") if math.isfinite(m) else None for m in margins]
+
+
+def _key(listing: Data) -> tuple[str, bool]:
+    return listing["metrics"][0], listing["isCounted"]
+
+
+def _needs(listing: Data, first: Data) -> Floats:
+    """Lowest for the cases that open a view: against the baseline, or else the first condition."""
+    right, margins = np.array(listing["right"], bool), np.array(listing["margins"], float)
+    earlier = {"right": listing.get("was"), "margins": listing.get("before", 0.0)}
+    if "was" not in listing:
+        is_paired = first is not listing and first["cases"] == listing["cases"]
+        earlier = first if is_paired else {"right": right, "margins": 0.0}
+    was, rise = np.array(earlier["right"], bool), margins - np.array(earlier["margins"], float)
+    kinds = np.select(
+        [np.isnan(margins) | was & ~right, ~was & right, ~right], [_BROKEN, _FIXED, _WRONG], _RIGHT
+    )
+    order = np.lexsort((np.where(kinds == _FIXED, -rise, rise), kinds))
+    places = np.empty(len(order))
+    places[order] = np.arange(len(order)) - np.searchsorted(kinds[order], kinds[order])
+    leads = (places < _PICTURED_IN_EACH_SELECTION) & (kinds != _RIGHT)
+    return np.where(leads, -1, kinds) + places / (places + 1)

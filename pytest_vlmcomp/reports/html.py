@@ -1,200 +1,155 @@
-"""One self-contained page that shows what broke."""
+"""One self-contained page that leads from a failure to the examples behind it."""
 
 import base64
+import gzip
 import hashlib
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+import json
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime
 from importlib.resources import files
-from pathlib import Path
-from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.files.storage import write_text
-from pytest_vlmcomp.gate.store import read_judgements
-from pytest_vlmcomp.gate.verdict import Judgement
-from pytest_vlmcomp.reports import mode_summary
 from pytest_vlmcomp.reports.breakdown_tables import breakdown_tables
-from pytest_vlmcomp.reports.gallery import KINDS, Entry, Gallery, choose_gallery, embedded_json
-from pytest_vlmcomp.reports.printable import printable, shortened
+from pytest_vlmcomp.reports.conditions import Condition, Runs, conditions_of, differences
+from pytest_vlmcomp.reports.gallery import Gallery, as_text
+from pytest_vlmcomp.reports.mode_summary import check_table, mode_notes
 from pytest_vlmcomp.reports.side_by_side import side_by_side
-from pytest_vlmcomp.reports.thumbnails import Thumbnails, make_thumbnails
-from pytest_vlmcomp.reports.view import ModeView, findings, headline, view_modes
-from pytest_vlmcomp.results.run import Run
-from pytest_vlmcomp.results.store import read_run
+from pytest_vlmcomp.reports.table import explain_marks, marks
+from pytest_vlmcomp.reports.thumbnails import Pictures, make_thumbnails
+from pytest_vlmcomp.reports.view import ModeView, headline
 
-FORMAT = 1
-PAGE_BYTES = 24_000_000
-
-# Shares of the page. Pictures get whatever is left.
-_SHARE_OF_EACH_PART = 0.06
-_SHARE_OF_CARDS = 0.3
-_LONGEST_TEXT = 4000
-_PICTURED_IN_EACH_SELECTION = 9
+FORMAT = 2
+_FRAME_BYTES = 20_000
+MOST_REFERENCES = 8
+"""Each reference has a row for every other condition's every metric."""
+LARGEST_PLAIN_DATA = 1_000_000
+"""Smaller data is not compressed, so that `grep` finds a caption."""
 
 
-def write_report(folder: Path, *, pictures: bool = True, winoground_pictures: bool = False) -> Path:
-    """Winoground's pictures need asking for, because its licence forbids republishing them."""
-    page = render_page(
-        read_run(folder),
-        read_judgements(folder),
-        pictures=pictures,
-        winoground_pictures=winoground_pictures,
-    )
-    path = folder / "report.html"
-    write_text(path, page)
-    return path
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """A plot's scale."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def spanning(cls, values: Iterable[float]) -> "Axis":
+        low, *_, high = sorted([-0.5, 0.5, *values])
+        return cls(low, high)
+
+    @property
+    def ticks(self) -> list[float]:
+        step = next(s for s in (0.5, 1, 2, 5, 10, 25, 50) if self.high - self.low <= 6 * s)
+        return [step * n for n in range(math.ceil(self.low / step), int(self.high / step) + 1)]
+
+    def place(self, value: float) -> str:
+        return f"{(value - self.low) / (self.high - self.low):.2%}"
 
 
-def render_page(
-    run: Run,
-    judgements: Sequence[Judgement],
-    *,
-    pictures: bool = True,
-    winoground_pictures: bool = False,
-    limit: int = PAGE_BYTES,
-) -> str:
-    """At most `limit` bytes."""
-    views = view_modes(run, judgements)
+def render_page(runs: Runs, pictures: Pictures = "free", size: int = 10_000_000) -> str:
+    """Every example is on the page. Pictures fill it up to `size`, and get a quarter at least."""
+    conditions = conditions_of(runs)
+    gallery = Gallery()
+    for condition in conditions:
+        gallery.add(condition)
+    headlines = {name: headline(*judged) for name, judged in runs.items()}
     templates = _templates()
-    parts, left_out = _parts(templates, views, judgements, int(limit * _SHARE_OF_EACH_PART))
-    gallery = choose_gallery(views, int(limit * _SHARE_OF_CARDS))
-    left_out += _examples_left_out(gallery)
+    body = _figures(templates, conditions)
+    data = _packed(gallery.data() | {"first": _first_shown(conditions)})
+    style, script = _asset("report.css"), _asset("words.js", "cards.js", "examples.js")
+    room = size - _FRAME_BYTES - sum(len(part.encode()) for part in (body, data, style, script))
+    addresses, left_out = make_thumbnails(gallery, pictures, max(room, size // 4))
+    return templates.get_template("report.html.jinja").render(
+        format=FORMAT,
+        status=_status({each.status for each in headlines.values()}),
+        runs=[(name, run, headlines[name]) for name, (run, _) in runs.items()],
+        sections=[*re.findall(r'<section id="(\w+)"', body), "examples"],
+        body=Markup(body),
+        left_out=left_out,
+        data=Markup(data),
+        addresses=Markup(json.dumps(addresses)),
+        style=style,
+        script=script,
+        policy=Markup(
+            "default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; "
+            f"style-src {_hash_source(style)}; script-src {_hash_source(script)}"
+        ),
+    )
 
-    wanted = [e for e in gallery.entries if pictures and (winoground_pictures or _is_free(e))]
-    if not pictures:
-        left_out.append("All pictures, as asked.")
-    elif len(wanted) < len(gallery.entries):
-        left_out.append(
-            "Winoground's pictures, which may not be republished. "
-            "--winoground-pictures puts them in, for your own use."
-        )
-    sources = _pictures_by_need(wanted)
 
-    def render(thumbnails: Thumbnails) -> str:
-        style, script = _asset("report.css"), _asset("gallery.js")
-        return templates.get_template("report.html.jinja").render(
-            format=FORMAT,
-            headline=headline(run, judgements),
-            parts=parts,
-            left_out=[*left_out, *_pictures_left_out(thumbnails)],
-            data=Markup(embedded_json(_gallery_data(views, gallery, thumbnails))),
-            style=style,
-            script=script,
-            policy=Markup(
-                "default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; "
-                f"style-src {_hash_source(style)}; script-src {_hash_source(script)}"
-            ),
-        )
-
-    # With every picture's number already in place, only the addresses remain to be added.
-    empty = Thumbnails(dict.fromkeys(sources, ""), len(sources), len(sources))
-    return render(make_thumbnails(sources, limit - len(render(empty).encode())))
+def _figures(templates: jinja2.Environment, conditions: list[Condition]) -> str:
+    """All that is above the examples. It needs no script."""
+    metrics = [metric for each in conditions for metric in each.view.metrics.values() if metric.n]
+    return templates.get_template("figures.html.jinja").render(
+        conditions=conditions,
+        judged=[
+            (number, each, each.view.judgement.verdicts)
+            for number, each in enumerate(conditions)
+            if each.view.judgement
+        ],
+        compared=[
+            [[] if new is old else list(differences(old, new)) for new in conditions]
+            for old in conditions[: MOST_REFERENCES if len(conditions) > 1 else 0]
+        ],
+        footnotes=explain_marks(marks(metrics)),
+        tables=[*side_by_side(list(map(_relabelled, conditions))), *breakdown_tables(conditions)],
+    )
 
 
 def _templates() -> jinja2.Environment:
-    def as_text(value: object) -> object:
-        is_text = isinstance(value, str) and not isinstance(value, Markup)
-        return printable(shortened(str(value), _LONGEST_TEXT)) if is_text else value
-
-    return jinja2.Environment(
+    templates = jinja2.Environment(
         loader=jinja2.PackageLoader("pytest_vlmcomp.reports", "page"),
         autoescape=True,
-        finalize=as_text,
+        finalize=lambda value: as_text(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-
-
-def _parts(
-    templates: jinja2.Environment,
-    views: Sequence[ModeView],
-    judgements: Sequence[Judgement],
-    room: int,
-) -> tuple[dict[str, list[Markup]], list[str]]:
-    """The pieces of each part of the page that fit in `room` bytes, and what did not fit."""
-    macros: Any = templates.get_template(
-        "parts.html.jinja", globals={"summary": mode_summary}
-    ).module
-    verdicts = findings(views, judgements)
-    pieces: dict[str, Iterable[Markup]] = {
-        "verdicts": map(macros.finding, verdicts),
-        "score tables": map(macros.mode, views),
-        "side-by-side tables": map(macros.titled_table, side_by_side(views)),
-        "breakdowns": map(macros.folded_table, breakdown_tables(views)),
+    templates.filters |= {
+        "text": as_text,
+        "commas": "{:,}".format,
+        "signed": lambda points: f"{points:+.1f}".replace("-", "\N{MINUS SIGN}"),
+        "time": lambda text: f"{datetime.fromisoformat(text):%Y-%m-%d %H:%M %Z}",
     }
-    parts: dict[str, list[Markup]] = {name: [] for name in pieces}
-    dropped: Counter[str] = Counter()
-    for name, part in pieces.items():
-        remaining = room
-        for piece in part:
-            if (size := len(piece.encode())) <= remaining:
-                parts[name].append(piece)
-                remaining -= size
-            else:
-                dropped[name] += 1
-    return parts, [
-        f"{count:,} of {count + len(parts[name]):,} {name}, for lack of room. "
-        "The run's folder has the figures."
-        for name, count in dropped.items()
-    ]
+    helpers = check_table, mode_notes, marks, replace, Axis
+    templates.globals |= {helper.__name__: helper for helper in helpers}
+    return templates
 
 
-def _is_free(entry: Entry) -> bool:
-    return "winoground" not in entry.outcome.example.benchmark.lower()
+def _status(statuses: set[str]) -> str:
+    if "failed" in statuses:
+        return "failed"
+    return statuses.pop() if len(statuses) == 1 else "partly gated"
 
 
-def _pictures_by_need(entries: Sequence[Entry]) -> list[Picture]:
-    """A few for whatever the filters select, then the rest in the gallery's order."""
-    seen: Counter[tuple[str, str]] = Counter()
-    leading = []
-    for entry in entries:
-        seen[entry.subset, entry.kind] += 1
-        if seen[entry.subset, entry.kind] <= _PICTURED_IN_EACH_SELECTION:
-            leading.append(entry)
-    return list(dict.fromkeys(p for e in (*leading, *entries) for p in e.outcome.example.images))
+def _first_shown(conditions: list[Condition]) -> int:
+    failed = (n for n, c in enumerate(conditions) if c.view.judgement and c.view.judgement.failed)
+    return next(failed, len(conditions) - 1)
 
 
-def _examples_left_out(gallery: Gallery) -> Iterator[str]:
-    shown = Counter(entry.kind for entry in gallery.entries)
-    for kind in KINDS:
-        total = sum(count for key, count in gallery.totals.items() if key[2] == kind)
-        if shown[kind] < total:
-            yield (
-                f"{total - shown[kind]:,} of {total:,} {kind} examples, for lack of room. "
-                "results.csv has every example."
-            )
+def _relabelled(condition: Condition) -> ModeView:
+    run = condition.view.run
+    model = condition.label.removesuffix(f" {run.mode.name}")
+    return replace(condition.view, run=replace(run, model=model))
 
 
-def _pictures_left_out(thumbnails: Thumbnails) -> Iterator[str]:
-    if thumbnails.without_room:
-        yield f"Pictures for which there was no room: {thumbnails.without_room:,}."
-    if thumbnails.unreadable:
-        yield f"Pictures that are missing or broken on this machine: {thumbnails.unreadable:,}."
+def _packed(data: object) -> str:
+    """JSON that cannot close the script element that holds it."""
+    text = json.dumps(data, separators=(",", ":"), check_circular=False)
+    if len(text) <= LARGEST_PLAIN_DATA:
+        return text.replace("<", "\\u003c")
+    return f'"{base64.b64encode(gzip.compress(text.encode(), 4, mtime=0)).decode()}"'
 
 
-def _gallery_data(
-    views: Sequence[ModeView], gallery: Gallery, thumbnails: Thumbnails
-) -> dict[str, object]:
-    numbers: dict[Picture, int] = {p: number for number, p in enumerate(thumbnails.addresses)}
-    return {
-        "modes": [printable(view.label) for view in views],
-        "kinds": KINDS,
-        "totals": [[*key, count] for key, count in gallery.totals.items()],
-        "cards": gallery.cards,
-        "pictureNumbers": [
-            [numbers.get(picture, -1) for picture in entry.outcome.example.images]
-            for entry in gallery.entries
-        ],
-        "pictures": list(thumbnails.addresses.values()),
-    }
-
-
-def _asset(name: str) -> Markup:
-    return Markup((files("pytest_vlmcomp.reports") / "page" / name).read_text(encoding="utf-8"))
+def _asset(*names: str) -> Markup:
+    folder = files("pytest_vlmcomp.reports") / "page"
+    return Markup("".join((folder / name).read_text(encoding="utf-8") for name in names))
 
 
 def _hash_source(content: str) -> str:

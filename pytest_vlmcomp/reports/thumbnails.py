@@ -1,50 +1,80 @@
-"""Small copies of the gallery's pictures, within a size."""
+"""Small copies of the page's pictures, within a size."""
 
 import base64
 import io
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
+from PIL import Image
+
+from pytest_vlmcomp.benchmarks.catalogue import may_republish
 from pytest_vlmcomp.examples.picture import Picture, PictureError
+from pytest_vlmcomp.reports.gallery import Gallery
 
-_LONGER_SIDE = 320
-_AT_ONCE = 32
+Pictures = Literal["none", "free", "all"]
+"""`free` leaves out those that may not be republished."""
+
+_SMALLEST_SIDE, _LARGEST_SIDE = 320, 640
+_BYTES_PER_PIXEL = 0.17
+"""Of a square on a photo's longer side, in base64."""
+_LEAST_SHARE = 8_000
+"""Bytes of the room for each picture that is read, so that tiny ones cannot take for ever."""
+_AT_ONCE = 16
 
 
-@dataclass(frozen=True, slots=True)
-class Thumbnails:
-    addresses: dict[Picture, str]
-    """`data:` addresses."""
-    unreadable: int
-    without_room: int
-
-
-def make_thumbnails(pictures: Sequence[Picture], room: int) -> Thumbnails:
-    """Earlier pictures come first. The addresses take at most `room` bytes as a JSON list."""
-    addresses: dict[Picture, str] = {}
+def make_thumbnails(
+    gallery: Gallery, which: Pictures, room: int
+) -> tuple[dict[int, str], list[str]]:
+    """`data:` addresses by picture number, in `room` bytes, and sentences on what they lack."""
+    if which == "none":
+        return {}, ["Pictures were left out, as asked."]
+    benchmarks = {row.benchmark for row in gallery.rows}
+    withheld = sorted(name for name in benchmarks if which != "all" and not may_republish(name))
+    ranked = gallery.pictures_by_need(withheld)
+    pictures = list(gallery.pictures)
+    addresses: dict[int, str] = {}
     unreadable = 0
+    made = _addresses(
+        [pictures[number] for number in ranked[: math.ceil(room / _LEAST_SHARE)]], room
+    )
+    for number, address in zip(ranked, made, strict=False):
+        if address is None:
+            unreadable += 1
+        elif (room := room - len(f'"{number}": "{address}", ')) < 0:
+            break
+        else:
+            addresses[number] = address
+    left_out = []
+    if withheld:
+        left_out.append(
+            f"The pictures of {', '.join(withheld)} may not be republished. "
+            "--restricted-pictures puts them in, for your own use."
+        )
+    if unreadable:
+        left_out.append(f"Pictures missing or broken when the page was made: {unreadable:,}.")
+    if rest := len(ranked) - len(addresses) - unreadable:
+        left_out.append(f"Pictures left out to keep the page small: {rest:,}.")
+    return addresses, left_out
+
+
+def _addresses(pictures: Sequence[Picture], room: int) -> Iterator[str | None]:
+    """Few pictures get more pixels than many."""
+    side = math.isqrt(int(room / _BYTES_PER_PIXEL / max(1, len(pictures))))
+    address_of = partial(_address, side=min(max(side, _SMALLEST_SIDE), _LARGEST_SIDE))
     with ThreadPoolExecutor(max_workers=4) as pool:
         for start in range(0, len(pictures), _AT_ONCE):
-            batch = pictures[start : start + _AT_ONCE]
-            for picture, address in zip(batch, pool.map(_address, batch), strict=True):
-                if address is None:
-                    unreadable += 1
-                elif (room := room - len(address) - len('"",')) >= 0:
-                    addresses[picture] = address
-            if room < 0:
-                break
-    return Thumbnails(addresses, unreadable, len(pictures) - len(addresses) - unreadable)
+            yield from pool.map(address_of, pictures[start : start + _AT_ONCE])
 
 
-def _address(picture: Picture) -> str | None:
+def _address(picture: Picture, side: int) -> str | None:
     try:
-        image = picture.open().copy()
+        image = picture.open()
     except PictureError:
         return None
-    image.thumbnail((_LONGER_SIDE, _LONGER_SIDE))
-    # A photo's comment would otherwise travel with it.
-    image.info.clear()
+    image.thumbnail((side, side), Image.Resampling.HAMMING, reducing_gap=1.0)
     encoded = io.BytesIO()
     image.save(encoded, "JPEG", quality=65, optimize=True)
     return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"

@@ -1,4 +1,5 @@
 import argparse
+import re
 
 import pytest
 from PIL import Image
@@ -37,3 +38,21 @@ def test_a_folder_without_a_run_is_refused(tmp_path):
     with pytest.raises(UsageError, match=tmp_path.name):
         run_report(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_several_runs_make_one_page_that_tells_them_apart(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    old, new = (saved(tmp_path / name / "run", make_run(make_section("10"))) for name in "ab")
+    assert run_report(old, new, "a/run") == 0
+    page = (tmp_path / "report.html").read_text()
+    assert re.findall("<option .*?>(.*?)</option>", page) == [f"{n}/run: tiny 0-shot" for n in "ab"]
+    assert str(tmp_path) not in page
+    assert run_report(old, "--out", "pages/old.html") == 0
+    assert sorted(path.name for path in tmp_path.rglob("*.html")) == ["old.html", "report.html"]
+
+
+@pytest.mark.parametrize("option", ["--out=summary.json", "--out=.", "--size=0"])
+def test_a_bad_option_is_refused(tmp_path, monkeypatch, option):
+    monkeypatch.chdir(saved(tmp_path, make_run(make_section("10"))))
+    with pytest.raises(UsageError, match=option.partition("=")[0]):
+        run_report(".", option)

@@ -1,106 +1,120 @@
+"""What the page holds. test_page.py uses it in a browser."""
+
 import base64
 import io
 import json
 import random
 import re
-import shutil
 from dataclasses import replace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
+from pytest_vlmcomp.examples.example import Rules
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.reports.html import render_page, write_report
-from pytest_vlmcomp.reports.printable import printable
+from pytest_vlmcomp.gate.baseline import Baseline
+from pytest_vlmcomp.gate.comparing import compare_runs
+from pytest_vlmcomp.reports.conditions import conditions_of, differences
+from pytest_vlmcomp.reports.html import Axis, render_page
 from pytest_vlmcomp.results.run import Mode, Run
-from tests.support.browser import chromium
-from tests.support.reported import HOSTILE, hostile_run, judged, saved, verdict
+from tests.support.reported import judged, verdict
 from tests.support.runs import make_example, make_mode_run, make_run, make_section, with_outcomes
 
 
-def data_of(page):
-    return json.loads(re.search(r'<script id="data"[^>]*>(.*?)</script>', page)[1])
+def page_of(run, judgements=(), **options):
+    return render_page({"run": (run, judgements)}, **options)
 
 
-def left_out(page):
-    found = re.search(r'<div id="left-out">(.*?)</div>', page, re.DOTALL)
-    return found[1] if found else ""
+def text_of(page):
+    body = page[page.index("<body>") : page.index("<script")]
+    return " ".join(re.sub(r"<[^>]*>", " ", body.replace("<wbr>", "")).split())
 
 
-@pytest.fixture
-def photo(tmp_path):
-    """Red on the left and blue on the right."""
-    image = Image.new("RGB", (800, 400), "red")
-    image.paste("blue", (400, 0, 800, 400))
-    image.save(tmp_path / "photo.png")
-    return Picture("photo.png", str(tmp_path / "photo.png"))
+def pictures_of(page):
+    data, addresses = map(json.loads, re.findall(r'type="application/json">(.*?)</script>', page))
+    return {data["pictures"][int(number)]: address for number, address in addresses.items()}
 
 
-def pictured(pattern, picture, name="pets/cats"):
-    examples = [
-        make_example(row, *name.split("/"), images=(picture,)) for row in range(len(pattern))
-    ]
+def pictured(pattern, pictures, name="pets/cats"):
+    examples = [make_example(n, *name.split("/"), images=(p,)) for n, p in enumerate(pictures)]
     return make_section(pattern, name, examples=examples)
 
 
-def test_examples_are_sorted_into_kinds_with_old_and_new_outcome():
+def changes(old, new):
+    runs = {"old": (make_run(old), ()), "new": (make_run(new), ())}
+    return dict(differences(*conditions_of(runs)))
+
+
+def test_the_paired_change_is_the_gates_in_any_order_of_rows():
+    rows = {"images": "aabbccddee", "groups": "xxxxxxxyyy", "rules": Rules(macro=True)}
+    old, new = make_section("1111110011", **rows), make_section("1000111001", **rows)
+    [judgement] = compare_runs(make_run(old), make_run(new), Baseline())
+    found = changes(replace(old, outcomes=old.outcomes[::-1]), new)
+    assert len(found) == 2
+    for gated in judgement.verdicts:
+        ours, theirs = found[gated.name], gated.change
+        assert (ours.old, ours.new, ours.broken, ours.fixed) == (theirs.old, theirs.new, 4, 1)
+        assert ours.interval == pytest.approx(theirs.interval)
+
+
+@pytest.mark.parametrize(
+    ("other", "reason"),
+    [
+        (make_section("11."), "rows or their content"),
+        (make_section("110", ids=[0, 1, 7]), "rows or their content"),
+        (with_outcomes(make_section("110"), content="edited"), "rows or their content"),
+        (make_section("11x"), "could not be scored"),
+        (make_section("110", rules=Rules(macro=True)), "other rules"),
+    ],
+)
+def test_no_change_is_given_without_the_same_rows(other, reason):
+    assert reason in changes(make_section("111"), other)["pets/cats"]
+
+
+@pytest.mark.parametrize(
+    ("statuses", "expected"),
+    [("passed passed", "passed"), ("skipped passed", "partly gated"), ("failed passed", "failed")],
+)
+def test_several_runs_pass_only_if_each_does(statuses, expected):
+    run = make_run(make_section("1"))
+    runs = {str(n): (run, judged(verdict("pets/cats", s))) for n, s in enumerate(statuses.split())}
+    assert f"<title>vlmcomp: {expected}</title>" in render_page(runs)
+
+
+def test_the_plots_place_each_figure():
+    fields = {"threshold": 60.0, "recorded": 90.0, "no_worse_than": 19.5, "broken": [("cats", "3")]}
+    page = page_of(make_run(make_section("1110")), judged(verdict("pets/cats", **fields)))
+    change, score, *_ = (
+        dict(re.findall(r'<(?:line class=")?(\w+)"? c?x1?="([\d.]+)%', plot))
+        for plot in re.findall(r'<td class="plot">(.*?)</td>', page, re.DOTALL)
+    )
+    # From -19.5 to 0.5, with a change of -10 and an interval that starts at -15.
+    assert change == {"bound": "0.00", "interval": "22.50", "circle": "47.50", "zero": "97.50"}
+    assert score.items() >= {"circle": "75.00", "record": "90.00", "bound": "60.00"}.items()
+    assert score["chance"] == "50.00"
+
+
+@given(st.lists(st.floats(-100, 100)))
+def test_an_axis_holds_its_values_and_zero(values):
+    axis = Axis.spanning(values)
+    assert all(0 <= float(axis.place(value)[:-1]) <= 100 for value in [*values, *axis.ticks])
+    assert 0 in axis.ticks
+    assert 2 <= len(axis.ticks) <= 7
+
+
+def test_the_verdicts_terms_and_assumptions_are_explained():
     judgements = judged(
-        verdict("pets/all", broken=[("cats", "1")]),
-        verdict("pets/cats", "failed", broken=[("cats", "1")], fixed=[("cats", "2")]),
+        verdict("pets/cats", "failed", "undecided", assumption="Rows are a fair draw."),
+        verdict("pets/all", "inconclusive", message="pets/all: It fell."),
+        warnings=("pets/all: It fell.",),
+        notes=("The dtype changed.",),
     )
-    run = make_run(make_section("1010x=."), make_section("10", "other/cats"))
-    cards = data_of(render_page(run, judgements))["cards"]
-    assert [(card["kind"], card["id"], card["outcome"]) for card in cards] == [
-        ("broken", "1", "Was right, now wrong."),
-        ("unscored", "4", "Not scored."),
-        ("fixed", "2", "Was wrong, now right."),
-        ("wrong", "3", "Was wrong, still wrong."),
-        ("wrong", "1", "Wrong."),
-        ("wrong", "5", "Was wrong, still wrong. A tie counts as wrong."),
-    ]
-
-
-def test_a_pair_can_break_in_one_score_and_be_fixed_in_another():
-    judgements = judged(
-        verdict("pets/text", fixed=[("pairs", "0")]), verdict("pets/image", broken=[("pairs", "0")])
-    )
-    run = make_run(make_section("t", "pets/pairs", paired=True))
-    [card] = data_of(render_page(run, judgements))["cards"]
-    assert card["kind"] == "broken"
-    assert card["outcome"] == (
-        "Text right, image wrong. pets/text: was wrong, now right. "
-        "pets/image: was right, now wrong."
-    )
-
-
-def test_a_picture_is_embedded_once_as_the_model_saw_it(photo):
-    run = make_run(pictured("00", replace(photo, crop=(400, 0, 800, 400))))
-    [address] = data_of(render_page(run, ()))["pictures"]
-    image = Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2])))
-    assert image.size == (320, 320)
-    assert image.getpixel((0, 0)) == pytest.approx((0, 0, 255), abs=5)
-
-
-def test_winogrounds_pictures_need_asking_for(photo):
-    run = make_run(pictured("0", photo, "winoground/all"))
-    page = render_page(run, ())
-    assert "data:image" not in page
-    assert "may not be republished" in left_out(page)
-    assert "data:image" in render_page(run, (), winoground_pictures=True)
-
-
-def test_a_missing_picture_is_counted():
-    page = render_page(make_run(make_section("00")), ())
-    assert len(data_of(page)["cards"]) == 2
-    assert "missing or broken on this machine: 2" in left_out(page)
-
-
-def test_the_chart_places_each_figure():
-    judgements = judged(verdict("pets/cats", threshold=60.0, recorded=90.0))
-    page = render_page(make_run(make_section("1110")), judgements)
-    for mark in ('accuracy" cx="75.0%', 'record" x1="90.0%', 'threshold" x1="60.0%'):
-        assert mark in page
-    assert 'chance" x1="50.0%' in page
+    text = text_of(page_of(make_run(make_section("10")), judgements))
+    for once in ("undecided : a loss", "inconclusive : fell", "fair draw", "dtype", "all: It fell"):
+        assert text.count(once) == 1
+    assert "regressed" not in text
 
 
 def test_breakdowns_set_modes_side_by_side():
@@ -109,100 +123,40 @@ def test_breakdowns_set_modes_side_by_side():
         for pattern in ("110", "101")
     )
     run = Run((make_mode_run(first), make_mode_run(second, mode=Mode(1, "real"))))
-    text = " ".join(re.sub(r"<[^>]*>", " ", render_page(run, (), pictures=False)).split())
-    assert "on 100.0* (n=2) 50.0* (n=2) behind 0.0* (n=1) 100.0* (n=1)" in text
+    assert "on 100.0* (n=2) 50.0* (n=2) behind 0.0* (n=1) 100.0* (n=1)" in text_of(page_of(run))
 
 
-def test_a_full_page_keeps_its_size_the_broken_examples_and_every_subset(tmp_path):
-    noise = Image.frombytes("RGB", (400, 400), random.Random(0).randbytes(400 * 400 * 3))
-    noise.save(tmp_path / "noise.png")
-    examples = [
-        make_example(row, images=(Picture("n", str(tmp_path / "noise.png"), (0, 0, 200, 9 + row)),))
-        for row in range(300)
-    ]
-    run = make_run(make_section("0" * 300, examples=examples), make_section("0" * 900, "pets/dogs"))
-    many = [verdict(f"pets/{number}") for number in range(300)]
-    judgements = judged(*many, verdict("pets/dogs", "failed", broken=[("dogs", "899")]))
-    page = render_page(run, judgements, limit=200_000)
-    assert 180_000 < len(page.encode()) <= 200_000
-    cards = data_of(page)["cards"]
-    assert (cards[0]["kind"], cards[0]["id"]) == ("broken", "899")
-    assert {card["subset"] for card in cards[1:3]} == {"pets/cats", "pets/dogs"}
-    assert f"{1200 - len(cards):,} of 1,199 wrong examples" in left_out(page)
-    assert "of 301 verdicts" in left_out(page)
-    assert "Pictures for which there was no room" in left_out(page)
-    assert "<pre>pets/dogs failed</pre>" in page
+def test_a_picture_is_embedded_once_as_the_model_saw_it(tmp_path):
+    image = Image.new("RGB", (1600, 800), "red")
+    image.paste("blue", (800, 0, 1600, 800))
+    image.save(tmp_path / "photo.png")
+    picture = Picture("photo.png", str(tmp_path / "photo.png"), (800, 0, 1600, 800))
+    [address] = pictures_of(page_of(make_run(pictured("01", [picture] * 2)))).values()
+    image = Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2])))
+    assert image.size == (640, 640)
+    assert image.getpixel((0, 0)) == pytest.approx((0, 0, 255), abs=5)
 
 
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    if not (executable := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with chromium(executable, tmp_path_factory.mktemp("profile")) as page:
-        yield page
+def test_the_page_says_which_pictures_it_lacks():
+    text = text_of(page_of(make_run(make_section("01"), make_section("0", "winoground/all"))))
+    assert "missing or broken when the page was made: 2." in text
+    assert "winoground may not be republished" in text
 
 
-def assert_quiet_and_offline(browser):
-    assert browser.seen("Runtime.exceptionThrown") == browser.seen("Log.entryAdded") == []
-    requests = [event["request"]["url"] for event in browser.seen("Network.requestWillBeSent")]
-    assert len([url for url in requests if not url.startswith("data:")]) == 1
-
-
-@pytest.mark.browser
-def test_filters_search_and_pages(browser, photo, tmp_path):
-    cats = with_outcomes(pictured("0" * 60 + "1", photo), details={"replies": ["It is B"]})
-    run = Run(
-        (
-            make_mode_run(cats, make_section("000", "pets/dogs")),
-            make_mode_run(make_section("01", "pets/dogs"), model="other"),
-        )
-    )
-    judgements = judged(verdict("pets/cats", broken=[("cats", "7")], fixed=[("cats", "60")]))
-    browser.open(write_report(saved(tmp_path, run, judgements)))
-
-    assert browser.texts("#count") == ["Examples 1 to 48 of 65."]
-    assert browser.evaluate("document.querySelector('.card img').naturalWidth") == 320
-    browser.evaluate("document.getElementById('next').click()")
-    assert len(browser.texts(".card")) == 17
-
-    browser.enter("subset", "pets/dogs")
-    assert len(browser.texts(".card")) == 4
-    browser.enter("mode", "0")
-    assert len(browser.texts(".card")) == 3
-    browser.enter("search", "CAT ON MAT 2")
-    assert browser.texts(".card .caption") == ["a cat on mat 2", "a mat on cat 2"]
-    browser.enter("kind", "broken")
-    assert browser.texts("#count") == ["No examples match."]
-    browser.enter("search", "")
-    browser.enter("subset", "")
-    assert browser.texts(".outcome, .reply") == ["Was right, now wrong.", "Reply: It is B"]
-    assert_quiet_and_offline(browser)
-
-
-@pytest.mark.browser
-def test_the_count_says_what_a_selection_lacks(browser, tmp_path):
-    page = render_page(make_run(make_section("0" * 500)), (), pictures=False, limit=100_000)
-    (tmp_path / "report.html").write_text(page)
-    browser.open(tmp_path / "report.html")
-    assert f"{500 - len(data_of(page)['cards'])} more" in browser.texts("#count")[0]
-
-
-@pytest.mark.browser
-def test_hostile_text_stays_text(browser, tmp_path):
-    browser.open(write_report(saved(tmp_path, *hostile_run())))
-    assert browser.evaluate("window.hacked") is None
-    assert browser.evaluate("[document.scripts.length, document.images.length]") == [2, 0]
-    for selector in (".card .caption", ".verdict pre", ".reply", "#breakdowns td"):
-        assert browser.texts(selector)[0].endswith(printable(HOSTILE))
-    assert_quiet_and_offline(browser)
-
-
-@pytest.mark.browser
-@pytest.mark.parametrize(("scheme", "is_light"), [("light", True), ("dark", False)])
-def test_a_phone_in_light_and_dark(browser, photo, tmp_path, scheme, is_light):
-    browser.open(write_report(saved(tmp_path, make_run(pictured("01", photo)))), 360, scheme)
-    assert browser.evaluate("document.documentElement.scrollWidth") <= 360
-    shot = Image.open(io.BytesIO(browser.screenshot())).convert("L")
-    darkest, lightest = shot.getextrema()
-    assert (shot.getpixel((2, 2)) > 128) == is_light
-    assert lightest - darkest > 180
+def test_pictures_fill_the_page_and_the_largest_falls_get_theirs_first(tmp_path):
+    path = tmp_path / "noise.png"
+    Image.frombytes("RGB", (300, 300), random.Random(0).randbytes(300 * 300 * 3)).save(path)
+    pictures = [Picture(str(n), str(path), (n, 0, n + 150, 150)) for n in range(101)]
+    run = make_run(pictured("0" * 100, pictures[:100]), pictured("0", pictures[100:], "pets/dogs"))
+    failure = verdict("pets/cats", "failed", broken=[("cats", str(n)) for n in range(50, 100)])
+    margins = {"cats": {str(n): n - 49.5 for n in range(100)}}
+    failure = replace(failure, change=replace(failure.change, margins_before=margins))
+    page = page_of(run, judged(failure), size=400_000)
+    assert 350_000 < len(page.encode()) <= 400_000
+    shown = set(map(int, pictures_of(page)))
+    broken = shown & set(range(50, 100))
+    assert len(broken) > 10
+    assert broken == set(range(100 - len(broken), 100))
+    assert len(shown - broken) == 5
+    assert 100 in shown
+    assert f"to keep the page small: {101 - len(shown)}." in text_of(page)

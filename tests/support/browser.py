@@ -4,8 +4,13 @@ import base64
 import json
 import os
 import subprocess
+import time
 from contextlib import contextmanager
+from pathlib import Path
 
+AXE = Path(__file__).parents[2] / ".tools/axe/node_modules/axe-core/axe.min.js"
+DESKTOP, PHONE = (1280, 720), (360, 740)
+KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27, "ArrowRight": 39, "ArrowDown": 40}
 FLAGS = [
     "--headless",
     "--disable-gpu",
@@ -68,18 +73,28 @@ class Page:
     def seen(self, method):
         return [event["params"] for event in self.events if event["method"] == method]
 
-    def open(self, path, width=1280, scheme="light"):
-        size = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
+    def open(self, path, address="", size=DESKTOP, scheme="light"):
+        """Returns once the page's script has drawn the examples."""
+        size = {"width": size[0], "height": size[1], "deviceScaleFactor": 1, "mobile": False}
         self.call("Emulation.setDeviceMetricsOverride", **size)
         feature = {"name": "prefers-color-scheme", "value": scheme}
         self.call("Emulation.setEmulatedMedia", features=[feature])
-        self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
-        while not self.seen("Page.loadEventFired"):
+        for url in ("about:blank", path.as_uri() + address):
+            self.events.clear()
+            self.call("Page.navigate", url=url)
+            self.wait_for("Page.loadEventFired")
+        while not self.texts("#count")[0]:
+            assert not self.seen("Runtime.exceptionThrown")
+            time.sleep(0.02)
+
+    def wait_for(self, method):
+        while not self.seen(method):
             self._receive()
 
     def evaluate(self, expression):
-        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        answer = self.call(
+            "Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True
+        )
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
 
@@ -87,12 +102,53 @@ class Page:
         elements = f"document.querySelectorAll({json.dumps(selector)})"
         return self.evaluate(f"[...{elements}].map((element) => element.textContent)")
 
-    def enter(self, element_id, value):
-        self.evaluate(
-            f"""{{ const element = document.getElementById({json.dumps(element_id)});
-            element.value = {json.dumps(value)};
-            for (const name of ["input", "change"]) element.dispatchEvent(new Event(name)); }}"""
-        )
+    def of(self, selector, expression):
+        """The value of `element.EXPRESSION` for the first element that matches."""
+        return self.evaluate(f"document.querySelector({json.dumps(selector)}).{expression}")
+
+    def box(self, selector):
+        return self.of(selector, "getBoundingClientRect().toJSON()")
+
+    def click(self, selector):
+        """With the mouse, so that an element which is hidden or covered gets no click."""
+        self.of(selector, "scrollIntoView({block: 'nearest', inline: 'nearest'})")
+        box = self.box(selector)
+        place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        for kind in ("mousePressed", "mouseReleased"):
+            self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
+
+    def press(self, *keys):
+        for key in keys:
+            text = "\r" if key == "Enter" else key * (len(key) == 1)
+            event = {"key": key, "text": text, "windowsVirtualKeyCode": KEY_CODES.get(key, 0)}
+            for kind in ("keyDown", "keyUp"):
+                self.call("Input.dispatchKeyEvent", type=kind, **event)
+
+    def tab_to(self, selector):
+        for _ in range(200):
+            self.press("Tab")
+            if self.has_focus(selector):
+                return
+        raise AssertionError(f"Tab never reaches {selector}")
+
+    def has_focus(self, selector):
+        return self.evaluate(f"document.activeElement.matches({json.dumps(selector)})")
+
+    def paste(self, selector, text):
+        self.of(selector, "focus()")
+        self.of(selector, "select()")
+        self.call("Input.insertText", text=text)
+
+    def back(self):
+        self.evaluate("new Promise((done) => (onpopstate = () => done(), history.back()))")
+
+    def accessibility_faults(self):
+        """By axe-core's rules, with those for WCAG 2.2."""
+        if self.evaluate("typeof axe") == "undefined":
+            self.evaluate(AXE.read_text("utf-8"))
+        options = "{resultTypes: ['violations'], rules: {'target-size': {enabled: true}}}"
+        found = self.evaluate(f"axe.run({options}).then((results) => results.violations)")
+        return [(fault["id"], node["html"]) for fault in found for node in fault["nodes"]]
 
     def screenshot(self):
         return base64.b64decode(self.call("Page.captureScreenshot")["data"])

@@ -1,0 +1,238 @@
+// The address is the only state: `#SECTION?FILTERS`. Controls write it, and render() reads it.
+
+const PAGE_SIZE = 24;
+const KINDS = ["broken", "unscored", "fixed", "wrong", "right", "not counted"];
+const SORTS = { subset: "Subsets", tag: "Tags", word: "Words that differ" };
+const form = byId("filters");
+const count = (number) => number.toLocaleString("en");
+const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
+
+async function unpack(packed) {
+  if (typeof packed !== "string") return packed;
+  const text = atob(packed);
+  const bytes = new Uint8Array(text.length).map((_, place) => text.charCodeAt(place));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+const data = await unpack(JSON.parse(byId("data").textContent));
+const rows = [];
+for (const number of data.columns[0]?.keys() ?? []) {
+  const [benchmark, subset, id, captions, images, labels, shape] = data.columns.map((column) => column[number]);
+  const path = `${benchmark}/${subset}/${id}`;
+  const text = [path, ...captions, ...labels, ...images.map((n) => data.pictures[n])].join("\n").toLowerCase();
+  const row = { number, benchmark, subset, id, path, text, captions, images, labels, shape: data.shapes[shape] };
+  addTraits(row);
+  // The rest of the page stays usable while a large run is indexed.
+  if (rows.push(row) % 10000 === 0) await new Promise((resume) => setTimeout(resume));
+}
+
+// What each of a listing's cases was before: in the baseline, or in another condition.
+function earlier(listing, other) {
+  if (!other) return { right: listing.was ?? [], margins: listing.before ?? [], isOneScale: true };
+  const twin = other.listings.find((l) => l.metrics[0] === listing.metrics[0] && l.isCounted === listing.isCounted);
+  const key = (numbers) => (numbers.length === 1 ? numbers[0] : numbers.toSorted().join());
+  const placeOf = new Map(twin?.cases.map((numbers, place) => [key(numbers), place]));
+  const places = listing.cases.map((numbers) => placeOf.get(key(numbers)));
+  const margins = places.map((place) => twin?.margins[place] ?? null);
+  const right = places.map((place, own) => (margins[own] === null ? undefined : twin.right[place]));
+  return { right, margins, isOneScale: twin?.scorer === listing.scorer };
+}
+
+const known = new Map();
+
+// Every case of a condition, and the same ranked: by kind, and then the largest fall first.
+function casesOf(model, against) {
+  const [condition, other] = [data.conditions[model], data.conditions[against]];
+  if (known.has(`${model} ${against}`)) return known.get(`${model} ${against}`);
+  const cases = [];
+  for (const listing of condition?.listings ?? []) {
+    const then = earlier(listing, other);
+    listing.cases.forEach((numbers, place) => {
+      const [right, margin, before] = [listing.right[place], listing.margins[place], then.margins[place] ?? null];
+      const hasFlipped = (then.right[place] ?? right) !== right;
+      const outcome = hasFlipped ? (right ? "fixed" : "broken") : right ? "right" : "wrong";
+      const kind = margin === null ? "unscored" : listing.isCounted ? outcome : "not counted";
+      const order = (margin - (then.isOneScale ? before : 0)) * (kind === "fixed" ? -1 : 1);
+      cases.push({ condition, other, listing, numbers, kind, right, margin, before, order, rank: KINDS.indexOf(kind) });
+    });
+  }
+  const ranked = cases.toSorted((a, b) => a.rank - b.rank || a.order - b.order);
+  ranked.forEach((item, rank) => (item.rank = rank));
+  known.set(`${model} ${against}`, { cases, ranked });
+  return { cases, ranked };
+}
+
+// Ids as the terminal prints them, alone or in a list, or else every word somewhere in the row.
+function searchFor(query) {
+  const names = query.split(", ").map((name) => name.trim().replace(/[.,:]$/, ""));
+  const ids = names.filter((name) => /[\d/]/.test(name)).map((name) => `/${name}`);
+  const tests = names.filter((name) => name.endsWith("]"));
+  const named = rows.filter(({ path, subset, id }) =>
+    ids.some((end) => path.endsWith(end) || path === end.slice(1)) ||
+    tests.some((name) => name.endsWith(`-${subset}-${id}]`)));
+  const words = query.toLowerCase().split(/\s+/);
+  const found = named.length ? named : rows.filter((row) => words.every((word) => row.text.includes(word)));
+  const flags = new Uint8Array(rows.length);
+  for (const row of found) flags[row.number] = 1;
+  return flags;
+}
+
+const addressed = () => Object.fromEntries(new URLSearchParams(location.hash.replace(/^[^?]*/, "")));
+
+// The address, with the default in place of whatever it lacks or gets wrong.
+function readState() {
+  const { q = "", having = "", ...asked } = addressed();
+  const among = (name, values, fallback = "") => (values.includes(asked[name]) ? asked[name] : fallback);
+  const numbers = Object.keys(data.conditions);
+  const model = among("model", numbers, String(data.first));
+  const listings = data.conditions[model]?.listings ?? [];
+  const hasBaseline = listings.some((listing) => listing.was);
+  const others = numbers.filter((number) => number !== model);
+  const against = among("against", ["baseline", ...others], hasBaseline || model === "0" ? "baseline" : "0");
+  const metrics = [...new Set(listings.flatMap((listing) => listing.metrics))].sort();
+  const [metric, outcome, page] = [among("metric", metrics), among("outcome", KINDS), Math.max(1, parseInt(asked.page) || 1)];
+  const reference = among("reference", [...(byId("reference") ?? [])].map((option) => option.value), "0");
+  return { model, against, metric, outcome, q, having, page, reference, hasBaseline, others, metrics };
+}
+
+function addressOf(changes, section = location.hash.slice(1).split("?")[0]) {
+  const filters = Object.entries({ ...addressed(), ...changes }).filter(([, value]) => value);
+  return `#${section}${filters.length ? "?" : ""}${new URLSearchParams(filters)}`;
+}
+
+function go(address, step = "pushState") {
+  history[step]({}, "", address);
+  render();
+}
+
+const filter = (changes, step) => go(addressOf({ page: "", ...changes }, "examples"), step);
+
+// Each control's counts are for the cases that pass all the other controls.
+function select({ model, against, metric, outcome, q, having }) {
+  const found = q.trim() && searchFor(q.trim());
+  const inListing = new Map();
+  const pool = [];
+  const byKind = Object.fromEntries(KINDS.map((kind) => [kind, []]));
+  const isIn = (name, listing) => (name ? listing.metrics.includes(name) : listing.isMain);
+  const { cases, ranked } = casesOf(model, against);
+  for (const item of cases) {
+    if (found && !item.numbers.some((number) => found[number])) continue;
+    if (having && !item.numbers.some((number) => hasTrait(number, having))) continue;
+    if (!outcome || item.kind === outcome) inListing.set(item.listing, (inListing.get(item.listing) ?? 0) + 1);
+    if (!isIn(metric, item.listing)) continue;
+    pool.push(item);
+    byKind[item.kind].push(item);
+  }
+  const inMetric = (name) => [...inListing].reduce((sum, [listing, n]) => sum + (isIn(name, listing) ? n : 0), 0);
+  return { pool, byKind, inMetric, ranked };
+}
+
+// Options are changed in place, since a list that is replaced under the keyboard loses its place.
+function fill(control, options, value) {
+  control.length = options.length;
+  options.forEach(([value, text], place) => Object.assign(control[place], { value, text }));
+  control.value = value;
+  control.parentNode.hidden = options.length < 2;
+}
+
+function renderControls(state, { pool, byKind, inMetric }) {
+  const labelled = (numbers) => numbers.map((number) => [number, data.conditions[number].label]);
+  fill(form.model, labelled(Object.keys(data.conditions)), state.model);
+  fill(form.against, [["baseline", state.hasBaseline ? "its baseline" : "nothing"], ...labelled(state.others)], state.against);
+  fill(form.metric, ["", ...state.metrics].map((name) => [name, `${name || "all"} (${count(inMetric(name))})`]), state.metric);
+  if (form.q.value !== state.q) form.q.value = state.q;
+  for (const radio of form.outcome) {
+    const number = (byKind[radio.value] ?? pool).length;
+    radio.checked = radio.value === state.outcome;
+    radio.nextSibling.textContent = `${radio.value || "all"} ${count(number)}`;
+    radio.parentNode.hidden = !number && !radio.checked && radio.value !== "";
+  }
+  Object.assign(byId("having"), { hidden: !state.having, textContent: `Remove ${state.having.replace(":", " “")}” ✕` });
+  const other = data.conditions[state.against]?.label ?? (state.hasBaseline && "the baseline");
+  byId("meaning").textContent =
+    "The margin is the smallest lead of a true score over a false one, and right is above 0. " +
+    (other ? `Broken was right in ${other}, and fixed was wrong. The largest fall, or rise, comes first.` : "The lowest comes first.");
+}
+
+function renderCommon({ outcome }, { pool, byKind }) {
+  const kind = outcome || (byKind.broken.length ? "broken" : "wrong");
+  const all = kind === "not counted" || kind === "unscored" ? pool : pool.filter((item) => item.listing.isCounted);
+  const found = inCommon(byKind[kind], all, Object.keys(SORTS));
+  const tables = Object.entries(SORTS).map(([sort, title], place) => {
+    const lines = found[place].map((trait) => {
+      const link = h("a", { href: addressOf({ having: trait.name, outcome: kind, page: "" }, "examples") }, trait.name.slice(sort.length + 1));
+      const cells = [count(trait.count), percent(trait.share), percent(trait.usual)].map((text) => h("td", {}, text));
+      return h("tr", { className: trait.standsOut ? "stands-out" : "" }, h("th", { scope: "row" }, link), cells);
+    });
+    const header = [title, "rows", `of ${kind}`, "of all"].map((text) => h("th", { scope: "col" }, text));
+    return lines.length && h("table", {}, h("tr", {}, header), lines);
+  });
+  const verdict = found.flat().some((trait) => trait.standsOut) ? "Bold lines stand out. Chance could explain the rest." : "Chance could explain each of these.";
+  byId("common").hidden = !found.flat().length;
+  byId("common").replaceChildren(
+    h("h3", {}, `What the ${count(byKind[kind].length)} ${kind} have in common`),
+    h("div", {}, tables),
+    h("p", { className: "small" }, `These are more common than among all ${count(all.length)}. ${verdict}`),
+  );
+}
+
+function renderCards(state, { pool, byKind, ranked }) {
+  const matches = byKind[state.outcome] ?? pool;
+  const last = Math.max(1, Math.ceil(matches.length / PAGE_SIZE));
+  const page = Math.min(state.page, last);
+  const start = (page - 1) * PAGE_SIZE;
+  const shown = [...new Uint32Array(matches.map((item) => item.rank)).sort().slice(start, start + PAGE_SIZE)];
+  byId("cards").replaceChildren(...shown.map((rank) => card(ranked[rank])));
+  byId("count").textContent = shown.length
+    ? `${count(start + 1)} to ${count(start + shown.length)} of ${count(matches.length)}`
+    : `No example matches.${pool.length ? ` With another outcome: ${count(pool.length)}.` : ""}`;
+  for (const button of document.querySelectorAll("[data-turn]")) {
+    const target = page + Number(button.dataset.turn);
+    const isPossible = target >= 1 && target <= last;
+    // A disabled button would drop the focus.
+    Object.assign(button, { hidden: last === 1, ariaDisabled: String(!isPossible) });
+    button.onclick = () => {
+      if (!isPossible) return;
+      filter({ page: target > 1 && target });
+      document.querySelector(`[data-turn="${button.dataset.turn}"]`).focus();
+      byId("count").scrollIntoView();
+    };
+  }
+}
+
+function render() {
+  const state = readState();
+  const selection = select(state);
+  for (const part of [renderControls, renderCommon, renderCards]) part(state, selection);
+  for (const link of document.querySelectorAll("nav a")) link.href = addressOf({}, link.text.toLowerCase());
+  for (const table of document.querySelectorAll("[data-reference]")) table.hidden = table.dataset.reference !== state.reference;
+  if (byId("reference")) byId("reference").value = state.reference;
+}
+
+function showSection() {
+  const section = byId(location.hash.slice(1).split("?")[0]);
+  section?.focus({ preventScroll: true });
+  section?.scrollIntoView();
+}
+
+form.querySelector("fieldset").append(...["", ...KINDS].map((value) =>
+  h("label", {}, h("input", { type: "radio", name: "outcome", value }), h("span", {}))));
+form.addEventListener("submit", (event) => event.preventDefault());
+form.addEventListener("input", ({ target: { name, value } }) => {
+  // A search is one step of the history, not one for each letter.
+  filter({ [name]: value }, name === "q" && value && addressed().q ? "replaceState" : "pushState");
+});
+byId("having").addEventListener("click", () => (filter({ having: "" }), form.q.focus()));
+byId("reference")?.addEventListener("input", ({ target }) => go(addressOf({ reference: target.value }, "changes")));
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  go(link.hash);
+  showSection();
+});
+// Back and Forward restore their own scrolling. An address that was typed has no state.
+addEventListener("popstate", ({ state }) => (dialog.close(), render(), state || showSection()));
+byId("gallery").hidden = false;
+render();
+showSection();
