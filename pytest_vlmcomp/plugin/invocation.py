@@ -2,8 +2,10 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,7 +18,13 @@ from pytest_vlmcomp.models.resolve import resolve_specs
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.plugin.options import SHORT_NAMES, SINGLE_VALUED, key_of, option_or_ini
 from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS
-from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE, Settings, check_modes, told_apart
+from pytest_vlmcomp.runs.settings import (
+    DEFAULT_BATCH_SIZE,
+    Settings,
+    check_modes,
+    selector_of,
+    told_apart,
+)
 from pytest_vlmcomp.scoring.cache import DEFAULT_MEGABYTES
 from pytest_vlmcomp.tables.formats import is_table
 from pytest_vlmcomp.tables.reference import TableRef
@@ -50,13 +58,13 @@ def read_invocation(config: pytest.Config) -> Invocation:
     return Invocation(settings, specs, baseline_names, notes, show, tables, runs_all)
 
 
-def read_specs(config: pytest.Config) -> tuple[ModelSpec, ...]:
+def read_specs(config: pytest.Config, *texts: str) -> tuple[ModelSpec, ...]:
     named = path_option(config, "presets")
     folders = [project_folder(config) / "evals"]
     folders += [path if path.is_dir() else path.parent for path in given_paths(config)]
     found = [folder / "models.yaml" for folder in dict.fromkeys(folders) if folder.name == "evals"]
     return resolve_specs(
-        config.getoption("vlm_model"),
+        texts or config.getoption("vlm_model"),
         [named] if named else [path for path in found if path.is_file()],
         base_url=option_or_ini(config, "base-url"),
         trust_remote_code=bool(option_or_ini(config, "trust-remote-code")),
@@ -105,7 +113,19 @@ def _settings(config: pytest.Config, selection: Sequence[str]) -> Settings:
         selection=tuple(selection),
         data_dir=data_dir and data_dir.resolve(),
         limit=_number(config, "limit"),
-        scorer=option_or_ini(config, "scorer"),
+        scorers=tuple(_alternatives(config, "scorer")),
+        prompts=tuple(
+            None if text == "default" else _origin(config, "prompt") / Path(text).expanduser()
+            for text in _alternatives(config, "prompt") or ["default"]
+        ),
+        selectors=tuple(
+            selector_of(text, partial(read_specs, config))
+            for text in _alternatives(config, "select") or ["random"]
+        ),
+        ablations=tuple(
+            None if text == "none" else text for text in _alternatives(config, "ablate") or ["none"]
+        ),
+        draws=_number_or(config, "draws", 1),
         protocol=option_or_ini(config, "protocol") or "standard",
         device=option_or_ini(config, "device"),
         dtype=option_or_ini(config, "dtype"),
@@ -116,6 +136,15 @@ def _settings(config: pytest.Config, selection: Sequence[str]) -> Settings:
         blind=bool(config.getoption("vlm_blind")),
         shard=_shard(config.getoption("vlm_shard")),
     )
+
+
+def _alternatives(config: pytest.Config, name: str) -> list[str]:
+    """Those of the command line replace those of `addopts`, and do not add to them."""
+    given = option_or_ini(config, name) or []
+    values = shlex.split(given) if isinstance(given, str) else given
+    args = config.invocation_params.args
+    typed = sum(str(arg).partition("=")[0] == f"--vlm-{name}" for arg in args)
+    return list(dict.fromkeys(values[-typed:]))
 
 
 def _refuse_repeats(config: pytest.Config) -> None:

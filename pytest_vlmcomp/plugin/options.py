@@ -11,7 +11,7 @@ _WITH_INI_KEY = (
     ("shots", "0,1,5", "Numbers of demonstrations (also --shots). Default: 0."),
     ("data", "DIR", "Official files already on disk. Also VLMCOMP_DATA."),
     ("limit", "N", "At most N rows of each subset, sampled by image."),
-    ("scorer", "NAME", "choice, yes, generate, mean-yes-logit or likelihood."),
+    ("draws", "N", "N independent draws of the demonstrations, on the same rows. Default: 1."),
     ("protocol", "NAME", "standard (the default) or paper."),
     ("device", "DEVICE", "cpu, mps, cuda or cuda:N. Default: the best there is."),
     ("dtype", "DTYPE", "Default: bfloat16 where the hardware is fast at it, else float32."),
@@ -33,7 +33,18 @@ _REPEATABLE_WITH_INI_KEY = (
         "NAME[/SUBSET]",
         "Repeatable. Also a table's path, or all for the newer ones too.",
     ),
-    ("demos", "NAME|FILE", "Repeatable. real, synthetic, drawn or a YAML file."),
+    (
+        "demos",
+        "NAME|FILE",
+        "Repeatable. real, synthetic, drawn, a YAML file, a table or a benchmark.",
+    ),
+)
+# Each value gives modes of its own. The ini key is a string, as `vlm_scorer` always was.
+_ALTERNATIVES = (
+    ("scorer", "NAME", "Repeatable. choice, yes, generate, mean-yes-logit or likelihood."),
+    ("prompt", "FILE", "Repeatable. A YAML file of your own prompts, or default."),
+    ("select", "HOW", "Repeatable. Demonstrations by random (the default) or nearest:MODEL."),
+    ("ablate", "WHAT", "Repeatable. Demonstrations that are text-only or flipped, or none."),
 )
 _FOR_ONE_RUN = (
     ("out", "DIR", "Where this run's files go. Default: a new folder under .vlmcomp/runs."),
@@ -66,6 +77,9 @@ def add_options(parser: pytest.Parser) -> None:
     for name, metavar, text in _REPEATABLE_WITH_INI_KEY:
         group.addoption(f"--vlm-{name}", action="append", metavar=metavar, help=text)
         parser.addini(key_of(name), text, type="args")
+    for name, metavar, text in _ALTERNATIVES:
+        group.addoption(f"--vlm-{name}", action="append", metavar=metavar, help=text)
+        parser.addini(key_of(name), text)
 
 
 def key_of(name: str) -> str:

@@ -1,17 +1,22 @@
-"""The built-in demonstration sets, and those that users keep in YAML files."""
+"""Where demonstrations come from: built-in sets, YAML files, tables and benchmarks."""
 
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, load_benchmark
 from pytest_vlmcomp.benchmarks.shapes import demonstration_examples
 from pytest_vlmcomp.errors import DataUnavailable, UsageError, unknown_name
+from pytest_vlmcomp.examples.example import Benchmark, DataRequest
+from pytest_vlmcomp.examples.measure import contests
 from pytest_vlmcomp.examples.picture import Picture, PictureError
 from pytest_vlmcomp.files.yaml_files import read_yaml
-from pytest_vlmcomp.prompting.demonstration import Demonstration, DemonstrationSet
+from pytest_vlmcomp.prompting.prompt import Demonstration
+from pytest_vlmcomp.prompting.shots import DemonstrationSet
 from pytest_vlmcomp.sources.archives import VAL2017
 from pytest_vlmcomp.sources.downloads import OtherBytes, data_home, fetch
 from pytest_vlmcomp.tables.cells import (
@@ -21,6 +26,9 @@ from pytest_vlmcomp.tables.cells import (
     safe_name,
     tidy,
 )
+from pytest_vlmcomp.tables.formats import ENDINGS, is_table
+from pytest_vlmcomp.tables.loading import load_table, table_name
+from pytest_vlmcomp.tables.reference import HUB_SCHEME, TableRef
 
 BUILT_IN_SETS = ("real", "synthetic", "drawn")
 FILE_NAME = "demos.yaml"
@@ -77,6 +85,8 @@ def set_name(ref: str) -> str:
     """Names the mode, as in `5-shot-real`: the built-in set, the file, or demos.yaml's folder."""
     if ref in BUILT_IN_SETS:
         return ref
+    if table := _table(ref):
+        ref = table_name(table)
     path = Path(os.path.normpath(Path(ref).absolute()))
     if path.name == FILE_NAME:
         path = path.parent
@@ -86,7 +96,13 @@ def set_name(ref: str) -> str:
 
 
 def load_demonstrations(ref: str, data_dir: Path | None) -> DemonstrationSet:
-    """Load a built-in set, a YAML file, or a folder that holds demos.yaml."""
+    """Load a built-in set, a YAML file, a folder that holds demos.yaml, a table or a benchmark."""
+    if (table := _table(ref)) or ref in BUILT_IN:
+        request = DataRequest(data_dir)
+        rows = load_table(table, request) if table else load_benchmark(ref, request)
+        if rows.unavailable:
+            raise DataUnavailable(f"Cannot get the demonstrations. {rows.unavailable[0][1]}")
+        return DemonstrationSet(set_name(ref), tuple(_from_rows(rows)), is_table=True)
     if ref == "real":
         demonstrations = _real(data_dir)
     elif ref == "synthetic":
@@ -141,7 +157,7 @@ def _real(data_dir: Path | None) -> list[Demonstration]:
     for photo in listing.photos:
         path = _photo_on_disk(photo.image, data_dir) or _download_photo(listing.base_url, photo)
         picture = Picture(photo.image, str(path.absolute()))
-        _check_readable(picture, "The `real` demonstrations")
+        check_readable(picture, "The `real` demonstrations")
         demonstrations.append(Demonstration(picture, photo.caption, photo.negative_caption))
     return demonstrations
 
@@ -173,13 +189,38 @@ def _cached(set_: str, name: str) -> Path:
     return data_home() / "demos" / set_ / name
 
 
+def _table(ref: str) -> TableRef | None:
+    path = Path(ref).expanduser()
+    if ref in (*BUILT_IN_SETS, *BUILT_IN) or (path / FILE_NAME).is_file():
+        return None
+    if path.is_file():
+        ending = path.suffix.lower()
+        # JSON is YAML too, so a set may be written in it.
+        if ending not in ENDINGS or (
+            ending == ".json" and b'"demonstrations"' in path.read_bytes()
+        ):
+            return None
+    elif path.suffix.lower() in _SUFFIXES or not is_table(path.name, path.parent):
+        return TableRef.of(ref) if ref.startswith(HUB_SCHEME) else None
+    return TableRef.of(ref)
+
+
+def _from_rows(benchmark: Benchmark) -> Iterator[Demonstration]:
+    """Each image with its first true and first false caption, however the rows are sorted."""
+    for subset in benchmark.subsets:
+        for row in sorted(subset.examples, key=lambda row: row.id):
+            meetings = reversed(contests(row.shape, "captions"))
+            for image, (true, false) in {i: (t, f) for (i, t), (_, f) in meetings}.items():
+                yield Demonstration(row.images[image], row.captions[true], row.captions[false])
+
+
 def _find_file(ref: str) -> Path:
     path = Path(ref).expanduser().absolute()
     if path.is_dir():
         return path / FILE_NAME
     if not path.exists() and ref == Path(ref).stem:
         cause = unknown_name("demonstration set", ref, BUILT_IN_SETS)
-        raise UsageError(f"{cause} A path to a YAML file works too.")
+        raise UsageError(f"{cause} A path to a YAML file or a table works too.")
     return path
 
 
@@ -191,12 +232,12 @@ def _from_file(path: Path) -> list[Demonstration]:
             picture = picture_at(entry.image, path.parent)
         except ValueError as error:
             raise UsageError(f"{where}: image: {error}.") from error
-        _check_readable(picture, where)
+        check_readable(picture, where)
         demonstrations.append(Demonstration(picture, entry.caption, entry.negative_caption))
     return demonstrations
 
 
-def _check_readable(picture: Picture, where: str) -> None:
+def check_readable(picture: Picture, where: str) -> None:
     """Every prompt holds the demonstrations, so a broken one would fail every item."""
     try:
         picture.open()

@@ -1,4 +1,4 @@
-"""What a generative model is asked, and what it says."""
+"""What a generative model is shown and asked, and what it says."""
 
 from dataclasses import dataclass
 
@@ -8,11 +8,26 @@ Part = str | Picture
 
 
 @dataclass(frozen=True, slots=True)
+class Demonstration:
+    image: Picture
+    caption: str
+    negative_caption: str
+
+
+@dataclass(frozen=True, slots=True)
+class Shot:
+    """A demonstration as it stands in a prompt."""
+
+    demonstration: Demonstration
+    true_first: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Prompt:
     """Text and pictures in reading order: one user turn of the model's chat template."""
 
     prefix: tuple[Part, ...]
-    """The demonstrations, which all prompts of a mode share."""
+    """The demonstrations, which many prompts share."""
     query: tuple[Part, ...]
     raw: bool = False
     """The text carries its own role markers, so no chat template is applied."""

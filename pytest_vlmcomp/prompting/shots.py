@@ -1,20 +1,36 @@
-"""Drawing a run's demonstrations and their letters, once, so that all queries share a prefix."""
+"""Drawing demonstrations and their letters from a set. Rows that draw alike share a prefix."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
 
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.decoding import source_digest
+from pytest_vlmcomp.examples.picture import Picture, PictureError
 from pytest_vlmcomp.files.storage import digest_of
-from pytest_vlmcomp.prompting.demonstration import Demonstration, DemonstrationSet
+from pytest_vlmcomp.prompting.prompt import Demonstration, Shot
+
+# COCO numbers a photo the same in every split and copy, whatever its bytes.
+_COCO_NUMBER = re.compile(r"(?<!\d)(0{6}\d{6})\.jpg$")
+
+Seed = int | tuple[int, int]
+"""The run's seed, or that and the number of a later draw."""
 
 
 @dataclass(frozen=True, slots=True)
-class Shot:
-    demonstration: Demonstration
-    true_first: bool
+class DemonstrationSet:
+    name: str
+    """Names the mode, as in `5-shot-real`."""
+    demonstrations: tuple[Demonstration, ...]
+    is_table: bool = False
+    """A table may hold an image many times, and the benchmark's own images too."""
 
 
 def draw_shots(
-    demos: DemonstrationSet, count: int, seed: int, *, keep_order: bool = False
+    demos: DemonstrationSet, count: int, seed: Seed, *, keep_order: bool = False
 ) -> tuple[Shot, ...]:
     available = len(demos.demonstrations)
     if count > available:
@@ -22,15 +38,65 @@ def draw_shots(
             f"{count} shots were asked for, but the {demos.name!r} set has {available} "
             "demonstrations. Lower --shots or give a larger set with --vlm-demos."
         )
-    chosen = list(range(available)) if keep_order else _shuffled(available, seed, "order")
+    order = demos.demonstrations if keep_order else drawn_order(demos, seed)
+    return lettered(order[:count], seed)
+
+
+def drawn_order(demos: DemonstrationSet, seed: Seed) -> list[Demonstration]:
+    return [demos.demonstrations[i] for i in _shuffled(len(demos.demonstrations), seed, "order")]
+
+
+def lettered(chosen: Sequence[Demonstration], seed: Seed) -> tuple[Shot, ...]:
     # Alternating before the shuffle balances the letters; the seed gives the odd one out.
     odd = _shuffled(2, seed, "odd")[0]
     return tuple(
-        Shot(demos.demonstrations[index], true_first=(place + odd) % 2 == 0)
-        for index, place in zip(chosen, _shuffled(count, seed, "letters"), strict=False)
+        Shot(demonstration, true_first=(place + odd) % 2 == 0)
+        for demonstration, place in zip(
+            chosen, _shuffled(len(chosen), seed, "letters"), strict=True
+        )
     )
 
 
-def _shuffled(count: int, seed: int, purpose: str) -> list[int]:
+def flipped(shot: Shot) -> Shot:
+    """The same captions in the same places, with the wrong answers."""
+    demo = shot.demonstration
+    swapped = replace(demo, caption=demo.negative_caption, negative_caption=demo.caption)
+    return Shot(swapped, not shot.true_first)
+
+
+def first_unseen(
+    candidates: Iterable[Demonstration], count: int, seen: Sequence[Picture] = ()
+) -> list[Demonstration]:
+    """At most `count`, whose images differ from each other and from those seen."""
+    chosen: list[Demonstration] = []
+    for candidate in candidates:
+        if len(chosen) == count:
+            break
+        others = (*seen, *(each.image for each in chosen))
+        if not any(is_same_image(candidate.image, other) for other in others):
+            chosen.append(candidate)
+    return chosen
+
+
+def is_same_image(one: Picture, other: Picture) -> bool:
+    """By its bytes or its COCO number, whatever the crop."""
+    numbers = [found and found[1] for found in map(_COCO_NUMBER.search, (one.name, other.name))]
+    if numbers[0] and numbers[0] == numbers[1]:
+        return True
+    with suppress(PictureError):  # A missing image fails its own items later.
+        return _size(one) == _size(other) and source_digest(one) == source_digest(other)
+    return False
+
+
+def _size(image: Picture) -> int | None:
+    """Spares reading files that cannot be equal. None for what is not a file."""
+    try:
+        return Path(image.location).stat().st_size
+    except (OSError, ValueError):
+        return None
+
+
+@cache
+def _shuffled(count: int, seed: Seed, purpose: str) -> list[int]:
     # Hashes, unlike `random`, promise the same order in every Python version.
     return sorted(range(count), key=lambda index: digest_of([seed, purpose, index]))

@@ -13,12 +13,31 @@ FORMAT = 2
 
 @dataclass(frozen=True, slots=True)
 class Mode:
+    """How a model is asked. None stands for the usual way."""
+
     shots: int = 0
     demos: str | None = None
+    nearest: str | None = None
+    """The model by which each row gets its nearest demonstrations."""
+    ablation: str | None = None
+    prompt: str | None = None
+    scorer: str | None = None
+    """Set only where one run tries several."""
+    draw: int | None = None
+    """Which of several draws, counted from 1."""
 
     @property
     def name(self) -> str:
-        return f"{self.shots}-shot-{self.demos}" if self.shots else "0-shot"
+        """No set or file is named with a `+`, so two modes never share a name."""
+        parts = (
+            f"{self.shots}-shot-{self.demos}" if self.shots else "0-shot",
+            self.nearest and f"nearest-{self.nearest}",
+            self.ablation,
+            self.prompt is not None and f"prompt-{self.prompt}",
+            self.scorer,
+            self.draw and f"draw{self.draw}",
+        )
+        return "+".join(part for part in parts if isinstance(part, str))
 
 
 @dataclass(frozen=True, slots=True)

@@ -90,6 +90,7 @@ def _write_lines(path: Path, run: Run, lines_of: Callable[[Section], Iterable[Li
                     "format": FORMAT,
                     "run": number,
                     "model": mode_run.model,
+                    "mode": mode_run.mode.name,
                     "shots": mode_run.mode.shots,
                     "demos": mode_run.mode.demos,
                     "scorer": section.method.scorer,
@@ -133,8 +134,8 @@ def _mode_summary(run: ModeRun) -> dict[str, Any]:
     outcomes = [outcome for section in run.sections for outcome in section.outcomes]
     return {
         "model": run.model,
-        "shots": run.mode.shots,
-        "demos": run.mode.demos,
+        "mode": run.mode.name,
+        **asdict(run.mode),
         "scoring_seconds": run.scoring_seconds,
         "scored": sum(outcome.is_scored for outcome in outcomes),
         "cached": sum(outcome.cached for outcome in outcomes),
@@ -180,7 +181,7 @@ def _outline(summary: dict[str, Any]) -> Run:
     runs = [
         {
             **entry,
-            "mode": {"shots": entry["shots"], "demos": entry["demos"]},
+            "mode": {**entry, "shots": entry["shots"]},
             "sections": [
                 {"measures": (), **section, "outcomes": ()} for section in entry["sections"]
             ],

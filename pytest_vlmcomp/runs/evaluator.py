@@ -12,7 +12,7 @@ from pytest_vlmcomp.models.feature_store import FeatureStore
 from pytest_vlmcomp.models.protocols import CountsUsage, HasNotes, ReusesFeatures
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Mode
-from pytest_vlmcomp.runs.fingerprints import code_digest, content_digest
+from pytest_vlmcomp.runs.fingerprints import code_digest, content_digest, shots_digest
 from pytest_vlmcomp.runs.isolation import Isolator
 from pytest_vlmcomp.runs.resident import Resident
 from pytest_vlmcomp.runs.settings import Settings
@@ -110,10 +110,12 @@ class Evaluator:
                 results[place] = str(error)
 
         methods = {task: digest_of(astuple(task.method)) for task in {task for task, _ in jobs}}
-        keys = {
-            place: digest_of([self._model_digest, methods[jobs[place][0]], content])[:32]
-            for place, content in contents.items()
-        }
+        keys = {}
+        for place, content in contents.items():
+            task, example = jobs[place]
+            own = task.templates.of(example)
+            shown = None if own is task.templates else shots_digest(own.shots)
+            keys[place] = digest_of([self._model_digest, methods[task], content, shown])[:32]
         found = self._cache.get(keys.values()) if self._cache else {}
         cached = {place: found[key] for place, key in keys.items() if key in found}
         results |= cached

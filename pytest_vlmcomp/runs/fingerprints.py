@@ -9,8 +9,7 @@ from pytest_vlmcomp.examples.decoding import source_digest
 from pytest_vlmcomp.examples.example import Example, ProtocolName
 from pytest_vlmcomp.examples.picture import BLANK
 from pytest_vlmcomp.files.storage import digest_of, file_digest
-from pytest_vlmcomp.prompting.demonstration import Demonstration
-from pytest_vlmcomp.prompting.shots import Shot
+from pytest_vlmcomp.prompting.prompt import Demonstration, Shot
 from pytest_vlmcomp.prompting.templates import Templates
 from pytest_vlmcomp.results.run import Method
 from pytest_vlmcomp.scoring.scorer import Scorer
@@ -39,25 +38,27 @@ def code_digest() -> str:
 
 def without_demonstrations(templates: Templates) -> Templates:
     """The same wording round placeholders, so that a change of demonstrations shows as that."""
-    return replace(templates, shots=(_SPECIMEN_SHOT,) * len(templates.shots))
+    return replace(templates, shots=(_SPECIMEN_SHOT,) * len(templates.shots), by_row={})
 
 
-def method_of(scorer: Scorer, protocol: ProtocolName, shots: Sequence[Shot]) -> Method:
+def method_of(scorer: Scorer, protocol: ProtocolName, demonstrations: str | None) -> Method:
     """`scorer` is built from `without_demonstrations`."""
-    wording = [(prompt.text, prompt.raw) for prompt in scorer.prompts(_SPECIMEN)]
-    shown = [
-        (
-            source_digest(shot.demonstration.image),
-            shot.demonstration.caption,
-            shot.demonstration.negative_caption,
-            shot.true_first,
-        )
-        for shot in shots
+    return Method(scorer.name, protocol, prompts_digest(scorer), demonstrations, scorer.guessing)
+
+
+def prompts_digest(scorer: Scorer) -> str:
+    wording = [
+        (prompt.text, prompt.raw, *filter(None, [prompt.system]))
+        for prompt in scorer.prompts(_SPECIMEN)
     ]
-    return Method(
-        scorer.name,
-        protocol,
-        prompts=digest_of([scorer.version, wording]),
-        demonstrations=digest_of(shown) if shown else None,
-        guessing=scorer.guessing,
-    )
+    return digest_of([scorer.version, wording])
+
+
+def shots_digest(shots: Sequence[Shot]) -> str:
+    shown = [
+        (source_digest(demo.image), demo.caption, demo.negative_caption, shot.true_first)
+        + (demo.image.crop or ())
+        for shot in shots
+        for demo in [shot.demonstration]
+    ]
+    return digest_of(shown)

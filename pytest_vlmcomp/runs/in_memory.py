@@ -54,7 +54,7 @@ def evaluate(
         demos=() if demos is None else (str(demos),),
         data_dir=Path(data_dir).expanduser().resolve() if data_dir else None,
         limit=limit,
-        scorer=scorer,
+        scorers=(scorer,) if scorer else (),
         protocol=protocol,
         batch_size=batch_size,
         seed=seed,

@@ -1,63 +1,88 @@
-"""Turning a benchmark and the settings into tasks. Loads no model and decodes no image."""
+"""Turning a benchmark and the settings into tasks. Loads none of the models under test."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import product
+from pathlib import Path
 
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
 from pytest_vlmcomp.errors import DataUnavailable, UsageError
 from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Subset
 from pytest_vlmcomp.models.spec import ModelSpec
-from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations, set_name
-from pytest_vlmcomp.prompting.shots import Shot, draw_shots
+from pytest_vlmcomp.prompting.demonstration_sets import set_name
+from pytest_vlmcomp.prompting.prompt_file import Wording, read_wording
 from pytest_vlmcomp.prompting.templates import Templates
 from pytest_vlmcomp.results.names import metric_names
 from pytest_vlmcomp.results.run import Mode
-from pytest_vlmcomp.runs.fingerprints import method_of, without_demonstrations
-from pytest_vlmcomp.runs.leakage import refuse_leaks
-from pytest_vlmcomp.runs.settings import Settings, why_left_out
+from pytest_vlmcomp.runs.demonstrating import Demonstrator, Draw
+from pytest_vlmcomp.runs.fingerprints import method_of, prompts_digest, without_demonstrations
+from pytest_vlmcomp.runs.settings import Settings, scorers_for, why_left_out
 from pytest_vlmcomp.runs.tasks import Offer, Task
 from pytest_vlmcomp.scoring.choosing import measurable, scorer_for
 from pytest_vlmcomp.scoring.scorer import Scorer, Setup
+from pytest_vlmcomp.tables.cells import MAX_NAME, safe_name
 from pytest_vlmcomp.tables.reference import TableRef
 
 
 def plan_benchmark(
     ref: str | TableRef, subsets: tuple[str, ...], specs: Sequence[ModelSpec], settings: Settings
 ) -> list[Offer]:
+    wordings = _wordings(settings.prompts)
     request = DataRequest(
         settings.data_dir, subsets, settings.protocol, limit=settings.limit, seed=settings.seed
     )
-    loaded: dict[bool, Benchmark] = {}
-    offers: list[Offer] = []
-    for spec in specs:
-        generative = spec.kind == "generative" and settings.protocol == "paper"
-        if generative not in loaded:
-            loaded[generative] = load_benchmark(ref, replace(request, generative=generative))
-        offers += _offers(spec, loaded[generative], settings)
-    return offers
+
+    @cache
+    def planner(generative: bool) -> _Planner:
+        benchmark = load_benchmark(ref, replace(request, generative=generative))
+        return _Planner(benchmark, wordings, settings)
+
+    paper = settings.protocol == "paper"
+    return [o for spec in specs for o in planner(paper and spec.kind == "generative").offers(spec)]
 
 
-def _offers(spec: ModelSpec, benchmark: Benchmark, settings: Settings) -> Iterator[Offer]:
-    sets = settings.demos or (benchmark.default_demos,)
-    if len(set(map(set_name, sets))) < len(sets):
-        raise UsageError(f"Two of these demonstration sets share a name: {', '.join(sets)}.")
-    measures = {subset.name: subset.measures for subset in benchmark.subsets}
-    for count in settings.shots:
-        if why_left_out(spec, count):
-            continue
-        for demos in sets if count else (None,):
-            mode = Mode(count, set_name(demos) if demos else None)
+def _wordings(files: Sequence[Path | None]) -> dict[str | None, Wording]:
+    """By the name that each gives its modes."""
+    named = {
+        file and safe_name(file.stem)[:MAX_NAME]: read_wording(file) if file else Wording()
+        for file in files
+    }
+    if len(named) < len(files):
+        names = ", ".join(str(file) for file in files if file)
+        raise UsageError(f"Two of these prompt files share a name: {names}.")
+    return named
+
+
+class _Planner:
+    def __init__(
+        self, benchmark: Benchmark, wordings: Mapping[str | None, Wording], settings: Settings
+    ) -> None:
+        self._benchmark, self._wordings, self._settings = benchmark, wordings, settings
+        refs = settings.demos or (benchmark.default_demos,)
+        self._sets: dict[str | None, str] = {set_name(ref): ref for ref in refs}
+        if len(self._sets) < len(refs):
+            raise UsageError(f"Two of these demonstration sets share a name: {', '.join(refs)}.")
+        self._draw = cache(Demonstrator(benchmark, settings).draw)
+
+    def offers(self, spec: ModelSpec) -> Iterator[Offer]:
+        benchmark = self._benchmark
+        measures = {subset.name: subset.measures for subset in benchmark.subsets}
+        for mode in self._modes(spec):
             tasks: tuple[Task, ...] = ()
             unavailable = benchmark.unavailable
             try:
-                shots = _shots(demos, count, benchmark, settings)
+                draw = self._draw(
+                    self._sets.get(mode.demos), replace(mode, prompt=None, scorer=None)
+                )
+                templates = self._templates(spec, mode, draw)
                 tasks = tuple(
-                    _task(spec, mode, benchmark.name, subset, shots, settings)
+                    self._task(spec, mode, subset, templates, draw)
                     for subset in benchmark.subsets
                     if subset.examples
                 )
             except DataUnavailable as error:
-                if settings.demos:
+                if self._settings.demos:
                     raise
                 unavailable += tuple((subset.name, str(error)) for subset in benchmark.subsets)
             yield Offer(
@@ -68,40 +93,66 @@ def _offers(spec: ModelSpec, benchmark: Benchmark, settings: Settings) -> Iterat
                 tasks,
                 unavailable,
                 metric_names(benchmark.name, benchmark.subset_names, measures),
-                benchmark.notes,
+                (*benchmark.notes, *dict.fromkeys(self._idle_prompts(tasks))),
             )
 
+    def _modes(self, spec: ModelSpec) -> Iterator[Mode]:
+        """Every combination of the options that apply to the model."""
+        settings, scorers = self._settings, scorers_for(spec, self._settings)
+        for shots, prompt, scorer in product(
+            settings.shots,
+            self._wordings if spec.kind == "generative" else (None,),
+            scorers if len(scorers) > 1 else (None,),
+        ):
+            if not shots:
+                yield Mode(prompt=prompt, scorer=scorer)
+                continue
+            draws = range(1, settings.draws + 1) if settings.draws > 1 else (None,)
+            for demos, selector, ablation, draw in product(
+                self._sets, settings.selectors, settings.ablations, draws
+            ):
+                if not why_left_out(spec, shots, ablation):
+                    nearest = selector.name if selector else None
+                    yield Mode(shots, demos, nearest, ablation, prompt, scorer, draw)
 
-def _shots(
-    demos: str | None, count: int, benchmark: Benchmark, settings: Settings
-) -> tuple[Shot, ...]:
-    if demos is None or not benchmark.subsets:
-        return ()
-    shots = draw_shots(
-        load_demonstrations(demos, settings.data_dir),
-        count,
-        settings.seed,
-        keep_order=settings.protocol == "paper",
-    )
-    refuse_leaks(shots, benchmark)
-    return shots
+    def _templates(self, spec: ModelSpec, mode: Mode, draw: Draw) -> Templates:
+        paper = self._settings.protocol == "paper"
+        usual = Templates(
+            draw.shots,
+            paper,
+            raw=paper and spec.raw_paper_prompts,
+            wording=self._wordings.get(mode.prompt, Wording()),
+            text_only=mode.ablation == "text-only",
+        )
+        others = {own: replace(usual, shots=shots) for own, shots in draw.by_images.items()}
+        by_row = {
+            (row.subset, row.id): others[row.images]
+            for subset in (self._benchmark.subsets if others else ())
+            for row in subset.examples
+            if row.images in others
+        }
+        return replace(usual, by_row=by_row)
 
+    def _task(
+        self, spec: ModelSpec, mode: Mode, subset: Subset, templates: Templates, draw: Draw
+    ) -> Task:
+        specimen = self._scorer(spec, mode, subset, without_demonstrations(templates))
+        method = method_of(specimen, self._settings.protocol, draw.digest)
+        scorer = self._scorer(spec, mode, subset, templates)
+        served = replace(subset, measures=measurable(scorer, subset))
+        return Task(spec, mode, self._benchmark.name, served, scorer, method, templates)
 
-def _task(
-    spec: ModelSpec,
-    mode: Mode,
-    benchmark: str,
-    subset: Subset,
-    shots: tuple[Shot, ...],
-    settings: Settings,
-) -> Task:
-    def scorer_with(templates: Templates) -> Scorer:
-        setup = Setup(templates, len(subset.examples[0].images) > 1, settings.seed)
-        return scorer_for(settings.scorer, spec.kind == "contrastive", setup)
+    def _scorer(self, spec: ModelSpec, mode: Mode, subset: Subset, templates: Templates) -> Scorer:
+        name = mode.scorer or next(iter(scorers_for(spec, self._settings)), None)
+        setup = Setup(templates, len(subset.examples[0].images) > 1, self._settings.seed)
+        return scorer_for(name, spec.kind == "contrastive", setup)
 
-    paper = settings.protocol == "paper"
-    templates = Templates(shots, paper, raw=paper and spec.raw_paper_prompts)
-    method = method_of(scorer_with(without_demonstrations(templates)), settings.protocol, shots)
-    scorer = scorer_with(templates)
-    served = replace(subset, measures=measurable(scorer, subset))
-    return Task(spec, mode, benchmark, served, scorer, method)
+    def _idle_prompts(self, tasks: Sequence[Task]) -> Iterator[str]:
+        for task in (task for task in tasks if task.mode.prompt is not None):
+            built_in = replace(without_demonstrations(task.templates), wording=Wording())
+            scorer = self._scorer(task.model, task.mode, task.subset, built_in)
+            if prompts_digest(scorer) == task.method.prompts:
+                yield (
+                    f"WARNING: the prompt file {task.mode.prompt} sets nothing that "
+                    f"`{scorer.name}` uses here, so these are the built-in prompt's scores."
+                )

@@ -33,7 +33,10 @@ def describe(task: Task, outcome: Outcome, resident: Resident) -> str:
     for index, prompt in enumerate(task.scorer.prompts(example)):
         model = resident.model
         lines.append(f"--- prompt {index + 1}, with {', '.join(p.name for p in prompt.pictures)}")
-        lines.append(model.render(prompt) if isinstance(model, RendersPrompts) else prompt.text)
+        if isinstance(model, RendersPrompts):
+            lines.append(model.render(prompt))
+        else:
+            lines.append(f"system: {prompt.system}\n" * bool(prompt.system) + prompt.text)
         lines += [f"--- reply: {reply}" for reply in replies[index : index + 1]]
     if outcome.scores is None:
         return "\n".join([*lines, f"not scored: {outcome.error}"])

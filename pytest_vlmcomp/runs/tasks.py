@@ -8,6 +8,7 @@ from itertools import groupby
 
 from pytest_vlmcomp.examples.example import Example, Subset
 from pytest_vlmcomp.models.spec import ModelSpec
+from pytest_vlmcomp.prompting.templates import Templates
 from pytest_vlmcomp.results.run import Method, Mode
 from pytest_vlmcomp.scoring.scorer import Scorer
 
@@ -20,6 +21,7 @@ class Task:
     subset: Subset
     scorer: Scorer
     method: Method
+    templates: Templates = field(default_factory=Templates)
     key: str = field(init=False)
     """Names the task between processes."""
 

@@ -29,7 +29,8 @@ class Generate:
 
     def prompts(self, example: Example) -> list[Prompt]:
         if self._several_images:
-            return list(starmap(self._templates.match, product(example.images, example.captions)))
+            match = self._templates.of(example).match
+            return list(starmap(match, product(example.images, example.captions)))
         meetings = meetings_of(example, self._order_seed)
         return [meeting.prompt(example, self._templates) for meeting in meetings]
 

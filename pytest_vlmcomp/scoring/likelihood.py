@@ -19,7 +19,7 @@ class Likelihood:
         self._templates = setup.templates
 
     def prompts(self, example: Example) -> list[Prompt]:
-        return [self._templates.describe(image) for image in example.images]
+        return [self._templates.of(example).describe(image) for image in example.images]
 
     def score(self, model: LikelihoodModel, examples: Sequence[Example]) -> list[Score]:
         log_probs = ask_once_each(

@@ -19,7 +19,8 @@ class MeanYesLogit:
         self._templates = setup.templates
 
     def prompts(self, example: Example) -> list[Prompt]:
-        return list(starmap(self._templates.match, product(example.images, example.captions)))
+        match = self._templates.of(example).match
+        return list(starmap(match, product(example.images, example.captions)))
 
     def score(self, model: LogitModel, examples: Sequence[Example]) -> list[Score]:
         # The paper's code reads token 22483 of Llama 2, which is the upper-case word.

@@ -26,7 +26,7 @@ class Meeting:
         return (true, false) if self.true_first else (false, true)
 
     def prompt(self, example: Example, templates: Templates) -> Prompt:
-        return templates.choice(example.images[self.image], *self.captions(example))
+        return templates.of(example).choice(example.images[self.image], *self.captions(example))
 
 
 def meetings_of(example: Example, one_order_seed: int | None) -> list[Meeting]:

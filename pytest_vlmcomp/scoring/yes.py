@@ -27,7 +27,8 @@ class Yes:
         self._templates = setup.templates
 
     def prompts(self, example: Example) -> list[Prompt]:
-        return list(starmap(self._templates.yes_no, product(example.images, example.captions)))
+        ask = self._templates.of(example).yes_no
+        return list(starmap(ask, product(example.images, example.captions)))
 
     def score(self, model: AnsweringModel, examples: Sequence[Example]) -> list[Score]:
         # Asking for No too lets a server's confident "No" count as readable.

@@ -1,8 +1,8 @@
 import pytest
 
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.prompting.demonstration import Demonstration, DemonstrationSet
-from pytest_vlmcomp.prompting.shots import Shot, draw_shots
+from pytest_vlmcomp.prompting.prompt import Demonstration, Shot
+from pytest_vlmcomp.prompting.shots import DemonstrationSet, draw_shots
 from pytest_vlmcomp.prompting.templates import Templates
 
 IMAGE = Picture("query", "query")

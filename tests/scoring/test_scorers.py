@@ -10,8 +10,7 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import Example, Rules, Subset
 from pytest_vlmcomp.examples.measure import Shape
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.prompting.demonstration import Demonstration
-from pytest_vlmcomp.prompting.shots import Shot
+from pytest_vlmcomp.prompting.prompt import Demonstration, Shot
 from pytest_vlmcomp.prompting.templates import Templates
 from pytest_vlmcomp.results.metrics import metrics_of
 from pytest_vlmcomp.results.outcome import Outcome
