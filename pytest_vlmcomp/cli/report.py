@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out",
         type=Path,
         metavar="FILE",
-        help="default: RUN/report.html for one run, and ./report.html for several",
+        help="default: RUN/report.html for one run, and vlmcomp-report.html for several",
     )
     parser.add_argument(
         "--size", type=int, default=10, metavar="MB", help="add pictures up to this (default: 10)"
@@ -38,7 +38,9 @@ def run(args: argparse.Namespace) -> int:
     from pytest_vlmcomp.results.store import read_run
 
     folders = {folder.resolve(): folder for folder in args.folders}
-    path = args.out or (args.folders[0] if len(folders) == 1 else Path()) / "report.html"
+    # A report.html in the working folder is likely to be another plugin's.
+    usual = args.folders[0] / "report.html" if len(folders) == 1 else Path("vlmcomp-report.html")
+    path = args.out or usual
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--out takes a file whose name ends in .html, not {path}.")
     if args.size < 1:

@@ -114,7 +114,9 @@ def _templates() -> jinja2.Environment:
     templates.filters |= {
         "text": as_text,
         "commas": "{:,}".format,
-        "signed": lambda points: f"{points:+.1f}".replace("-", "\N{MINUS SIGN}"),
+        "signed": lambda points: (
+            f"{points:+.1f}".replace("-", "\N{MINUS SIGN}") if points else "0.0"
+        ),
         "time": lambda text: f"{datetime.fromisoformat(text):%Y-%m-%d %H:%M %Z}",
     }
     helpers = check_table, mode_notes, marks, replace, Axis

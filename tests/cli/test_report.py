@@ -44,11 +44,11 @@ def test_several_runs_make_one_page_that_tells_them_apart(tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     old, new = (saved(tmp_path / name / "run", make_run(make_section("10"))) for name in "ab")
     assert run_report(old, new, "a/run") == 0
-    page = (tmp_path / "report.html").read_text()
+    page = (tmp_path / "vlmcomp-report.html").read_text()
     assert re.findall("<option .*?>(.*?)</option>", page) == [f"{n}/run: tiny 0-shot" for n in "ab"]
     assert str(tmp_path) not in page
     assert run_report(old, "--out", "pages/old.html") == 0
-    assert sorted(path.name for path in tmp_path.rglob("*.html")) == ["old.html", "report.html"]
+    assert {path.name for path in tmp_path.rglob("*.html")} == {"old.html", "vlmcomp-report.html"}
 
 
 @pytest.mark.parametrize("option", ["--out=summary.json", "--out=.", "--size=0"])

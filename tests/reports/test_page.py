@@ -105,9 +105,9 @@ def test_the_mouse_leads_from_a_failure_to_its_cause(browser, show):
     assert ids(browser) == [f"cats/{n}" for n in reversed(range(10))]
     assert browser.texts(".margin")[0] == "Margin +10 → \N{MINUS SIGN}0.25"
     assert browser.texts(".card:first-child mark") == ["left", "right"]
-    assert browser.texts(".stands-out > *") == [
-        cell for trait in ("side", "left", "right") for cell in (trait, "10", "100%", "17%")
-    ]
+    assert browser.texts(".stands-out") == [f"{t} 10 of 10" for t in ("side", "left", "right")]
+    assert "the 17% overall" in browser.texts("#common p")[0]
+    assert "The largest fall comes first" in browser.texts("#meaning")[0]
 
     small = browser.box(".card img")
     browser.click(".card img")
@@ -158,7 +158,7 @@ def test_all_is_all_and_each_count_follows_the_other_filters(browser, show):
     assert outcomes(browser) == ["all 54", "unscored 1", "fixed 1", "wrong 2", "right 50"]
     browser.click("label:has([value=wrong])")
     assert browser.texts("[name=metric] option") == [
-        "all (2)", "pets/(pooled) (2)", "pets/all (2)", "pets/cats (0)", "pets/dogs (2)",
+        "every subset (2)", "pets/(pooled) (2)", "pets/all (2)", "pets/cats (0)", "pets/dogs (2)",
     ]  # fmt: skip
 
 
@@ -260,22 +260,23 @@ def test_a_bundle_is_one_card(browser, show):
     assert browser.texts(".others") == ["a_pair wrong"] * 2 + ["a_pair right"] * 2
     browser.click("#verdicts th a")
     assert outcomes(browser) == ["all 2", "broken 1", "right 1"]
+    assert "The lowest comes first" in browser.texts("#meaning")[0]  # The record has no margins.
     assert ids(browser) == ["a/0", "a/1"]
     assert browser.texts(".card strong") == ["0.5000"]
 
 
 def test_words_that_trade_places_are_marked_and_chance_does_not_stand_out(browser, show):
     pairs = {
-        ("A red cup, blue hat", "a blue cup, red hat"): "red blue blue red",
-        ("the dog bites man", "the man bites dog"): "dog man man dog",
-        ("a red blue hat", "a blue red hat"): "red blue blue red",
+        ("A red cup, blue hat", "a blue cup, red hat"): "red|blue|blue|red",
+        ("the dog bites man", "the man bites dog"): "dog|man|man|dog",
+        ("a red blue hat", "a blue red hat"): "red blue|blue red",
         ("a café", "a small café"): "small",
-        ("猫追狗", "狗追猫"): "猫 狗 狗 猫",
+        ("猫追狗", "狗追猫"): "猫|狗|狗|猫",
     }
     rows = [(((n / 10, 1),), {"captions": captions}) for n, captions in enumerate(pairs)]
     show((make_run(scored("pets/cats", rows), make_section("1111", "pets/dogs")), ()))
     for number, expected in enumerate(pairs.values(), 1):
-        assert browser.texts(f".card:nth-child({number}) mark") == expected.split()
+        assert browser.texts(f".card:nth-child({number}) mark") == expected.split("|")
     assert "red" in browser.texts("#common a")
     assert "red" not in browser.texts(".stands-out a")
 

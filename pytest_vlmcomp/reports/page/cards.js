@@ -22,8 +22,14 @@ function figure(row, image, place, enlarge) {
 }
 
 function marked(caption, places = []) {
-  const isMarked = (piece) => piece % 2 && places.includes((piece - 1) / 2);
-  return pieces(caption).map((text, piece) => (isMarked(piece) ? h("mark", {}, text) : text));
+  const has = (piece) => places.includes((piece - 1) / 2);
+  const runs = [];
+  pieces(caption).forEach((text, piece) => {
+    const tag = has(piece) || (has(piece - 1) && has(piece + 1)) ? "mark" : "span";
+    if (runs.at(-1)?.localName !== tag) runs.push(h(tag, {}));
+    runs.at(-1).append(text);
+  });
+  return runs;
 }
 
 // A line for each caption, and a column of scores for each image.

@@ -52,8 +52,9 @@ function casesOf(model, against) {
       const hasFlipped = (then.right[place] ?? right) !== right;
       const outcome = hasFlipped ? (right ? "fixed" : "broken") : right ? "right" : "wrong";
       const kind = margin === null ? "unscored" : listing.isCounted ? outcome : "not counted";
-      const order = (margin - (then.isOneScale ? before : 0)) * (kind === "fixed" ? -1 : 1);
-      cases.push({ condition, other, listing, numbers, kind, right, margin, before, order, rank: KINDS.indexOf(kind) });
+      const hasFall = then.isOneScale && before !== null;
+      const order = (margin - (hasFall ? before : 0)) * (kind === "fixed" ? -1 : 1);
+      cases.push({ condition, other, listing, numbers, kind, right, margin, before, hasFall, order, rank: KINDS.indexOf(kind) });
     });
   }
   const ranked = cases.toSorted((a, b) => a.rank - b.rank || a.order - b.order);
@@ -139,7 +140,7 @@ function renderControls(state, { pool, byKind, inMetric }) {
   const labelled = (numbers) => numbers.map((number) => [number, data.conditions[number].label]);
   fill(form.model, labelled(Object.keys(data.conditions)), state.model);
   fill(form.against, [["baseline", state.hasBaseline ? "its baseline" : "nothing"], ...labelled(state.others)], state.against);
-  fill(form.metric, ["", ...state.metrics].map((name) => [name, `${name || "all"} (${count(inMetric(name))})`]), state.metric);
+  fill(form.metric, ["", ...state.metrics].map((name) => [name, `${name || "every subset"} (${count(inMetric(name))})`]), state.metric);
   if (form.q.value !== state.q) form.q.value = state.q;
   for (const radio of form.outcome) {
     const number = (byKind[radio.value] ?? pool).length;
@@ -149,30 +150,33 @@ function renderControls(state, { pool, byKind, inMetric }) {
   }
   Object.assign(byId("having"), { hidden: !state.having, textContent: `Remove ${state.having.replace(":", " “")}” ✕` });
   const other = data.conditions[state.against]?.label ?? (state.hasBaseline && "the baseline");
-  byId("meaning").textContent =
-    "The margin is the smallest lead of a true score over a false one, and right is above 0. " +
-    (other ? `Broken was right in ${other}, and fixed was wrong. The largest fall, or rise, comes first.` : "The lowest comes first.");
+  const hasFalls = pool.some((item) => item.hasFall);
+  byId("meaning").textContent = [
+    other && `Broken and fixed have changed since ${other}; wrong and right have not.`,
+    "The margin is the least lead of a true score over a false one.",
+    state.outcome === "fixed" ? `The ${hasFalls ? "largest rise" : "highest"}` : `The ${hasFalls ? "largest fall" : "lowest"}`,
+    "comes first.",
+  ].filter(Boolean).join(" ");
 }
 
 function renderCommon({ outcome }, { pool, byKind }) {
   const kind = outcome || (byKind.broken.length ? "broken" : "wrong");
   const all = kind === "not counted" || kind === "unscored" ? pool : pool.filter((item) => item.listing.isCounted);
   const found = inCommon(byKind[kind], all, Object.keys(SORTS));
-  const tables = Object.entries(SORTS).map(([sort, title], place) => {
-    const lines = found[place].map((trait) => {
-      const link = h("a", { href: addressOf({ having: trait.name, outcome: kind, page: "" }, "examples") }, trait.name.slice(sort.length + 1));
-      const cells = [count(trait.count), percent(trait.share), percent(trait.usual)].map((text) => h("td", {}, text));
-      return h("tr", { className: trait.standsOut ? "stands-out" : "" }, h("th", { scope: "row" }, link), cells);
+  const lines = Object.entries(SORTS).flatMap(([sort, title], place) => {
+    const links = found[place].map(({ name, here, there, standsOut }) => {
+      const href = addressOf({ having: name, outcome: kind, page: "" }, "examples");
+      const link = h("a", { href }, name.slice(sort.length + 1));
+      return h("dd", { className: standsOut ? "stands-out" : "" }, link, ` ${count(here)} of ${count(there)}`);
     });
-    const header = [title, "rows", `of ${kind}`, "of all"].map((text) => h("th", { scope: "col" }, text));
-    return lines.length && h("table", {}, h("tr", {}, header), lines);
+    return links.length ? h("div", {}, h("dt", {}, title), links) : [];
   });
-  const verdict = found.flat().some((trait) => trait.standsOut) ? "Bold lines stand out. Chance could explain the rest." : "Chance could explain each of these.";
-  byId("common").hidden = !found.flat().length;
+  const verdict = found.flat().some((trait) => trait.standsOut) ? "all but those in bold" : "each";
+  byId("common").hidden = !lines.length;
   byId("common").replaceChildren(
     h("h3", {}, `What the ${count(byKind[kind].length)} ${kind} have in common`),
-    h("div", {}, tables),
-    h("p", { className: "small" }, `These are more common than among all ${count(all.length)}. ${verdict}`),
+    h("dl", {}, lines),
+    h("p", { className: "small" }, `These are ${kind} more often than the ${percent(byKind[kind].length / all.length)} overall. Chance could explain ${verdict}.`),
   );
 }
 

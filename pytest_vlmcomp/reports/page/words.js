@@ -103,7 +103,7 @@ function inCommon(some, all, sorts) {
       if (count < 2 || share <= usual) continue;
       // Half the G statistic. Rows picked at random pass it less than exp(-surprise) of the time.
       const surprise = some.length * divergence(share, usual) + rest * divergence((there[trait] - count) / rest, usual);
-      if (surprise > 1) found.push({ name, count, share, usual, surprise });
+      if (surprise > 1) found.push({ name, here: count, there: there[trait], surprise });
     }
     const best = found.sort((x, y) => y.surprise - x.surprise).slice(0, 5);
     return best.map((trait) => ({ ...trait, standsOut: Math.exp(-trait.surprise) * tried * sorts.length < 0.05 }));
