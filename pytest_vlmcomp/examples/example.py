@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +15,8 @@ ProtocolName = Literal["standard", "paper"]
 _PUNCTUATION = re.compile(
     r"""[.,;:!?'"`()\-\u2013\u2014\u2018\u2019\u201c\u201d\u2026\u3001\u3002](?!\d)"""
 )
+
+_shape = cache(Shape)  # Metrics ask every row for it several times.
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +40,7 @@ class Example:
 
     @property
     def shape(self) -> Shape:
-        return Shape(len(self.images), len(self.captions), self.true_captions)
+        return _shape(len(self.images), len(self.captions), self.true_captions)
 
     def case_in(self, measure: Measure) -> str | None:
         """Rows with the same case are right or wrong as one. None if the measure leaves it out."""
