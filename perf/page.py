@@ -15,6 +15,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -50,7 +51,7 @@ FILTERS = (
 )
 APPLY = """history.pushState({{}}, "", "#examples?{}");
 dispatchEvent(new PopStateEvent("popstate", {{state: {{}}}}));
-document.body.offsetHeight"""
+new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn)))"""
 
 
 def captions_of(form: str, words: list[str], draw: random.Random) -> tuple[str, ...]:
@@ -83,15 +84,20 @@ def scored_run(data: Path, noise: float) -> Run:
     return make_run(*sections)
 
 
-def measure(folder: Path) -> None:
+def make_page(folder: Path) -> None:
     for options in (["--no-pictures"], []):
+        start = time.perf_counter()
         process = subprocess.Popen(
             [Path(sys.executable).with_name("vlmcomp"), "report", folder, *options]
         )
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             raise SystemExit("vlmcomp report failed.")
-        print(f"  in {usage.ru_utime + usage.ru_stime:.1f} s of CPU", *options)
+        taken, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+        print(f"  in {taken:.1f} s, with {cpu:.1f} s of CPU", *options)
+
+
+def use_page(folder: Path) -> None:
     with chromium(shutil.which("chromium"), folder / "profile") as browser:
         # The time of the page's own thread, which other programs' load leaves alone.
         browser.call("Performance.enable", timeDomain="threadTicks")
@@ -100,7 +106,7 @@ def measure(folder: Path) -> None:
             metrics = browser.call("Performance.getMetrics")["metrics"]
             return next(each["value"] for each in metrics if each["name"] == "ThreadTime")
 
-        browser.open(folder / "report.html")
+        browser.open(folder / "report.html", "#examples")
         print(f"Opening: {seconds():.1f} s, for {browser.texts('#count')[0]}")
         for address in FILTERS:
             times = []
@@ -118,7 +124,8 @@ def main() -> None:
     run = scored_run(data, noise=0.01)
     judgements = compare_runs(scored_run(data, noise=0), run, Baseline())
     with tempfile.TemporaryDirectory() as name:
-        measure(saved(Path(name), run, judgements))
+        make_page(saved(Path(name), run, judgements))
+        use_page(Path(name))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import json
 import math
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import datetime
 from importlib.resources import files
@@ -60,8 +61,9 @@ def render_page(runs: Runs, pictures: Pictures = "free", size: int = 10_000_000)
         gallery.add(condition)
     headlines = {name: headline(*judged) for name, judged in runs.items()}
     templates = _templates()
-    body = _figures(templates, conditions)
-    data = _packed(gallery.data() | {"first": _first_shown(conditions)})
+    with ThreadPoolExecutor() as pool:  # Compressing needs no interpreter.
+        packing = pool.submit(_packed, gallery.data() | {"first": _first_shown(conditions)})
+        body, data = _figures(templates, conditions), packing.result()
     style, script = _asset("report.css"), _asset("words.js", "cards.js", "examples.js")
     room = size - _FRAME_BYTES - sum(len(part.encode()) for part in (body, data, style, script))
     addresses, left_out = make_thumbnails(gallery, pictures, max(room, size // 4))

@@ -241,7 +241,7 @@ def test_cards_are_right_for_every_shape(browser, show):
     assert outcomes(browser) == ["all 5", "wrong 3", "right 1", "not counted 1"]
     browser.paste("[name=q]", "a/true/0")
     assert card(browser) == [["true", "true", "false"], ["0.5000"], []]
-    assert browser.texts("mark") == ["red", "the", "is", "red", "blue"]
+    assert browser.texts("mark") == ["red", "the", "is red", "blue"]
     browser.paste("[name=q]", "b/image/0")
     assert card(browser) == [["image 1"], ["0.5000"], []]
     browser.paste("[name=q]", "c/pair/0")

@@ -16,7 +16,7 @@ const signed = (number) => (number > 0 ? `+${number}` : minus(`${number}`));
 function figure(row, image, place, enlarge) {
   const name = (row.images.length > 1 ? `Image ${place + 1}: ` : "") + data.pictures[image];
   if (!addresses[image]) return h("p", { className: "small absent" }, `${name} (not in this page)`);
-  const picture = h("img", { src: addresses[image], alt: `Picture of ${row.path}` });
+  const picture = h("img", { loading: "lazy", src: addresses[image], alt: `Picture of ${row.path}` });
   const shown = enlarge ? h("button", { onclick: enlarge, title: "Enlarge" }, picture) : picture;
   return h("figure", {}, shown, h("figcaption", { className: "small" }, name));
 }

@@ -4,7 +4,7 @@ const PAGE_SIZE = 24;
 const KINDS = ["broken", "unscored", "fixed", "wrong", "right", "not counted"];
 const SORTS = { subset: "Subsets", tag: "Tags", word: "Words that differ" };
 const form = byId("filters");
-const count = (number) => number.toLocaleString("en");
+const count = new Intl.NumberFormat("en").format;
 const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
 
 async function unpack(packed) {
@@ -40,24 +40,25 @@ function earlier(listing, other) {
 
 const known = new Map();
 
-// Every case of a condition, and the same ranked: by kind, and then the largest fall first.
+// A condition's cases by listing, and all of them ranked: by kind, and then the largest fall first.
 function casesOf(model, against) {
   const [condition, other] = [data.conditions[model], data.conditions[against]];
   if (known.has(`${model} ${against}`)) return known.get(`${model} ${against}`);
-  const cases = [];
+  const cases = new Map();
   for (const listing of condition?.listings ?? []) {
     const then = earlier(listing, other);
-    listing.cases.forEach((numbers, place) => {
+    const own = listing.cases.map((numbers, place) => {
       const [right, margin, before] = [listing.right[place], listing.margins[place], then.margins[place] ?? null];
       const hasFlipped = (then.right[place] ?? right) !== right;
       const outcome = hasFlipped ? (right ? "fixed" : "broken") : right ? "right" : "wrong";
       const kind = margin === null ? "unscored" : listing.isCounted ? outcome : "not counted";
       const hasFall = then.isOneScale && before !== null;
       const order = (margin - (hasFall ? before : 0)) * (kind === "fixed" ? -1 : 1);
-      cases.push({ condition, other, listing, numbers, kind, right, margin, before, hasFall, order, rank: KINDS.indexOf(kind) });
+      return { condition, other, listing, numbers, kind, right, margin, before, hasFall, order, rank: KINDS.indexOf(kind) };
     });
+    cases.set(listing, own);
   }
-  const ranked = cases.toSorted((a, b) => a.rank - b.rank || a.order - b.order);
+  const ranked = [...cases.values()].flat().sort((a, b) => a.rank - b.rank || a.order - b.order);
   ranked.forEach((item, rank) => (item.rank = rank));
   known.set(`${model} ${against}`, { cases, ranked });
   return { cases, ranked };
@@ -68,9 +69,10 @@ function searchFor(query) {
   const names = query.split(", ").map((name) => name.trim().replace(/[.,:]$/, ""));
   const ids = names.filter((name) => /[\d/]/.test(name)).map((name) => `/${name}`);
   const tests = names.filter((name) => name.endsWith("]"));
-  const named = rows.filter(({ path, subset, id }) =>
+  const isNamed = ({ path, subset, id }) =>
     ids.some((end) => path.endsWith(end) || path === end.slice(1)) ||
-    tests.some((name) => name.endsWith(`-${subset}-${id}]`)));
+    tests.some((name) => name.endsWith(`-${subset}-${id}]`));
+  const named = ids.length || tests.length ? rows.filter(isNamed) : [];
   const words = query.toLowerCase().split(/\s+/);
   const found = named.length ? named : rows.filter((row) => words.every((word) => row.text.includes(word)));
   const flags = new Uint8Array(rows.length);
@@ -111,18 +113,22 @@ const filter = (changes, step) => go(addressOf({ page: "", ...changes }, "exampl
 // Each control's counts are for the cases that pass all the other controls.
 function select({ model, against, metric, outcome, q, having }) {
   const found = q.trim() && searchFor(q.trim());
+  const trait = traits.get(having);
   const inListing = new Map();
   const pool = [];
   const byKind = Object.fromEntries(KINDS.map((kind) => [kind, []]));
   const isIn = (name, listing) => (name ? listing.metrics.includes(name) : listing.isMain);
   const { cases, ranked } = casesOf(model, against);
-  for (const item of cases) {
-    if (found && !item.numbers.some((number) => found[number])) continue;
-    if (having && !item.numbers.some((number) => hasTrait(number, having))) continue;
-    if (!outcome || item.kind === outcome) inListing.set(item.listing, (inListing.get(item.listing) ?? 0) + 1);
-    if (!isIn(metric, item.listing)) continue;
-    pool.push(item);
-    byKind[item.kind].push(item);
+  for (const [listing, own] of cases) {
+    const isWanted = isIn(metric, listing);
+    let matching = 0;
+    for (const item of own) {
+      if (found && !item.numbers.some((number) => found[number])) continue;
+      if (having && !item.numbers.some((number) => hasTrait(number, trait))) continue;
+      if (!outcome || item.kind === outcome) matching++;
+      if (isWanted) pool.push(item), byKind[item.kind].push(item);
+    }
+    inListing.set(listing, matching);
   }
   const inMetric = (name) => [...inListing].reduce((sum, [listing, n]) => sum + (isIn(name, listing) ? n : 0), 0);
   return { pool, byKind, inMetric, ranked };
@@ -161,7 +167,7 @@ function renderControls(state, { pool, byKind, inMetric }) {
 
 function renderCommon({ outcome }, { pool, byKind }) {
   const kind = outcome || (byKind.broken.length ? "broken" : "wrong");
-  const all = kind === "not counted" || kind === "unscored" ? pool : pool.filter((item) => item.listing.isCounted);
+  const all = kind === "not counted" || !byKind["not counted"].length ? pool : pool.filter((item) => item.kind !== "not counted");
   const found = inCommon(byKind[kind], all, Object.keys(SORTS));
   const lines = Object.entries(SORTS).flatMap(([sort, title], place) => {
     const links = found[place].map(({ name, here, there, standsOut }) => {
@@ -185,8 +191,14 @@ function renderCards(state, { pool, byKind, ranked }) {
   const last = Math.max(1, Math.ceil(matches.length / PAGE_SIZE));
   const page = Math.min(state.page, last);
   const start = (page - 1) * PAGE_SIZE;
-  const shown = [...new Uint32Array(matches.map((item) => item.rank)).sort().slice(start, start + PAGE_SIZE)];
-  byId("cards").replaceChildren(...shown.map((rank) => card(ranked[rank])));
+  // Ticking off ranks is quicker than sorting.
+  const isMatch = new Uint8Array(ranked.length);
+  for (const item of matches) isMatch[item.rank] = 1;
+  const shown = [];
+  for (let rank = 0, seen = 0; rank < ranked.length && shown.length < PAGE_SIZE; rank++) {
+    if (isMatch[rank] && seen++ >= start) shown.push(card(ranked[rank]));
+  }
+  byId("cards").replaceChildren(...shown);
   byId("count").textContent = shown.length
     ? `${count(start + 1)} to ${count(start + shown.length)} of ${count(matches.length)}`
     : `No example matches.${pool.length ? ` With another outcome: ${count(pool.length)}.` : ""}`;

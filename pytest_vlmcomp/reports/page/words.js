@@ -71,7 +71,10 @@ function addTraits(row) {
   starts.push(held.length);
 }
 
-const hasTrait = (number, name) => held.slice(starts[number], starts[number + 1]).includes(traits.get(name));
+function hasTrait(number, trait) {
+  for (let at = starts[number]; at < starts[number + 1]; at++) if (held[at] === trait) return true;
+  return false;
+}
 
 function tally(cases) {
   const counts = new Uint32Array(traits.size);
