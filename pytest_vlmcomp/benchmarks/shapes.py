@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from pytest_vlmcomp.examples.example import Example, Subset
-from pytest_vlmcomp.examples.picture import Picture
+from pytest_vlmcomp.examples.picture import SCENE_SCHEME, Picture
 from pytest_vlmcomp.examples.sampling import shuffled
-from pytest_vlmcomp.examples.scenes import SHAPES, SIDE, Figure, scene_picture
+from pytest_vlmcomp.examples.scenes import SHAPES, SIDE, Figure, describe
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.sources.declaration import Declaration, SubsetRequest
 from pytest_vlmcomp.sources.routes import Route, Source
 
@@ -87,7 +88,7 @@ def _object_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_
         others = shuffled((other for other in SHAPES if other != shape), generator)
         for wrong_shapes in (others[:2], others[2:]):
             x, y = (_near(SIDE // 2, 30, generator) for _ in "xy")
-            scene = scene_picture([Figure(colour, shape, x, y, _near(125, 20, generator))])
+            scene = _picture([Figure(colour, shape, x, y, _near(125, 20, generator))])
             for wrong in wrong_shapes:
                 yield (scene,), (str(thing), str(_Thing(colour, wrong))), ()
 
@@ -159,7 +160,12 @@ def _scene(first: _Thing, second: _Thing, axis: _Axis, generator: random.Random)
         along = _near(centre, 5, generator)
         x, y = (along, across) if axis == "horizontal" else (across, along)
         figures.append(Figure(thing.colour, thing.shape, x, y, _near(78, 7, generator)))
-    return scene_picture(figures)
+    return _picture(figures)
+
+
+def _picture(figures: Sequence[Figure]) -> Picture:
+    description = describe(figures)
+    return Picture(f"scene-{digest_of(description)[:12]}", SCENE_SCHEME + description)
 
 
 def _near(value: int, spread: int, generator: random.Random) -> int:

@@ -1,17 +1,10 @@
 """Flat shapes on white, drawn from a description such as `red circle 96 192 80`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from pytest_vlmcomp.examples.picture import SCENE_SCHEME, Picture
-from pytest_vlmcomp.files.storage import digest_of
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
+from PIL import Image, ImageDraw
 
 SIDE = 384
 _OVERSAMPLING = 2
@@ -67,9 +60,8 @@ class Figure:
     radius: int
 
 
-def scene_picture(figures: Iterable[Figure]) -> Picture:
-    description = ";".join(f"{f.colour} {f.shape} {f.x} {f.y} {f.radius}" for f in figures)
-    return Picture(f"scene-{digest_of(description)[:12]}", SCENE_SCHEME + description)
+def describe(figures: Iterable[Figure]) -> str:
+    return ";".join(f"{f.colour} {f.shape} {f.x} {f.y} {f.radius}" for f in figures)
 
 
 def figures_of(description: str) -> list[Figure]:
@@ -83,9 +75,7 @@ def figures_of(description: str) -> list[Figure]:
     return figures
 
 
-def draw(description: str) -> Image:
-    from PIL import Image, ImageDraw
-
+def draw(description: str) -> Image.Image:
     # Pillow does not smooth the edges of polygons, so draw large and scale down.
     canvas = Image.new("RGB", (SIDE * _OVERSAMPLING, SIDE * _OVERSAMPLING), "white")
     pen = ImageDraw.Draw(canvas)

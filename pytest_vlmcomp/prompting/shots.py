@@ -8,8 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.examples.decoding import source_digest
-from pytest_vlmcomp.examples.picture import Picture, PictureError
+from pytest_vlmcomp.examples.picture import Picture, PictureError, source_digest
 from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.prompting.prompt import Demonstration, Shot
 

@@ -5,9 +5,8 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from pytest_vlmcomp.examples.decoding import source_digest
 from pytest_vlmcomp.examples.example import Example, ProtocolName
-from pytest_vlmcomp.examples.picture import BLANK
+from pytest_vlmcomp.examples.picture import BLANK, source_digest
 from pytest_vlmcomp.files.storage import digest_of, file_digest
 from pytest_vlmcomp.prompting.prompt import Demonstration, Shot
 from pytest_vlmcomp.prompting.templates import Templates

@@ -8,7 +8,9 @@ import os
 import re
 from pathlib import Path
 
-from pytest_vlmcomp.examples.picture import Picture
+from PIL import Image
+
+from pytest_vlmcomp.examples.picture import Picture, as_seen
 from pytest_vlmcomp.sources.downloads import data_home
 from pytest_vlmcomp.sources.unpacking import write_image
 
@@ -61,10 +63,6 @@ def _from_base64(text: str) -> bytes:
 
 
 def _from_pixels(image: object) -> Picture:
-    from PIL import Image
-
-    from pytest_vlmcomp.examples.decoding import as_seen
-
     if not isinstance(image, Image.Image):
         shown = " ".join(repr(image)[:60].split())
         raise ValueError(

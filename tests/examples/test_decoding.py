@@ -8,10 +8,9 @@ import pytest
 from PIL import Image
 
 from pytest_vlmcomp.benchmarks.shapes import demonstration_examples
-from pytest_vlmcomp.examples import decoding
-from pytest_vlmcomp.examples.decoding import decode, source_digest
-from pytest_vlmcomp.examples.picture import BLANK, Picture, PictureError
+from pytest_vlmcomp.examples.picture import BLANK, Picture, PictureError, source_digest
 
+decode = Picture.open
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 60, 3), dtype=np.uint8))
 RED, WHITE = (255, 0, 0), (255, 255, 255)
 PRESS_PROFILE = Path("/usr/share/color/icc/ghostscript/default_cmyk.icc")
@@ -114,9 +113,7 @@ def test_crops_share_one_decoding_and_cannot_spoil_it(saved, monkeypatch):
     picture = saved(NOISE)
     opened = []
     real_open = Image.open
-    monkeypatch.setattr(
-        decoding.Image, "open", lambda *a, **k: opened.append(a) or real_open(*a, **k)
-    )
+    monkeypatch.setattr(Image, "open", lambda *a, **k: opened.append(a) or real_open(*a, **k))
     decode(picture).paste(RED, (0, 0, 60, 40))
     boxes = [(n, n, n + 9, n + 9) for n in range(30)]
     with ThreadPoolExecutor(4) as pool:

@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 from pytest_vlmcomp.authoring.demos.folder import Folder
 from pytest_vlmcomp.authoring.demos.writer import Unusable
 from pytest_vlmcomp.errors import VlmcompError
-from pytest_vlmcomp.examples.decoding import FORMATS
+from pytest_vlmcomp.examples.picture import FORMATS
 from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.models.served.endpoint import Endpoint
 from pytest_vlmcomp.models.served.faults import COSTLY, Setback, excerpt

@@ -14,8 +14,7 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.examples.decoding import source_digest
-from pytest_vlmcomp.examples.picture import Picture
+from pytest_vlmcomp.examples.picture import Picture, source_digest
 from pytest_vlmcomp.models.protocols import CountsUsage, HasNotes
 
 if TYPE_CHECKING:

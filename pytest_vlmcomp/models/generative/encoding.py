@@ -8,8 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from pytest_vlmcomp.errors import ExampleError, UsageError
-from pytest_vlmcomp.examples.decoding import source_digest
-from pytest_vlmcomp.examples.picture import BLANK, Picture
+from pytest_vlmcomp.examples.picture import BLANK, Picture, source_digest
 from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.models.generative.chat import Chat
 from pytest_vlmcomp.prompting.prompt import Prompt, Reply
