@@ -6,9 +6,8 @@ from pathlib import Path
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.gate.verdict import VERDICTS, Judgement, write_judgements
 from pytest_vlmcomp.reports.publish import publish
-from pytest_vlmcomp.reports.terminal import render_run, render_verdicts
+from pytest_vlmcomp.reports.terminal import render_run
 from pytest_vlmcomp.results.run import Run
-from pytest_vlmcomp.wording import counted
 
 
 def discard_reports(folder: Path) -> None:
@@ -20,17 +19,13 @@ def discard_reports(folder: Path) -> None:
         raise UsageError(f"Cannot write results to {folder}: {error.strerror}.") from error
 
 
-def conclude(run: Run, judgements: Sequence[Judgement], folder: Path | None) -> int:
+def conclude(
+    run: Run, judgements: Sequence[Judgement], folder: Path | None, verbose: bool = False
+) -> int:
     """Exit as pytest would have: 1 if a gate or an item failed, or the run did not finish."""
     if folder:
         write_judgements(judgements, folder)
         publish(run, judgements, folder)
-    print(render_run(run, judgements))
-    if messages := render_verdicts(judgements):
-        print(messages)
-    if run.stopped:
-        print(f"FAILED: the run ended early ({run.stopped}).")
-    elif run.failed_items:
-        print(f"FAILED: {counted(run.failed_items, 'test')} of the run failed.")
+    print(render_run(run, judgements, folder, verbose))
     failed = run.stopped or run.failed_items or any(judgement.failed for judgement in judgements)
     return 1 if failed else 0

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from pytest_vlmcomp.discovery import declared_in
 from pytest_vlmcomp.errors import UsageError, VlmcompError
+from pytest_vlmcomp.reports.printable import for_log
 
 _NAMES = {"listing": "list"}
 _FAILED, _INTERRUPTED, _USAGE_ERROR = 1, 2, 4
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = parser.parse_args(argv)
         return int(args.run_command(args))
     except VlmcompError as error:
-        print(f"ERROR: {error}", file=sys.stderr)
+        print(for_log(f"ERROR: {error}"), file=sys.stderr)
         return _USAGE_ERROR if isinstance(error, UsageError) else _FAILED
     except KeyboardInterrupt:
         return _INTERRUPTED

@@ -1,14 +1,12 @@
 """Registering the parts that this process needs, once a model has been given."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.models.devices import check_capacity, divide_cores, gpu_count
 from pytest_vlmcomp.plugin.collection import Collection
+from pytest_vlmcomp.plugin.console import Console, as_usage_error, quieten
 from pytest_vlmcomp.plugin.entry import VLM_KEY
 from pytest_vlmcomp.plugin.exchange import Exchange
 from pytest_vlmcomp.plugin.invocation import read_invocation, read_specs
@@ -16,17 +14,10 @@ from pytest_vlmcomp.plugin.options import option_or_ini
 from pytest_vlmcomp.plugin.vlm import Vlm
 
 
-@contextmanager
-def as_usage_error() -> Iterator[None]:
-    try:
-        yield
-    except VlmcompError as error:
-        raise pytest.UsageError(str(error)) from None
-
-
 def activate(config: pytest.Config) -> None:
     # It lets --lf skip whole files, whose metrics would then look left out instead of partial.
     _unregister(config, "lfplugin-collwrapper")
+    quieten(config)
     with as_usage_error():
         if hasattr(config, "workerinput"):
             _activate_worker(config, config.workerinput)
@@ -56,7 +47,9 @@ def _activate_controller(config: pytest.Config) -> None:
     from pytest_vlmcomp.plugin.controller import Controller
 
     invocation = read_invocation(config)
-    controller = Controller(config, invocation)
+    console = Console()
+    controller = Controller(config, invocation, console)
+    config.pluginmanager.register(console, "vlmcomp-console")
     config.pluginmanager.register(controller, "vlmcomp-controller")
     if not config.getoption("newfirst", False):
         # Its list of every test id ever seen would slow all of the project's later runs.

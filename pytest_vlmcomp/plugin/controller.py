@@ -1,6 +1,8 @@
 """Gathering every item's outcome, then saving and gating the run, with or without xdist."""
 
+import shlex
 from collections.abc import Collection, Generator
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -16,7 +18,8 @@ from pytest_vlmcomp.gate.judging import (
     gate_run,
     gated_benchmarks,
 )
-from pytest_vlmcomp.gate.verdict import write_judgements
+from pytest_vlmcomp.gate.verdict import Judgement, write_judgements
+from pytest_vlmcomp.plugin.console import Console, as_usage_error
 from pytest_vlmcomp.plugin.exchange import ATTRIBUTE, Parcel, RowKey, Selection
 from pytest_vlmcomp.plugin.gate_items import report_failure, report_verdicts
 from pytest_vlmcomp.plugin.invocation import Invocation, path_option, project_folder
@@ -24,9 +27,8 @@ from pytest_vlmcomp.plugin.options import option_or_ini
 from pytest_vlmcomp.plugin.out_folder import current_commit, prepare_out_folder
 from pytest_vlmcomp.plugin.progress import Progress, preview
 from pytest_vlmcomp.plugin.scope import left_out
-from pytest_vlmcomp.reports.printable import printable
 from pytest_vlmcomp.reports.publish import publish
-from pytest_vlmcomp.reports.terminal import render_run, render_skips
+from pytest_vlmcomp.reports.terminal import render_run
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Run
 from pytest_vlmcomp.results.store import SUMMARY, write_run
@@ -37,8 +39,9 @@ from pytest_vlmcomp.wording import counted, seen_from
 
 
 class Controller:
-    def __init__(self, config: pytest.Config, invocation: Invocation) -> None:
+    def __init__(self, config: pytest.Config, invocation: Invocation, console: Console) -> None:
         self.scored = 0
+        self._console = console
         self._config = config
         self._invocation = invocation
         self._gate = GateOptions(
@@ -62,7 +65,6 @@ class Controller:
         self._progress: Progress | None = None
         self._has_started = False
         self._fatal: VlmcompError | None = None
-        self._summary: list[str] = []
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
@@ -70,7 +72,7 @@ class Controller:
     def begin(self, selection: Selection) -> None:
         """Refuse what can be refused before any model loads, then say what will run."""
         self._selection, self._unreported = selection, len(selection.rows)
-        try:
+        with as_usage_error():
             if selection.error is not None:
                 raise UsageError(selection.error)
             names = self._invocation.baseline_names.values()
@@ -81,8 +83,6 @@ class Controller:
             self._check_baselines(selection)
             if not self._config.option.collectonly:
                 self._folder = prepare_out_folder(self._config)
-        except VlmcompError as error:
-            raise pytest.UsageError(str(error)) from None
         self._collector = Collector(selection.offers, self._invocation.settings)
         self._tasks = {task.key: task for offer in selection.offers for task in offer.tasks}
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
@@ -128,13 +128,7 @@ class Controller:
             if self._progress is not None:
                 self._progress.advance(outcome.cached)
         if parcel.shown is not None:
-            self._summary.append(printable(parcel.shown))
-
-    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
-        """Leave out the dot of an example that was scored."""
-        if report.passed and report.when == "call" and hasattr(report, ATTRIBUTE):
-            return None if hasattr(report, "wasxfail") else ("passed", "", "PASSED")
-        return None
+            self._console.shown.append(parcel.shown)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -158,7 +152,7 @@ class Controller:
         empty = None if self._fatal or session.testsfailed else self._why_empty()
         self._finish(session, empty)
         if empty and not session.testsfailed:
-            report_failure(session, "run", empty)
+            report_failure(self._config, empty)
         return result
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -166,11 +160,6 @@ class Controller:
         empty = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
         if empty and self._invocation.settings.shard and self._tasks:
             session.exitstatus = pytest.ExitCode.OK
-
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._summary:
-            terminalreporter.section("vlmcomp")
-            terminalreporter.write_line("\n\n".join(self._summary))
 
     def _check_baselines(self, selection: Selection) -> None:
         lanes, names = by_model_and_mode(selection.offers), self._invocation.baseline_names
@@ -218,25 +207,30 @@ class Controller:
             commit=current_commit(self._config),
             gating=self._gate.as_seen_from(self._config.invocation_params.dir),
         )
+        here = self._config.invocation_params.dir
+        judgements: tuple[Judgement, ...] = ()
         try:
             write_run(run, self._folder)
-            if self._fatal is not None:
-                publish(run, (), self._folder)
-                raise self._fatal
-            judgements = gate_run(run, self._gate)
-            report_verdicts(session, judgements)
-            self._summary += filter(None, [render_run(run, judgements), render_skips(judgements)])
-            write_judgements(judgements, self._folder)
+            if self._fatal is None:
+                judgements = gate_run(run, self._gate)
+                report_verdicts(self._config, judgements)
+                write_judgements(judgements, self._folder)
             publish(run, judgements, self._folder)
-        except UsageError as error:
-            raise pytest.UsageError(str(error)) from None
         except VlmcompError as error:
-            report_failure(session, "run", str(error))
-        if (self._folder / SUMMARY).exists():
-            folder = seen_from(self._config.invocation_params.dir, self._folder)
-            self._summary.append(
-                f"Results are in {folder}. For a page of them: vlmcomp report {folder}"
-            )
+            self.fail(error)
+        if isinstance(self._fatal, UsageError):
+            with as_usage_error():
+                raise self._fatal
+        if self._fatal is not None:
+            report_failure(self._config, str(self._fatal))
+            run = replace(run, stopped=str(self._fatal))
+        self._console.summary = render_run(
+            run,
+            judgements,
+            seen_from(here, self._folder) if (self._folder / SUMMARY).exists() else None,
+            verbose=self._config.get_verbosity() > 0,
+            command=shlex.join(["pytest", *map(str, self._config.invocation_params.args)]),
+        )
 
 
 def _points(config: pytest.Config, name: str) -> float | None:

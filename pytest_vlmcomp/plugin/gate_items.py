@@ -7,49 +7,51 @@ from typing import Literal
 import pytest
 
 from pytest_vlmcomp.gate.verdict import Judgement, Verdict
+from pytest_vlmcomp.reports.printable import for_log, one_line
+from pytest_vlmcomp.reports.view import gate_id
+
+PREFIX = "gate::"
 
 
 class InconclusiveDropWarning(pytest.PytestWarning):
     """A drop past the tolerance that is not significant."""
 
 
-def report_verdicts(session: pytest.Session, judgements: Sequence[Judgement]) -> None:
-    named = [
-        (f"gate::{judgement.model}::{judgement.mode}::{verdict.name}", verdict)
-        for judgement in judgements
-        for verdict in judgement.verdicts
-    ]
-    if session.testscollected:  # A -k that matches nothing must still exit 5.
-        session.testscollected += len(named)
-    for nodeid, verdict in named:
-        _report(session.config, nodeid, verdict)
+def report_verdicts(config: pytest.Config, judgements: Sequence[Judgement]) -> None:
+    for judgement in judgements:
+        for verdict in judgement.verdicts:
+            _report(config, one_line(gate_id(judgement, verdict)), verdict)
 
 
-def report_failure(session: pytest.Session, name: str, message: str) -> None:
-    session.testscollected += 1
-    _report(session.config, f"gate::{name}", Verdict(name, "failed", "", message))
+def report_failure(config: pytest.Config, message: str) -> None:
+    _report(config, f"{PREFIX}run", Verdict("run", "failed", "", message))
 
 
 def _report(config: pytest.Config, nodeid: str, verdict: Verdict) -> None:
-    location = ("gate", None, nodeid.removeprefix("gate::").replace("::", " "))
-    properties: list[tuple[str, object]] = [("verdict", verdict.message)]
-    config.hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
+    location = ("gate", None, nodeid.removeprefix(PREFIX).replace("::", " "))
+    message = for_log(verdict.message)
+    properties: list[tuple[str, object]] = [("verdict", message)]
+    # The terminal would take the id for a path, and the summary gives the verdicts anyway.
+    plugins = config.pluginmanager
+    terminal = [plugins.get_plugin("terminalreporter")]
+    plugins.subset_hook_caller("pytest_runtest_logstart", terminal)(
+        nodeid=nodeid, location=location
+    )
     phases: tuple[Literal["setup", "call", "teardown"], ...] = ("setup", "call", "teardown")
     for when in phases:
         report = pytest.TestReport(
             nodeid, location, {}, "passed", None, when, (), 0, 0, 0, properties
         )
         if when == "call" and verdict.status == "failed":
-            report.outcome, report.longrepr = "failed", verdict.message
+            report.outcome, report.longrepr = "failed", message
         elif when == "call" and verdict.status == "skipped":
-            report.outcome, report.longrepr = "skipped", ("gate", 0, f"Skipped: {verdict.message}")
+            report.outcome, report.longrepr = "skipped", ("gate", 0, f"Skipped: {message}")
         config.hook.pytest_runtest_logreport(report=report)
     if verdict.status == "inconclusive":
-        warning = InconclusiveDropWarning(verdict.message)
-        message = warnings.WarningMessage(warning, InconclusiveDropWarning, "gate", 0)
+        warning = InconclusiveDropWarning(message)
         config.hook.pytest_warning_recorded.call_historic(
             kwargs={
-                "warning_message": message,
+                "warning_message": warnings.WarningMessage(warning, type(warning), "gate", 0),
                 "when": "runtest",
                 "nodeid": nodeid,
                 "location": None,

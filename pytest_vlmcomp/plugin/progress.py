@@ -12,7 +12,7 @@ from pytest_vlmcomp.benchmarks.catalogue import runs_by_default
 from pytest_vlmcomp.models.loading import files_used, pending_download
 from pytest_vlmcomp.plugin.exchange import Selection
 from pytest_vlmcomp.plugin.invocation import Invocation
-from pytest_vlmcomp.reports.printable import one_line
+from pytest_vlmcomp.reports.printable import for_log, one_line
 from pytest_vlmcomp.runs.gathering import by_model_and_mode
 from pytest_vlmcomp.wording import counted
 
@@ -36,13 +36,13 @@ def preview(invocation: Invocation, selection: Selection) -> Iterator[str]:
         yield f"{spec.name}: {files_used(spec)}"
         if download := pending_download(spec):
             yield f"To download for {spec.name}: {download}"
-    skipped: dict[str, dict[str, None]] = {}
-    for offer in selection.offers:
-        for subset, message in offer.unavailable:
-            name = f"{offer.benchmark}/{subset}" if offer.tasks else offer.benchmark
-            skipped.setdefault(message, {})[name] = None
-    for message, names in skipped.items():
-        yield f"Skipped {', '.join(names)}: {message}"
+    skipped = dict.fromkeys(
+        f"{offer.benchmark}/{subset}" if offer.tasks else offer.benchmark
+        for offer in selection.offers
+        for subset, _ in offer.unavailable
+    )
+    if skipped:
+        yield f"Skipped for lack of data: {', '.join(skipped)}. The summary says how to get it."
     optional = sorted(name for name in selection.unasked if not runs_by_default(name))
     if optional and not invocation.settings.selection:
         yield f"With --vlm-benchmark NAME or all: {', '.join(optional)}."
@@ -51,6 +51,7 @@ def preview(invocation: Invocation, selection: Selection) -> Iterator[str]:
 
 # A batch's rows are reported in a burst. A longer pause than this means that one was being scored.
 _PAUSE_SECONDS = 0.05
+_FIRST_LOG_SECONDS, _LOG_SECONDS = 10, 300
 
 
 class Progress:
@@ -61,7 +62,8 @@ class Progress:
         self._total = total
         self._is_live = bool(terminal.isatty()) and terminal.verbosity <= 0
         self._done = 0
-        self._shown = self._last = time.monotonic()
+        self._last = time.monotonic()
+        self._due = self._last + (0 if self._is_live else _FIRST_LOG_SECONDS)
         # Timing starts at the first computed row, which leaves out loading and the cache.
         self._first_computed: float | None = None
         self._computed = 0
@@ -70,7 +72,7 @@ class Progress:
             terminal.rewrite("", erase=True)
             terminal.write("\r")
         for line in preview:
-            terminal.write_line(one_line(line))
+            terminal.write_line(for_log(one_line(line)))
 
     def start(self) -> None:
         """Loading and the first batch can take minutes, in which no row is reported."""
@@ -79,9 +81,10 @@ class Progress:
 
     def advance(self, cached: bool) -> None:
         now = time.monotonic()
-        is_due = now - self._shown > (0.2 if self._is_live else 10)
+        # A log gets few lines, so each must say how long is left.
+        is_due = now > self._due and (self._is_live or self._computed > 0)
         if is_due and self._done and (now - self._last > _PAUSE_SECONDS or self._done % 256 == 0):
-            self._shown = now
+            self._due = now + (0.2 if self._is_live else _LOG_SECONDS)
             self._show(self._line(now))
         self._last = now
         self._done += 1
@@ -111,6 +114,8 @@ class Progress:
 
 
 def uncaptured(config: pytest.Config) -> AbstractContextManager[object]:
-    """Lets a download's progress bar through."""
+    """Lets a download's progress bar through to a person, but not into a log."""
     manager = config.pluginmanager.get_plugin("capturemanager")
-    return manager.global_and_fixture_disabled() if manager else nullcontext()
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    is_watched = manager and terminal and terminal.isatty()
+    return manager.global_and_fixture_disabled() if manager and is_watched else nullcontext()

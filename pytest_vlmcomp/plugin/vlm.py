@@ -9,8 +9,10 @@ from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.models.devices import release_memory
 from pytest_vlmcomp.plugin.collection import Collection
+from pytest_vlmcomp.plugin.console import UNSCORED
 from pytest_vlmcomp.plugin.exchange import ATTRIBUTE, Exchange, Parcel
 from pytest_vlmcomp.plugin.progress import uncaptured
+from pytest_vlmcomp.reports.printable import for_log, one_line
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.runs.evaluator import Evaluator, Job
 from pytest_vlmcomp.runs.resident import resident_for
@@ -71,6 +73,11 @@ class Vlm:
         report = yield
         if self._running is not None:
             row, parcel = self._running
+            outcome = self._ready.get(row)
+            if report.failed and parcel.outcome and outcome and outcome.error:
+                # The error is the whole story, and it can hold a user's text.
+                report.longrepr = for_log(one_line(outcome.error))
+                setattr(report, UNSCORED, True)
             if parcel.outcome or parcel.fatal or parcel.efforts:
                 setattr(report, ATTRIBUTE, vars(parcel))
                 self._running = row, Parcel(row.task.key, row.index)

@@ -4,8 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pytest_vlmcomp.gate.verdict import Judgement
-from pytest_vlmcomp.reports.mode_summary import check_table, mode_notes, mode_title, score_table
-from pytest_vlmcomp.reports.printable import one_line, printable, shortened
+from pytest_vlmcomp.reports.mode_summary import (
+    check_table,
+    cost_line,
+    details,
+    remarks,
+    run_title,
+    score_table,
+)
+from pytest_vlmcomp.reports.printable import one_line, shortened
 from pytest_vlmcomp.reports.side_by_side import side_by_side
 from pytest_vlmcomp.reports.table import Table
 from pytest_vlmcomp.reports.terminal import wrapped
@@ -17,7 +24,7 @@ COMMENT_BYTES = 60_000
 
 _FORMAT = "<!-- vlmcomp summary, format 1 -->"
 _CUT = "Parts were left out to fit GitHub's size limit. `vlmcomp report` shows more."
-_MESSAGES_SHOWN = 10
+_MESSAGES_SHOWN = 5
 _ROWS_SHOWN = 100
 _LONGEST_TEXT = 1500
 # Text in which GitHub finds no markup, link, mention or emoji.
@@ -45,35 +52,40 @@ def _blocks(run: Run, judgements: Sequence[Judgement]) -> Iterator[str]:
     views = view_modes(run, judgements)
     result = headline(run, judgements)
     yield f"{_FORMAT}\n## vlmcomp: {result.status}\n\n{_inline(result.detail)}"
-    alarming = [
+    if (table := score_table(views, failures_first=True)).rows:
+        yield f"{_inline(run_title(views))}:\n\n{render_table(table)}"
+    told = [
         finding
-        for finding in findings(views, judgements)
-        if finding.verdict.status in ("failed", "inconclusive")
+        for finding in findings(views)
+        if finding.verdict.status != "passed" or finding.verdict.no_worse_than is not None
     ]
-    yield from map(_finding, alarming[:_MESSAGES_SHOWN])
-    if len(alarming) > _MESSAGES_SHOWN:
-        yield f"{len(alarming) - _MESSAGES_SHOWN:,} more verdicts failed or were inconclusive."
-    yield from (f"### {_inline(table.title)}\n\n{_table(table)}" for table in side_by_side(views))
-    failed_first = sorted(views, key=lambda view: not (view.judgement and view.judgement.failed))
-    yield from map(_mode, failed_first)
+    yield from map(_finding, told[:_MESSAGES_SHOWN])
+    if len(told) > _MESSAGES_SHOWN:
+        yield f"{len(told) - _MESSAGES_SHOWN:,} more verdicts are in the report."
+    if notes := wrapped(remarks(views)):
+        yield _fenced(notes)
+    yield from (_folded(table.title, render_table(table)) for table in side_by_side(views))
+    yield from map(_mode, views)
 
 
 def _finding(finding: Finding) -> str:
     verdict = finding.verdict
-    subject = _inline(f"{finding.label}, {verdict.name}") + " (sample)" * finding.is_sample
-    message = printable(shortened(verdict.message, _LONGEST_TEXT))
-    return f"**{verdict.status.capitalize()}:** {subject}\n\n{_fenced(message)}"
+    message = wrapped([verdict.message.removeprefix(f"{verdict.name}: ")])
+    return f"**{verdict.status.capitalize()}:** {_inline(finding.name)}\n\n{_fenced(message)}"
 
 
 def _mode(view: ModeView) -> str:
-    tables = [_table(table) for table in (score_table(view), check_table(view)) if table.rows]
-    notes = wrapped(mode_notes(view))
-    return "\n\n".join(
-        [f"### {_inline(mode_title(view))}", *tables, *([_fenced(notes)] if notes else [])]
-    )
+    table = check_table(view)
+    notes = _fenced(wrapped([cost_line([view]), *details(view.run)]))
+    return _folded(view.label, "\n\n".join([render_table(table)] * bool(table.rows) + [notes]))
 
 
-def _table(table: Table) -> str:
+def _folded(title: str, body: str) -> str:
+    """The blank lines make GitHub read the title as Markdown, where a code span keeps it text."""
+    return f"<details><summary>\n\n{_inline(title)}\n\n</summary>\n\n{body}\n\n</details>"
+
+
+def render_table(table: Table) -> str:
     def line(cells: Sequence[str]) -> str:
         return "| " + " | ".join(_inline(cell).replace("|", "\\|") for cell in cells) + " |"
 

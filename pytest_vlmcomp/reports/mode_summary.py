@@ -1,7 +1,7 @@
-"""The tables and notes of one model in one mode."""
+"""The tables and notes of a run's models and modes, for any layout."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pytest_vlmcomp.gate.verdict import Verdict
 from pytest_vlmcomp.reports.table import (
@@ -12,163 +12,229 @@ from pytest_vlmcomp.reports.table import (
     score_cell,
     without_empty_columns,
 )
-from pytest_vlmcomp.reports.view import ModeView
+from pytest_vlmcomp.reports.view import WORST_FIRST, ModeView, severity
 from pytest_vlmcomp.results.metrics import Metric, breakdown
 from pytest_vlmcomp.results.run import ModeRun, Section
 from pytest_vlmcomp.results.symptoms import symptoms_of
+from pytest_vlmcomp.wording import counted, some
 
-_SCORE_HEADER = (
-    "metric",
-    "accuracy",
-    "95% interval",
-    "rows",
-    "chance",
-    "shorter",
-    "record",
-    "threshold",
-    "verdict",
-)
-_SHORTER_MEANING = "shorter: the score of choosing the shortest caption, with no image."
-_CHECK_MEANINGS = {
+_CONTEXT = ("95% interval", "chance", "shorter")
+_CHECKS = ("true first", "true second", "unreadable", "blind", "gain (95% interval)")
+_MEANINGS = {
+    "shorter": "shorter: the score of choosing the shortest caption, with no image.",
     "true first": "true first, true second: accuracy with the true caption as A, and as B.",
     "unreadable": "unreadable: rows with a reply that held no answer. They count as wrong.",
     "blind": "blind: accuracy with a blank image. gain: accuracy minus blind, on the same rows.",
 }
-_CHECK_HEADER = (
-    "metric",
-    "true first",
-    "true second",
-    "unreadable",
-    "blind",
-    "gain (95% interval)",
-)
 _TAGS_SHOWN = 8
 
 
-def mode_title(view: ModeView) -> str:
-    is_judged = view.judgement and any(
-        verdict.threshold is not None or verdict.recorded is not None
-        for verdict in view.judgement.verdicts
-    )
-    baseline = f", against baseline {view.judgement.baseline}" if view.judgement else ""
-    return f"{view.run.model}, {view.run.mode.name}{baseline if is_judged else ''}"
+def run_title(views: Sequence[ModeView]) -> str:
+    """What all rows of the table share."""
+    baselines = [
+        f"against baseline {view.judgement.baseline}"
+        for view in views
+        if view.judgement
+        and any(v.threshold is not None or v.recorded is not None for v in view.verdicts.values())
+    ]
+    facts = [view.run.model for view in views], [view.run.mode.name for view in views], baselines
+    return ", ".join(each[0] for each in facts if len(set(each)) == 1) or "all models and modes"
 
 
-def score_table(view: ModeView) -> Table:
-    """A row for each metric, then for each verdict that has none, such as a missing metric's."""
-    verdicts = view.verdicts
-    header, rows = without_empty_columns(
-        _SCORE_HEADER,
-        [
-            (name, *_measured_cells(view.metrics.get(name)), *_gate_cells(verdicts.get(name)))
-            for name in dict.fromkeys([*view.metrics, *verdicts])
-        ],
-    )
-    used = marks(metric for metric in view.metrics.values() if metric.n)
-    footnotes = explain_marks(used) + (_SHORTER_MEANING,) * ("shorter" in header)
-    return Table(header, rows, footnotes, word_columns=("verdict",))
-
-
-def _measured_cells(metric: Metric | None) -> tuple[str, ...]:
-    if metric is None:
-        return "", "", "", "", ""
-    rows = f"{metric.n:,}" if metric.n == metric.expected else f"{metric.n:,}/{metric.expected:,}"
-    if not metric.n:
-        return "", "", rows, "", ""
-    low, high = metric.interval
-    without_image = percent(metric.chance), _marked(metric.shorter_caption, metric)
-    return score_cell(metric), f"{low:.1f}-{high:.1f}", rows, *without_image
-
-
-def _gate_cells(verdict: Verdict | None) -> tuple[str, ...]:
-    if verdict is None:
-        return "", "", ""
-    status = "FAILED" if verdict.status == "failed" else verdict.status
-    has_reason = verdict.reason not in ("", verdict.status)
-    return (
-        percent(verdict.recorded),
-        percent(verdict.threshold),
-        f"{status}: {verdict.reason}" if has_reason else status,
+def score_table(
+    views: Sequence[ModeView], is_brief: bool = False, failures_first: bool = False
+) -> Table:
+    """A row for each metric, and for each verdict that has none, such as a missing metric's."""
+    entries = [
+        (view, name, verdicts.get(name))
+        for view in views
+        for verdicts in [view.verdicts]
+        for name in dict.fromkeys([*view.metrics, *verdicts])
+        if name != "baseline"
+    ]
+    folded = [entry for entry in entries if is_brief and _goes_without_saying(*entry)]
+    entries = [entry for entry in entries if not (is_brief and _goes_without_saying(*entry))]
+    places = {name: None for _, name, _ in entries}
+    order = {name: place for place, name in enumerate(places)}
+    entries.sort(key=lambda entry: order[entry[1]])
+    if failures_first:
+        entries.sort(key=lambda entry: severity(entry[2]) if entry[2] else len(WORST_FIRST))
+    varies = [len({getattr(view.run, part) for view in views}) > 1 for part in ("model", "mode")]
+    rows = [
+        {
+            "model": view.run.model * varies[0],
+            "mode": view.run.mode.name * varies[1],
+            "metric": name,
+            **_measured_cells(view.metrics.get(name)),
+            **_gate_cells(verdict),
+        }
+        for view, name, verdict in entries
+    ]
+    columns = ("accuracy", "95% interval", "rows", "chance", "shorter")
+    if any(map(_has_record, views)):
+        rows = [row | {"after": row.get("accuracy", "")} for row in rows]
+        columns = ("before", "after", "change", "at worst", "rows")
+    table = _table(("metric", "model", "mode", *columns, "threshold", "verdict"), rows)
+    return Table(
+        table.header,
+        table.rows,
+        (*_folded_note(folded, len(views)), *table.footnotes),
+        word_columns=("model", "mode", "verdict"),
     )
 
 
 def check_table(view: ModeView) -> Table:
-    """Whether the score comes from the image, or from the captions' order."""
-    rows = [_check_row(metric) for metric in view.metrics.values() if metric.n]
-    header, kept = without_empty_columns(_CHECK_HEADER, [row for row in rows if any(row[1:])])
-    meanings = tuple(meaning for name, meaning in _CHECK_MEANINGS.items() if name in header)
-    return Table(header, kept, meanings)
+    """What else could explain a score: chance, the captions' length or order, or no image."""
+    columns = _CONTEXT * _has_record(view) + _CHECKS
+    cells = {name: _measured_cells(metric) for name, metric in view.metrics.items() if metric.n}
+    rows = [row | {"metric": name} for name, row in cells.items() if any(map(row.get, columns))]
+    return _table(("metric", *columns), rows, explains_marks=False)
 
 
-def _marked(value: float | None, metric: Metric) -> str:
-    return "" if value is None else percent(value) + marks([metric])
+def cost_line(views: Sequence[ModeView]) -> str:
+    outcomes = [row for view in views for part in view.run.sections for row in part.outcomes]
+    scored, cached = sum(row.is_scored for row in outcomes), sum(row.cached for row in outcomes)
+    seconds = sum(view.run.scoring_seconds for view in views)
+    usage = sum((Counter(view.run.usage) for view in views), Counter[str]())
+    used = "".join(f", {n:,} {name.replace('_', ' ')}" for name, n in usage.items())
+    return f"{cached:,} of {scored:,} scores came from the cache. Scoring: {seconds:,.1f} s{used}."
 
 
-def _check_row(metric: Metric) -> tuple[str, ...]:
-    gain = "" if metric.blind is None else f"{metric.accuracy - metric.blind:+.1f}"
-    if gain and metric.blind_gap:
-        gain += f" ({metric.blind_gap[0]:+.1f} to {metric.blind_gap[1]:+.1f})"
-    return (
-        metric.name,
-        _marked(metric.true_first, metric),
-        _marked(metric.true_second, metric),
-        f"{metric.unreadable:,}" if metric.unreadable else "",
-        _marked(metric.blind, metric),
-        gain,
-    )
+def remarks(views: Sequence[ModeView]) -> list[str]:
+    """What the run and the gate have to say beside the verdicts, each thing once."""
+    speakers = defaultdict(list)
+    for view in views:
+        for kind, text in dict.fromkeys(_remarks(view)):
+            speakers[kind, text].append(view.label)
+    return [
+        f"{kind}{f' ({some(labels, 2)})' * (len(labels) < len(views))}: {text}"
+        for (kind, text), labels in speakers.items()
+    ]
+
+
+def details(run: ModeRun) -> list[str]:
+    """How the scores were made, and how they split by tag."""
+    subsets = defaultdict(list)
+    for section in run.sections:
+        subsets[section.method.scorer].append(f"{section.benchmark}/{section.subset}")
+    if not subsets:
+        return []
+    usual, *others = sorted(subsets, key=lambda scorer: -len(subsets[scorer]))
+    exceptions = "; ".join(f"{scorer} for {', '.join(subsets[scorer])}" for scorer in others)
+    protocols = ", ".join(dict.fromkeys(section.method.protocol for section in run.sections))
+    method = f"Scorer {usual}{f' ({exceptions})' if others else ''}, protocol {protocols}."
+    return [method, *filter(None, map(_tag_line, run.sections))]
 
 
 def mode_notes(view: ModeView) -> list[str]:
-    """How the scores were made, then all that the run and the gate have to say."""
+    return [*details(view.run), cost_line([view]), *remarks([view])]
+
+
+def _has_record(view: ModeView) -> bool:
+    return any(verdict.recorded is not None for verdict in view.verdicts.values())
+
+
+def _goes_without_saying(view: ModeView, name: str, verdict: Verdict | None) -> bool:
+    """A subset with nothing to report, where a total stands for it."""
+    metric, benchmark = view.metrics.get(name), name.partition("/")[0]
+    totals = (each.name for each in view.metrics.values() if each.is_total)
+    is_part = metric is not None and not metric.is_total and metric.is_whole
+    is_quiet = verdict is None or (verdict.status == "passed" and verdict.no_worse_than is None)
+    return is_part and is_quiet and any(total.startswith(f"{benchmark}/") for total in totals)
+
+
+def _folded_note(
+    folded: Sequence[tuple[ModeView, str, Verdict | None]], conditions: int
+) -> Iterator[str]:
+    changes = [
+        f"{name.partition('/')[2]} {verdict.change.new - verdict.change.old:+.1f}"
+        for _, name, verdict in folded
+        if verdict and verdict.change
+    ]
+    if conditions == 1 and 0 < len(changes) == len(folded) <= _TAGS_SHOWN:
+        yield f"Also passed: {', '.join(changes)}."
+    elif folded:
+        yield f"-v shows {counted(len(folded), 'more row')}, for the subsets."
+
+
+def _table(
+    columns: Sequence[str], rows: Sequence[dict[str, str]], explains_marks: bool = True
+) -> Table:
+    header, kept = without_empty_columns(columns, [[r.get(c, "") for c in columns] for r in rows])
+    used = "".join(row.get("accuracy", "") for row in rows) * explains_marks
+    meanings = [meaning for name, meaning in _MEANINGS.items() if name in header]
+    return Table(header, kept, (*explain_marks(used), *meanings))
+
+
+def _measured_cells(metric: Metric | None) -> dict[str, str]:
+    if metric is None:
+        return {}
+    rows = f"{metric.n:,}" if metric.n == metric.expected else f"{metric.n:,}/{metric.expected:,}"
+    if not metric.n:
+        return {"rows": rows}
+    gain = "" if metric.blind is None else f"{metric.accuracy - metric.blind:+.1f}"
+    if gain and metric.blind_gap:
+        gain += f" ({metric.blind_gap[0]:+.1f} to {metric.blind_gap[1]:+.1f})"
+    marked = {
+        "shorter": metric.shorter_caption,
+        "true first": metric.true_first,
+        "true second": metric.true_second,
+        "blind": metric.blind,
+    }
+    return {
+        "accuracy": score_cell(metric),
+        "95% interval": f"{metric.interval[0]:.1f}-{metric.interval[1]:.1f}",
+        "rows": rows,
+        "chance": percent(metric.chance),
+        "unreadable": f"{metric.unreadable:,}" if metric.unreadable else "",
+        "gain (95% interval)": gain,
+    } | {name: percent(v) + marks([metric]) for name, v in marked.items() if v is not None}
+
+
+def _gate_cells(verdict: Verdict | None) -> dict[str, str]:
+    if verdict is None:
+        return {}
+    status = "FAILED" if verdict.status == "failed" else verdict.status
+    has_reason = verdict.reason not in ("", verdict.status)
+    change = verdict.change
+    return {
+        # In a partial run, the change is from the record of the rows that were tried.
+        "before": percent(change.old if change else verdict.recorded),
+        "change": f"{change.new - change.old:+.1f}" if change else "",
+        "at worst": f"{change.worst:+.1f}" if change and change.worst is not None else "",
+        "threshold": percent(verdict.threshold),
+        "verdict": f"{status}: {verdict.reason}" if has_reason else status,
+    }
+
+
+def _remarks(view: ModeView) -> Iterator[tuple[str, str]]:
     run, judgement = view.run, view.judgement
     missing = defaultdict(list)
     for name, message in run.unavailable.items():
         missing[message].append(name)
-    return [
-        *_facts(run),
-        *filter(None, map(_tag_line, run.sections)),
-        *(f"Not run: {', '.join(names)}. {message}" for message, names in missing.items()),
-        *(f"Note: {note}" for note in (*run.notes, *(judgement.notes if judgement else ()))),
-        *(f"Warning: {symptom}" for symptom in symptoms_of(run)),
-        *(f"Warning: {warning}" for warning in (judgement.warnings if judgement else ())),
-    ]
-
-
-def _facts(run: ModeRun) -> Iterator[str]:
+    yield from (("Not run", f"{some(names, 4)}. {text}") for text, names in missing.items())
+    yield from (("Note", note) for note in (*run.notes, *(judgement.notes if judgement else ())))
     outcomes = [outcome for section in run.sections for outcome in section.outcomes]
-    if outcomes:
-        scored = sum(outcome.is_scored for outcome in outcomes)
-        cached = sum(outcome.cached for outcome in outcomes)
-        yield f"{_methods(run)} Scoring took {run.scoring_seconds:,.1f} s of worker time."
-        yield f"{cached:,} of {scored:,} scores came from the cache."
-    if usage := [f"{n:,} {name.replace('_', ' ')}" for name, n in run.usage.items() if n]:
-        yield f"Usage: {', '.join(usage)}."
     if truncated := sum(outcome.details.get("truncated", 0) for outcome in outcomes):
-        yield f"Captions truncated at the context length: {truncated:,}."
-    if errors := Counter(outcome.error for outcome in outcomes if not outcome.is_scored):
+        yield "Note", f"Captions truncated at the context length: {truncated:,}."
+    if unread := sum(bool(outcome.details.get("unreadable")) for outcome in outcomes):
+        yield "Warning", f"Rows that count as wrong because a reply held no answer: {unread:,}."
+    errors = Counter(outcome.error for outcome in outcomes if not outcome.is_scored)
+    if errors and not any(verdict.reason == "unscored" for verdict in view.verdicts.values()):
         [(commonest, _)] = errors.most_common(1)
-        yield f"Examples that could not be scored: {errors.total():,}. For example: {commonest}"
-
-
-def _methods(run: ModeRun) -> str:
-    subsets = defaultdict(list)
-    for section in run.sections:
-        subsets[section.method.scorer].append(f"{section.benchmark}/{section.subset}")
-    usual, *others = sorted(subsets, key=lambda scorer: -len(subsets[scorer]))
-    exceptions = "; ".join(f"{scorer} for {', '.join(subsets[scorer])}" for scorer in others)
-    protocols = ", ".join(dict.fromkeys(section.method.protocol for section in run.sections))
-    return f"Scorer {usual}{f' ({exceptions})' if others else ''}, protocol {protocols}."
+        yield "Warning", f"{counted(errors.total(), 'example')} could not be scored: {commonest}"
+    yield from (("Warning", text) for text in symptoms_of(run))
+    yield from (("Warning", text) for text in (judgement.warnings if judgement else ()))
 
 
 def _tag_line(section: Section) -> str:
-    """Only for rows with several images, such as Winoground's. The HTML page has the rest."""
-    paired = (o.example for o in section.outcomes if len(o.example.images) > 1)
-    if not (tags := {tag for example in paired for tag in example.tags}):
+    """The page has all tags, and groups too."""
+    tags = {tag for outcome in section.outcomes for tag in outcome.example.tags}
+    parts = (
+        [(tag, *part) for tag, part in breakdown(section).items() if tag in tags] if tags else []
+    )
+    if not parts:
         return ""
-    parts = [(tag, *figures) for tag, figures in breakdown(section).items() if tag in tags]
-    parts.sort(key=lambda part: -part[2])
-    shown = [f"{tag} {accuracy:.1f} (n={n:,})" for tag, accuracy, n in parts[:_TAGS_SHOWN]]
-    if len(parts) > _TAGS_SHOWN:
-        shown.append(f"and {len(parts) - _TAGS_SHOWN:,} more in `vlmcomp report`")
+    shown = some([f"{tag} {accuracy:.1f} (n={n:,})" for tag, accuracy, n in parts], _TAGS_SHOWN)
     caveats = " (sample)" * section.is_sample + " (partial)" * bool(section.pending)
-    return f"{section.benchmark}/{section.subset}, group score by tag{caveats}: {', '.join(shown)}."
+    return f"{section.benchmark}/{section.main.name} by tag{caveats}: {shown}."

@@ -19,9 +19,9 @@ from pytest_vlmcomp.results.metrics import Metric
 _COLUMNS_PER_TABLE = 7
 
 
-def side_by_side(views: Sequence[ModeView]) -> list[Table]:
-    """Nothing for a single model and mode, unless it has published figures or the paper's Avg."""
-    if len(views) > 1:
+def side_by_side(views: Sequence[ModeView], only_published: bool = False) -> list[Table]:
+    """A single model and mode gets a table only beside published figures or for the paper's Avg."""
+    if len(views) > 1 and not only_published:
         return [table for table in (_paper_table(views), *_other_tables(views)) if table.rows]
     return [_paper_table(views)] if any(_published_for(v) or _has_avg(v) for v in views) else []
 
@@ -119,7 +119,7 @@ def _uneven_chance(views: Sequence[ModeView]) -> list[str]:
     ]
     if not uneven:
         return []
-    return [f"Chance differs between rows in {', '.join(uneven)}: see each model's own table."]
+    return [f"Chance differs between rows in {', '.join(uneven)}: see -v or the report."]
 
 
 def _spread(values: Sequence[float]) -> float:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from pytest_vlmcomp.examples.measure import Across
 from pytest_vlmcomp.files.storage import replacing
 from pytest_vlmcomp.gate.verdict import Judgement
 from pytest_vlmcomp.reports.flips import Flip, flips_of
@@ -43,9 +44,10 @@ def write_csv(run: Run, judgements: Sequence[Judgement], path: Path) -> None:
             flips = flips_of(judged.get((mode_run.model, mode_run.mode.name)))
             for section in mode_run.sections:
                 shared = _section_cells(mode_run, section)
+                asked = {measure.across for measure in section.measures}
                 for outcome in section.outcomes:
                     key = section.benchmark, section.subset, outcome.example.id
-                    cells = _outcome_cells(outcome, flips.get(key, ()))
+                    cells = _outcome_cells(outcome, asked, flips.get(key, ()))
                     padding = [""] * (most_captions - len(outcome.example.captions))
                     writer.writerow(shared + cells + padding)
 
@@ -56,14 +58,13 @@ def _section_cells(run: ModeRun, section: Section) -> list[object]:
     return [as_text(run.model), run.mode.shots, *map(as_text, names), section.is_sample]
 
 
-def _outcome_cells(outcome: Outcome, flips: Sequence[Flip]) -> list[object]:
+def _outcome_cells(outcome: Outcome, asked: set[Across], flips: Sequence[Flip]) -> list[object]:
     example = outcome.example
-    is_paired = len(example.images) > 1
     return [
         as_text(example.id),
         outcome.correct,
-        outcome.text_correct if is_paired else "",
-        outcome.image_correct if is_paired else "",
+        outcome.text_correct if "captions" in asked else "",
+        outcome.image_correct if "images" in asked else "",
         example.counted,
         " ".join(sorted({flip.kind for flip in flips})),
         as_text(example.group or ""),

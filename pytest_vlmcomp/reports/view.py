@@ -33,7 +33,7 @@ class ModeView:
 
 @dataclass(frozen=True, slots=True)
 class Headline:
-    status: Literal["failed", "passed", "partly gated", "not gated"]
+    status: Literal["failed", "passed", "partly gated", "not gated", "recorded"]
     detail: str
 
 
@@ -41,9 +41,10 @@ class Headline:
 class Finding:
     """A verdict, with what a reader needs beside it."""
 
-    label: str
+    name: str
+    """The verdict's, after its model and mode where a run has several."""
+    test_id: str
     verdict: Verdict
-    is_sample: bool
 
 
 def view_modes(run: Run, judgements: Sequence[Judgement]) -> tuple[ModeView, ...]:
@@ -62,28 +63,30 @@ def severity(verdict: Verdict) -> int:
     return WORST_FIRST.index(verdict.status)
 
 
-def findings(views: Sequence[ModeView], judgements: Sequence[Judgement]) -> list[Finding]:
-    """Every verdict, worst first."""
-    samples = {
-        (view.label, name)
-        for view in views
-        for name, metric in view.metrics.items()
-        if metric.is_sample
-    }
-    found = [
-        Finding(label, verdict, (label, verdict.name) in samples)
-        for judgement in judgements
-        for label in [f"{judgement.model} {judgement.mode}"]
-        for verdict in judgement.verdicts
-    ]
-    return sorted(found, key=lambda finding: severity(finding.verdict))
+def gate_id(judgement: Judgement, verdict: Verdict) -> str:
+    return f"gate::{judgement.model}::{judgement.mode}::{verdict.name}"
+
+
+def findings(views: Sequence[ModeView]) -> list[Finding]:
+    """Every verdict, worst first: by status, then totals, then the largest fall."""
+    ranked = []
+    for view in views:
+        if view.judgement is None:
+            continue
+        for verdict in view.judgement.verdicts:
+            name = f"{view.label}, {verdict.name}" if len(views) > 1 else verdict.name
+            metric, change = view.metrics.get(verdict.name), verdict.change
+            is_part = bool(metric and not metric.is_total)
+            rank = severity(verdict), is_part, change.new - change.old if change else 0.0
+            ranked.append((rank, Finding(name, gate_id(view.judgement, verdict), verdict)))
+    return [finding for _, finding in sorted(ranked, key=lambda pair: pair[0])]
 
 
 def headline(run: Run, judgements: Sequence[Judgement]) -> Headline:
     """Says `passed` only when the gate judged every model and mode and skipped nothing."""
     counts = Counter(verdict.status for each in judgements for verdict in each.verdicts)
-    tally = ", ".join(f"{counts[status]:,} {status}" for status in WORST_FIRST if counts[status])
-    detail = " ".join([f"Verdicts: {tally or 'none'}.", *run_notes(run)])
+    listed = ", ".join(f"{counts[status]:,} {status}" for status in WORST_FIRST if counts[status])
+    detail = " ".join([f"Verdicts: {listed or 'none'}.", *_run_notes(run)])
     has_unscored = any(
         not outcome.is_scored
         for mode_run in run.runs
@@ -92,9 +95,9 @@ def headline(run: Run, judgements: Sequence[Judgement]) -> Headline:
     )
     if counts["failed"] or run.failed_items or run.stopped or has_unscored:
         return Headline("failed", detail + " Some examples could not be scored." * has_unscored)
-    # Recording a baseline passes without judging anything.
-    on_metrics = [v for each in judgements for v in each.verdicts if v.name != "baseline"]
-    if all(verdict.status == "skipped" for verdict in on_metrics):
+    if any(verdict.reason == "recorded" for each in judgements for verdict in each.verdicts):
+        return Headline("recorded", "Later runs are judged by this one. Commit the baseline.")
+    if counts["skipped"] == counts.total():
         return Headline("not gated", detail)
     judged = {(each.model, each.mode) for each in judgements if each.verdicts}
     if counts["skipped"] or any((each.model, each.mode.name) not in judged for each in run.runs):
@@ -102,7 +105,7 @@ def headline(run: Run, judgements: Sequence[Judgement]) -> Headline:
     return Headline("passed", detail)
 
 
-def run_notes(run: Run) -> list[str]:
+def _run_notes(run: Run) -> list[str]:
     notes = []
     if run.stopped:
         notes.append(f"The run stopped early: {run.stopped.rstrip('.')}.")
@@ -110,7 +113,6 @@ def run_notes(run: Run) -> list[str]:
         notes.append(f"Failed test items: {run.failed_items:,}.")
     if run.shard:
         notes.append(
-            f"This is shard {run.shard[0]} of {run.shard[1]}. "
-            "`vlmcomp merge` joins the shards and gates the whole."
+            f"This is shard {run.shard[0]} of {run.shard[1]}, and only the whole is gated."
         )
     return notes

@@ -55,12 +55,12 @@ def test_exit_codes(compare, broken, options, code, text):
         (make_run(pets(method=CHOICE)), "The scorer is cosine in the record and choice"),
         (make_run(make_section("1" * 99, "pets/all")), "The data of pets/all differs"),
         (make_run(make_section("1" * 99 + "x", "pets/all")), "could not be scored"),
-        (make_run(make_section("1", "toys/all")), "pets/all: the baseline gates it"),
+        (make_run(make_section("1", "toys/all")), "pets/all The baseline gates it"),
         (make_run(make_section("1", "toys/all"), selection=("toys",)), "no scored rows"),
         (make_run(make_section("." * 100, "pets/all")), "no scored rows"),
-        (Run((FIVE_SHOTS,)), "the base has no tiny 5-shot-real"),
-        (make_run(pets(), stopped="interrupted"), "the run ended early (interrupted)"),
-        (make_run(pets(), failed_items=1), "1 test of the run failed"),
+        (Run((FIVE_SHOTS,)), "base has no tiny 5-shot-real"),
+        (make_run(pets(), stopped="interrupted"), "stopped early: interrupted"),
+        (make_run(pets(), failed_items=1), "Failed test items: 1"),
     ],
 )
 def test_an_unsound_or_unlike_candidate_fails(compare, candidate, text):

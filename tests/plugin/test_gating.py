@@ -49,7 +49,7 @@ def test_a_small_drop_warns_and_max_drop_fails_it(recorded):
     recorded.setenv("FAKE_WRONG", r"swap_att 1\.")
     result = recorded.run()
     assert result.ret == 0
-    assert "InconclusiveDropWarning" in output(result)
+    assert result.parseoutcomes()["warnings"] == 1
     recorded.write(f"{FOLDER}/0-shot.yaml", "max_drop: 5\n")
     assert recorded.run().ret == 1
 

@@ -17,6 +17,5 @@ def test_the_rate_leaves_out_loading_and_cached_rows(monkeypatch):
             bar.advance(cached)
     assert [call.args[0] for call in terminal.write_line.call_args_list] == [
         "what will run",
-        "100 of 1,000 rows, measuring the rate",
         "160 of 1,000 rows, 2.0 rows/s, 0:07:00 left",
     ]

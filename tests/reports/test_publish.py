@@ -33,7 +33,7 @@ def read_rows(folder):
         (RUN, FAILED, "failed"),
         (RUN, judged(verdict("pets/cats"), verdict("pets/all", "inconclusive")), "passed"),
         (RUN, (), "not gated"),
-        (RUN, judged(verdict("baseline", "passed", "recorded")), "not gated"),
+        (RUN, judged(verdict("baseline", "passed", "recorded")), "recorded"),
         (RUN, judged(verdict("baseline", "skipped")), "not gated"),
         (RUN, judged(verdict("pets/cats"), verdict("pets/all", "skipped")), "partly gated"),
         (
@@ -52,7 +52,7 @@ def test_the_headline_is_never_greener_than_the_run(run, judgements, status):
 
 def test_the_summary_has_the_failure_and_the_table():
     text = render_markdown(RUN, FAILED)
-    assert "**Failed:** tiny 0-shot, pets/cats (sample)" in text
+    assert "**Failed:** pets/cats" in text
     assert re.search(
         r"\| pets/cats \| 50.0\* \| \S+ \| 4 \| 50.0 \| 80.0 \| FAILED: below threshold \|", text
     )
@@ -83,10 +83,12 @@ def test_no_text_adds_markup(pieces):
 def test_a_large_sweep_fits_a_comment_and_keeps_its_failure():
     run = Run(tuple(make_mode_run(*paper_sections(), model=f"m{n}") for n in range(60)))
     text = render_markdown(run, judged(verdict("aro/coco_order", "failed"), model="m59"))
-    assert 50_000 < len(text.encode()) < 65_536
-    assert "### m59, 0-shot" in text
+    assert 10_000 < len(text.encode()) < 65_536
+    assert "**Failed:** m59 0-shot, aro/coco_order" in text
+    assert text.split("\n|")[3].startswith(" aro/coco_order | m59 |")
     assert text.count("```") % 2 == 0
-    assert "left out" in text.splitlines()[-1]
+    assert text.count("<details>") == text.count("</details>")
+    assert "left out" in text
 
 
 def test_the_step_summary_is_appended_to(tmp_path, monkeypatch):
@@ -152,3 +154,13 @@ def test_no_cell_is_a_formula(tmp_path, text):
             cells = [cell for row in csv.reader(file, delimiter=separator) for cell in row]
         assert cells
         assert not [cell for cell in cells if cell.lstrip().startswith(("=", "+", "-", "@"))]
+
+
+def test_the_summary_opens_with_the_changes_failures_first():
+    run = make_run(make_section("11"), make_section("10", "pets/dogs"))
+    fell = verdict("pets/dogs", "failed", "regressed", recorded=80.0, broken=[("dogs", "1")])
+    text = render_markdown(run, judged(verdict("pets/cats", recorded=100.0), fell))
+    header, _, first, second, _ = re.findall(r"(?m)^\|.*", text.partition("<details>")[0])
+    assert header == "| metric | before | after | change | rows | verdict |"
+    assert first == "| pets/dogs | 80.0 | 50.0 | -10.0 | 2 | FAILED: regressed |"
+    assert second.startswith("| pets/cats")

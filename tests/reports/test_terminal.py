@@ -1,18 +1,21 @@
+import re
 import subprocess
 import sys
 import unicodedata
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_vlmcomp.reports.printable import one_line
-from pytest_vlmcomp.reports.terminal import render_run, render_verdicts
+from pytest_vlmcomp.reports.printable import for_log, one_line
+from pytest_vlmcomp.reports.terminal import render_run
 from pytest_vlmcomp.results.metrics import metrics_of
 from pytest_vlmcomp.results.run import Mode, Run
 from tests.support.reported import hostile_run, judged, paper_sections, verdict
 from tests.support.runs import (
     CHOICE,
+    COSINE,
     make_example,
     make_mode_run,
     make_run,
@@ -37,10 +40,10 @@ def test_a_row_has_the_figures_and_the_verdict():
     )
     text = render_run(run, judged(failure))
     assert text.startswith("tiny, 0-shot, against baseline tiny\n")
-    assert " ".join(rows(text, "pets/cats")[0]) == (
-        f"75.0 {low:.1f}-{high:.1f} 4 50.0 90.0 80.0 FAILED: below threshold"
-    )
-    assert "long" not in text
+    assert " ".join(rows(text, "pets/cats")[0]) == ("90.0 75.0 4 80.0 FAILED: below threshold")
+    assert "FAILED gate::tiny::0-shot::pets/cats\n  Long\n" in text
+    context = rows(render_run(run, judged(failure), verbose=True), "pets/cats")[1]
+    assert context == [f"{low:.1f}-{high:.1f}", "50.0"]
 
 
 def test_columns_with_nothing_in_them_are_left_out():
@@ -61,7 +64,7 @@ def test_samples_and_partial_metrics_are_marked():
     assert rows(text, "pets/fish") == [["0/2"]]
     assert rows(text, "pets/all")[0][0] == "75.0*!"
     assert "* sample" in text
-    assert "could not be scored: 1. For example: Cannot read image" in text
+    assert "1 example could not be scored: Cannot read image" in text
 
 
 def test_a_verdict_without_a_metric_has_a_row():
@@ -119,15 +122,18 @@ def test_facts_notes_and_warnings():
         stopped="interrupted",
         shard=(1, 2),
     )
-    text = flowed(render_run(run, judged(notes=("from the gate",), warnings=("at chance",))))
+    text = flowed(
+        render_run(run, judged(notes=("from the gate",), warnings=("at chance",)), verbose=True)
+    )
     for expected in (
         "Scorer choice (yes for pets/pairs), protocol standard.",
-        "12.3 s of worker time",
+        "Scoring: 12.3 s",
         "2 of 4 scores came from the cache",
         "1,200 prompt tokens",
         "truncated at the context length: 4.",
         "Not run: aro/coco_order, aro/vg_relation. Fetch it.",
-        "Note: from the model Note: from the gate Warning: at chance",
+        "Note: from the model Note: from the gate",
+        "Warning: at chance",
         "stopped early: interrupted",
         "shard 1 of 2",
     ):
@@ -140,8 +146,8 @@ def test_winoground_by_tag():
         for row, tag in enumerate(["Object", "Relation", "Relation"])
     ]
     run = make_run(make_section("11t", "winoground/all", examples=examples, is_sample=True))
-    assert "group score by tag (sample): Relation 50.0 (n=2), Object 100.0 (n=1)." in flowed(
-        render_run(run, ())
+    assert "group by tag (sample): Relation 50.0 (n=2), Object 100.0 (n=1)." in flowed(
+        render_run(run, (), verbose=True)
     )
 
 
@@ -158,23 +164,38 @@ def test_a_run_with_no_sections():
     assert "Nothing was run." in render_run(make_run(), ())
 
 
-def test_long_messages_are_those_that_did_not_pass():
-    judgements = judged(
-        verdict("pets/cats", "failed", message="pets/cats fell\nbroken: 7"),
-        verdict("pets/dogs"),
-        verdict("pets/fish", "skipped"),
-    )
-    assert render_verdicts(judgements) == (
-        "FAILED tiny 0-shot\n  pets/cats fell\n  broken: 7\n\n"
-        "SKIPPED tiny 0-shot\n  pets/fish skipped"
-    )
+def test_the_gravest_findings_come_first_and_v_gives_all():
+    names = [f"pets/{letter}" for letter in "abcde"]
+    run = make_run(*(make_section("10", name) for name in names))
+    verdicts = [verdict(n, "failed", message=f"{n}: fell {n[-1]}", threshold=60) for n in names]
+    judgements = judged(verdict("baseline", "skipped"), *verdicts, verdict("pets/all", "failed"))
+
+    def told(**options):
+        return re.findall(r"gate::tiny::0-shot::(\S+)", render_run(run, judgements, **options))
+
+    assert told() == ["pets/all", "pets/a", "pets/b"]
+    assert told(verbose=True) == ["pets/all", *names, "baseline"]
 
 
-def test_users_text_cannot_drive_the_terminal():
-    run, judgements = hostile_run()
-    for text in (render_run(run, judgements), render_verdicts(judgements)):
-        assert "\\x1b[2J\\x9b\\r\\u202e" in text
-        assert text.replace("\n", "").isprintable()
+def test_a_sweep_is_one_table_of_totals():
+    sections = paper_sections(method=COSINE, is_sample=True)[1:8]
+    run = Run(tuple(make_mode_run(*sections, model=f"m{n}", notes=("same",)) for n in range(10)))
+    text = render_run(run, ())
+    assert [row[0] for row in rows(text, "sugarcrepe/all")] == [f"m{n}" for n in range(10)]
+    assert len(text.splitlines()) < 20
+    assert text.count("Note: same") == 1
+
+
+@pytest.mark.parametrize("verbose", [False, True])
+def test_users_text_cannot_drive_the_terminal(verbose):
+    text = render_run(*hostile_run(), verbose=verbose)
+    assert "\\x1b[2J\\x9b\\r\\u202e" in text
+    assert text.replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("text", ["::error::x", "a\n  ::error::x", "a ##[error]x", "##vso[task.x]"])
+def test_no_text_is_a_command_to_a_ci_runner(text):
+    assert not re.search(r"(?m)^\s*::|##\w*\[", for_log(text))
 
 
 @settings(derandomize=True, deadline=None)
