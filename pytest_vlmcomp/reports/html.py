@@ -22,7 +22,7 @@ from pytest_vlmcomp.reports.mode_summary import check_table, mode_notes
 from pytest_vlmcomp.reports.side_by_side import side_by_side
 from pytest_vlmcomp.reports.table import explain_marks, marks
 from pytest_vlmcomp.reports.thumbnails import Pictures, make_thumbnails
-from pytest_vlmcomp.reports.view import ModeView, headline
+from pytest_vlmcomp.reports.view import ModeView, findings, headline
 
 FORMAT = 2
 _FRAME_BYTES = 20_000
@@ -91,7 +91,7 @@ def _figures(templates: jinja2.Environment, conditions: list[Condition]) -> str:
     return templates.get_template("figures.html.jinja").render(
         conditions=conditions,
         judged=[
-            (number, each, each.view.judgement.verdicts)
+            (number, each, tuple(finding.verdict for finding in findings([each.view])))
             for number, each in enumerate(conditions)
             if each.view.judgement
         ],
@@ -116,9 +116,7 @@ def _templates() -> jinja2.Environment:
     templates.filters |= {
         "text": as_text,
         "commas": "{:,}".format,
-        "signed": lambda points: (
-            f"{points:+.1f}".replace("-", "\N{MINUS SIGN}") if points else "0.0"
-        ),
+        "signed": _signed,
         "time": lambda text: f"{datetime.fromisoformat(text):%Y-%m-%d %H:%M %Z}",
     }
     helpers = check_table, mode_notes, marks, replace, Axis
@@ -126,10 +124,16 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
+def _signed(points: float, digits: int = 1) -> str:
+    return f"{points or 0:{'+' if points else ''}.{digits}f}".replace("-", "\N{MINUS SIGN}")
+
+
 def _status(statuses: set[str]) -> str:
     if "failed" in statuses:
         return "failed"
-    return statuses.pop() if len(statuses) == 1 else "partly gated"
+    if len(statuses) == 1:
+        return statuses.pop()
+    return "partly gated" if statuses & {"passed", "partly gated"} else "not gated"
 
 
 def _first_shown(conditions: list[Condition]) -> int:

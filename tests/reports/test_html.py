@@ -75,22 +75,32 @@ def test_no_change_is_given_without_the_same_rows(other, reason):
 
 @pytest.mark.parametrize(
     ("statuses", "expected"),
-    [("passed passed", "passed"), ("skipped passed", "partly gated"), ("failed passed", "failed")],
+    [
+        ("passed passed", "passed"),
+        ("skipped passed", "partly gated"),
+        ("skipped passed:recorded", "not gated"),
+        ("failed passed", "failed"),
+    ],
 )
 def test_several_runs_pass_only_if_each_does(statuses, expected):
     run = make_run(make_section("1"))
-    runs = {str(n): (run, judged(verdict("pets/cats", s))) for n, s in enumerate(statuses.split())}
+    verdicts = [verdict("pets/cats", *each.split(":")) for each in statuses.split()]
+    runs = {str(n): (run, judged(each)) for n, each in enumerate(verdicts)}
     assert f"<title>vlmcomp: {expected}</title>" in render_page(runs)
 
 
 def test_the_plots_place_each_figure():
     fields = {"threshold": 60.0, "recorded": 90.0, "no_worse_than": 19.5, "broken": [("cats", "3")]}
-    page = page_of(make_run(make_section("1110")), judged(verdict("pets/cats", **fields)))
+    proof = verdict("pets/cats", **fields)
+    proof = replace(proof, change=replace(proof.change, worst=-12.5))
+    page = page_of(make_run(make_section("1110")), judged(proof))
+    assert "\N{MINUS SIGN}10.0 \N{MINUS SIGN}12.50 " in text_of(page)
     change, score, *_ = (
         dict(re.findall(r'<(?:line class=")?(\w+)"? c?x1?="([\d.]+)%', plot))
         for plot in re.findall(r'<td class="plot">(.*?)</td>', page, re.DOTALL)
     )
     # From -19.5 to 0.5, with a change of -10 and an interval that starts at -15.
+    assert change.pop("worst") == "35.00"
     assert change == {"bound": "0.00", "interval": "22.50", "circle": "47.50", "zero": "97.50"}
     assert score.items() >= {"circle": "75.00", "record": "90.00", "bound": "60.00"}.items()
     assert score["chance"] == "50.00"

@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from pytest_vlmcomp.examples.measure import Measure
-from pytest_vlmcomp.examples.scenes import Figure, scene_picture
+from pytest_vlmcomp.examples.picture import SCENE_SCHEME, Picture
+from pytest_vlmcomp.examples.scenes import Figure, describe
 from pytest_vlmcomp.reports import html
 from pytest_vlmcomp.reports.printable import printable
 from pytest_vlmcomp.results.outcome import Outcome
@@ -19,7 +20,7 @@ from tests.support.runs import make_example, make_run, make_section, with_outcom
 
 pytestmark = pytest.mark.browser
 
-SCENE = scene_picture([Figure("red", "star", 192, 192, 90)])
+SCENE = Picture("star", SCENE_SCHEME + describe([Figure("red", "star", 192, 192, 90)]))
 
 
 @pytest.fixture(scope="module")
@@ -168,6 +169,8 @@ def test_search_finds_what_the_terminal_prints(browser, show):
         "cats/1": ["cats/1"],
         "pets/dogs/1:": ["dogs/1"],
         "cats/3, dogs/1, cats/2.": ["cats/3", "cats/2", "dogs/1"],
+        "Broken: cats/3, cats/2 and 8 more.": ["cats/3", "cats/2"],
+        "cannot read": ["dogs/2"],
         "2": ["cats/2", "dogs/2"],
         "evals/test_pets.py::test_pets[tiny-0-shot-cats-4]": ["cats/4"],
         "dogs-3.jpg": ["dogs/3"],
@@ -288,6 +291,7 @@ def test_hostile_text_stays_text(browser, show, monkeypatch, largest_plain):
     show((replace(run, commit=HOSTILE), judgements))
     browser.click("#verdicts th a")
     assert browser.texts("#count") == ["1 to 1 of 1"]
+    assert printable(text := browser.texts("body")[0]) == text
     assert browser.evaluate("[window.hacked, document.scripts.length, document.images.length]") == [
         None,
         3,

@@ -65,8 +65,9 @@ function casesOf(model, against) {
 }
 
 // Ids as the terminal prints them, alone or in a list, or else every word somewhere in the row.
-function searchFor(query) {
-  const names = query.split(", ").map((name) => name.trim().replace(/[.,:]$/, ""));
+function searchFor(query, { remarks }) {
+  const parts = new Set([...query.split(", "), ...query.split(/\s+/).filter((part) => part.includes("/"))]);
+  const names = [...parts].map((name) => name.trim().replace(/[.,:]$/, ""));
   const ids = names.filter((name) => /[\d/]/.test(name)).map((name) => `/${name}`);
   const tests = names.filter((name) => name.endsWith("]"));
   const isNamed = ({ path, subset, id }) =>
@@ -74,7 +75,9 @@ function searchFor(query) {
     tests.some((name) => name.endsWith(`-${subset}-${id}]`));
   const named = ids.length || tests.length ? rows.filter(isNamed) : [];
   const words = query.toLowerCase().split(/\s+/);
-  const found = named.length ? named : rows.filter((row) => words.every((word) => row.text.includes(word)));
+  const quoted = (remark) => (remark ? (remark.text ??= remark.quotes.join("\n").toLowerCase()) : "");
+  const hasWords = ({ text, number }) => words.every((word) => text.includes(word) || quoted(remarks[number]).includes(word));
+  const found = named.length ? named : rows.filter(hasWords);
   const flags = new Uint8Array(rows.length);
   for (const row of found) flags[row.number] = 1;
   return flags;
@@ -112,7 +115,7 @@ const filter = (changes, step) => go(addressOf({ page: "", ...changes }, "exampl
 
 // Each control's counts are for the cases that pass all the other controls.
 function select({ model, against, metric, outcome, q, having }) {
-  const found = q.trim() && searchFor(q.trim());
+  const found = q.trim() && searchFor(q.trim(), data.conditions[model] ?? {});
   const trait = traits.get(having);
   const inListing = new Map();
   const pool = [];
