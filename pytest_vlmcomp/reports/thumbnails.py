@@ -37,7 +37,7 @@ def make_thumbnails(
     pictures = list(gallery.pictures)
     addresses: dict[int, str] = {}
     unreadable = 0
-    made = _addresses(
+    made = data_addresses(
         [pictures[number] for number in ranked[: math.ceil(room / _LEAST_SHARE)]], room
     )
     for number, address in zip(ranked, made, strict=False):
@@ -60,7 +60,7 @@ def make_thumbnails(
     return addresses, left_out
 
 
-def _addresses(pictures: Sequence[Picture], room: int) -> Iterator[str | None]:
+def data_addresses(pictures: Sequence[Picture], room: int) -> Iterator[str | None]:
     """Few pictures get more pixels than many."""
     side = math.isqrt(int(room / _BYTES_PER_PIXEL / max(1, len(pictures))))
     address_of = partial(_address, side=min(max(side, _SMALLEST_SIDE), _LARGEST_SIDE))
