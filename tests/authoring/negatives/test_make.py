@@ -1,0 +1,215 @@
+"""`vlmcomp make`, with the real parser and stand-ins for the language models."""
+
+import csv
+import json
+import shutil
+from itertools import product
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from pytest_vlmcomp.authoring.negatives.served import read_candidates
+from pytest_vlmcomp.cli.main import main
+from pytest_vlmcomp.models.served import endpoint
+from tests.support.scripted_server import completion, failure, scripted_server
+
+PHOTOS = {
+    f"{number}.png": [f"A {colour} dog lies on a {thing}.", f"Two cats sit near a {thing}."]
+    for number, (colour, thing) in enumerate(product(["red", "black"], ["bed", "car", "boat"]))
+}
+OUT = Path("data/mine.csv")
+
+
+def write_source(photos):
+    rows = [{"image": name, "caption": captions} for name, captions in photos.items()]
+    Path("photos/all.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+
+def make(*options, source="photos/all.jsonl", out=OUT):
+    return main(["make", source, f"--out={out}", *options])
+
+
+def rows_of(path=OUT):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(autouse=True)
+def _photos(tmp_path, monkeypatch, fakes):
+    monkeypatch.chdir(tmp_path)
+    Path("photos").mkdir()
+    for name in PHOTOS:
+        Image.new("RGB", (8, 8), (int(name[0]), 0, 0)).save(f"photos/{name}")
+    write_source(PHOTOS)
+
+
+def test_the_table_and_what_is_printed(capsys):
+    assert make() == 0
+    rows, printed = rows_of(), capsys.readouterr()
+    assert len({row["subset"] for row in rows}) > 1
+    for row in rows:
+        assert row["caption"] in PHOTOS[row["image"].removeprefix("../photos/")]
+        assert row["negative_caption"] != row["caption"]
+        assert row["machine_made"] == "vlmcomp make --seed 0"
+    assert f"Made {len(rows)} rows from 12 captions" in printed.out
+    assert "Blind scores" in printed.out
+    assert "12/12" in printed.err
+
+
+def test_the_seed_decides_the_table_and_the_order_of_the_source_does_not():
+    make()
+    write_source({name: captions[::-1] for name, captions in reversed(PHOTOS.items())})
+    make(out="data/same.csv")
+    make("--seed=1", out="data/other.csv")
+    assert OUT.read_bytes() == Path("data/same.csv").read_bytes()
+    negatives = [[r["negative_caption"] for r in rows_of(p)] for p in (OUT, "data/other.csv")]
+    assert negatives[0] != negatives[1]
+
+
+def test_a_killed_run_resumes(fakes, monkeypatch):
+    make(out="data/whole.csv")
+    needed, fakes.calls, fakes.calls_allowed = fakes.calls, 0, 4
+    monkeypatch.setenv("VLMCOMP_HOME", "another")
+    assert (make(), OUT.exists()) == (2, False)
+    fakes.calls_allowed = needed
+    assert make() == 0
+    assert OUT.read_bytes() == Path("data/whole.csv").read_bytes()
+
+
+def test_deleted_and_edited_rows_stay_so_when_the_table_grows():
+    make("--limit=6")
+    header, deleted, *kept = OUT.read_text().splitlines()
+    edited = "\r\n".join([header, *kept]).replace(" a ", " the ").encode()
+    OUT.write_bytes(edited)
+    assert make("--limit=6") == 0
+    assert OUT.read_bytes() == edited
+    assert make() == 0
+    assert OUT.read_bytes().startswith(edited + b"\n")
+    assert len(rows_of()) > len(kept)
+    for path in (OUT, Path("data/mine.review.html")):
+        assert deleted.partition(",")[0] not in path.read_text()
+
+
+def test_a_table_that_a_spreadsheet_saved_is_shown_but_not_added_to(capsys):
+    make("--limit=6")
+    OUT.write_text(saved := OUT.read_text().replace(",", ";"))
+    assert (make("--limit=6"), make(), OUT.read_text()) == (0, 4, saved)
+    assert "Rows cannot be added" in capsys.readouterr().err
+
+
+def test_a_table_of_other_options_or_of_another_maker_is_left_alone(capsys):
+    make()
+    before = OUT.read_bytes()
+    assert make("--seed=1") == 4
+    assert "was made by `vlmcomp make --seed 0`" in capsys.readouterr().err
+    Path("data/mine.made.json").unlink()
+    assert (make(), OUT.read_bytes()) == (4, before)
+    assert "left alone" in capsys.readouterr().err
+
+
+def test_coco_and_karpathy_files_give_the_same_table(capsys):
+    make()
+    images = [{"id": n, "file_name": name} for n, name in enumerate(PHOTOS)]
+    notes = [
+        {"image_id": n, "caption": f"{c} \n"} for n, cs in enumerate(PHOTOS.values()) for c in cs
+    ]
+    split = [{"filename": n, "sentences": [{"raw": c} for c in cs]} for n, cs in PHOTOS.items()]
+    files = {"coco": {"images": images, "annotations": notes}, "karpathy": {"images": split}}
+    for name, content in files.items():
+        Path(f"{name}.json").write_text(json.dumps(content), encoding="utf-8-sig")
+        assert make(source=f"{name}.json", out=f"data/{name}.csv") == 4
+        assert "--images DIR" in capsys.readouterr().err
+        assert make("--images=photos", source=f"{name}.json", out=f"data/{name}.csv") == 0
+        assert rows_of(f"data/{name}.csv") == rows_of()
+    Path("boxes.json").write_text(json.dumps({"images": images, "annotations": [{"image_id": 0}]}))
+    assert make(source="boxes.json") == 4
+    assert "'caption' is missing" in capsys.readouterr().err
+
+
+def test_photos_inside_the_source_are_copied_beside_the_table(monkeypatch):
+    import pyarrow.parquet
+
+    monkeypatch.setenv("VLMCOMP_HOME", "cache")
+    image = {"bytes": Path("photos/0.png").read_bytes(), "path": None}
+    rows = [{"image": image, "caption": PHOTOS["0.png"][0]}]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "inside.parquet")
+    assert make(source="inside.parquet") == 0
+    shutil.rmtree("cache")
+    assert (OUT.parent / rows_of()[0]["image"]).read_bytes() == image["bytes"]
+
+
+def test_unusable_photos_and_captions_are_counted_and_text_stays_text(capsys):
+    Path("photos/1.png").write_text("broken")
+    Path("photos/2.png").rename("photos/=<i>.png")
+    markup = "Two dogs lie on a red bed <script>alert(1)</script>"
+    awkward = ["=1+1 a red dog", "a red dog " * 30, "Hello"]
+    write_source({"0.png": awkward, "1.png": PHOTOS["1.png"], "=<i>.png": [markup]})
+    assert make(out="photos/mine.csv") == 0
+    (row,) = rows_of("photos/mine.csv")
+    assert (row["image"], row["caption"]) == ("./=<i>.png", markup)
+    printed, sheet = capsys.readouterr().out, Path("photos/mine.review.html").read_text()
+    for said in ("1 unreadable photo", "1 over 60 words", "as a formula", "1 no candidate"):
+        assert said in printed
+    assert "<script" not in sheet
+    assert "<i>" not in sheet
+    assert "&lt;script&gt;" in sheet
+    assert 'src="data:image/' in sheet
+
+
+def test_no_table_is_written_without_rows(capsys):
+    write_source({"0.png": ["Hello"]})
+    assert (make(), OUT.exists()) == (1, False)
+    assert "No caption gave a row" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("option", ["--limit=0", "--out=mine.txt", "--writer=hf:owner/name"])
+def test_bad_options_are_named(option, capsys):
+    assert make(option) == 4
+    assert option.partition("=")[0] in capsys.readouterr().err
+
+
+def test_a_writer_is_paid_once_for_each_caption_and_is_filtered(fakes, monkeypatch, capsys):
+    monkeypatch.setattr(endpoint, "FIRST_DELAY", 0.0001)
+    fakes.compatible.add("A red pup lies on a bed.")
+    answered, down = [], {"Two cats sit near a boat."}
+
+    def script(request):
+        caption = request.body["messages"][-1]["content"]
+        if caption in down:
+            return failure(503)
+        answered.append(caption)
+        if "cats" in caption:
+            return completion(None, refusal="No.")
+        return completion(f"replace_object: {caption.replace('dog', 'pup')}")
+
+    write_source({name: PHOTOS[name] for name in ("0.png", "1.png", "2.png")})
+    with scripted_server(script) as server:
+        options = "--writer=openai:writer", f"--base-url={server.url}"
+        assert (make(*options), OUT.exists()) == (1, False)
+        assert "again to resume" in capsys.readouterr().err
+        down.clear()
+        assert make(*options) == 0
+    assert len(answered) == len(set(answered)) == 6
+    rows = rows_of()
+    assert [row["negative_caption"][2:] for row in rows] == [
+        "red pup lies on a car.",
+        "red pup lies on a boat.",
+    ]
+    assert rows[0]["machine_made"].endswith("--writer openai:writer")
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ('1. **Swap_Object:** "A box on an owl."', [("swap_object", "A box on an owl")]),
+        ("Sure!\n- replace_object: A cat on a box\r\n", [("replace_object", "A cat on a box")]),
+        ("<think>\nreplace_object: A cat on a box\n</think>", []),
+        ("swap_object: A cat on a box", []),
+        ("replace_object: An owl on a box.", []),
+        ("replace_object: There is no owl anywhere near here", []),
+        ("replace_count:\nA cat on a box", []),
+    ],
+)
+def test_a_writers_line_must_make_one_change_of_its_kind(reply, expected):
+    assert read_candidates("An owl on a box", reply) == expected
