@@ -11,6 +11,16 @@ HELP = "judge one saved run by another, row by row"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("base", type=Path, metavar="BASE", help="the run that is the baseline")
     parser.add_argument("candidate", type=Path, metavar="CANDIDATE", help="the run to judge")
+    for role in ("base", "candidate"):
+        parser.add_argument(
+            f"--{role}-model", metavar="NAME", help=f"use only this one of the {role}'s models"
+        )
+    parser.add_argument(
+        "--no-worse-than",
+        "--vlm-no-worse-than",
+        metavar="POINTS",
+        help="each benchmark's total passes only if a larger loss is ruled out",
+    )
     parser.add_argument(
         "--tolerance",
         metavar="POINTS",
@@ -27,32 +37,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where.add_argument(
         "--save", action="store_true", help="replace the verdicts in the candidate's folder"
     )
+    parser.add_argument("-v", "--verbose", action="store_true", help="show every verdict in full")
 
 
 def run(args: argparse.Namespace) -> int:
     from pytest_vlmcomp.cli.concluding import conclude, discard_reports
-    from pytest_vlmcomp.gate.baseline import Baseline
-    from pytest_vlmcomp.gate.comparing import compare_runs
-    from pytest_vlmcomp.results.store import read_run, write_run
+    from pytest_vlmcomp.gate.baseline import points_of
+    from pytest_vlmcomp.gate.comparing import compare
+    from pytest_vlmcomp.results.store import write_run
 
-    given = _margin("tolerance", args.tolerance) | _margin("max_drop", args.max_drop)
-    margins = Baseline.model_validate(given)
+    def points(option: str, text: str | None) -> float | None:
+        return None if text is None else points_of(option, text)
+
     if args.out and args.out.resolve() == args.base.resolve():
         raise UsageError(f"--out {args.out} would overwrite the base. Choose another folder.")
-    base, candidate = read_run(args.base), read_run(args.candidate)
-    judgements = compare_runs(base, candidate, margins, args.strict)
     folder = args.candidate if args.save else args.out
+    if args.candidate_model and folder and folder.resolve() == args.candidate.resolve():
+        raise UsageError(f"{folder} would lose its other models. Write to another one with --out.")
+    comparison = compare(
+        args.base,
+        args.candidate,
+        no_worse_than=points("--no-worse-than", args.no_worse_than),
+        tolerance=points("--tolerance", args.tolerance),
+        max_drop=points("--max-drop", args.max_drop),
+        strict=args.strict,
+        base_model=args.base_model,
+        candidate_model=args.candidate_model,
+    )
     if folder:
         discard_reports(folder)
     if args.out:
-        write_run(candidate, args.out)
-    return conclude(candidate, judgements, folder)
-
-
-def _margin(option: str, text: str | None) -> dict[str, float]:
-    from pytest_vlmcomp.gate.baseline import parse_points
-
-    try:
-        return {} if text is None else {option: parse_points(text)}
-    except ValueError as error:
-        raise UsageError(f"--{option.replace('_', '-')}: {error}.") from error
+        write_run(comparison.candidate, args.out)
+    return conclude(comparison.candidate, comparison.judgements, folder, args.verbose)

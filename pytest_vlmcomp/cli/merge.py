@@ -9,7 +9,7 @@ from pytest_vlmcomp.errors import UsageError
 
 HELP = "join the shards of a run, and gate the whole"
 
-T = TypeVar("T", bound=str | None)
+T = TypeVar("T", bound=str | float | None)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where baselines are (default: as the shards were told, else baselines)",
     )
     parser.add_argument(
+        "--no-worse-than",
+        "--vlm-no-worse-than",
+        metavar="POINTS",
+        help="the loss that each total must rule out (default: as the shards were told)",
+    )
+    parser.add_argument(
         "--vlm-strict",
         "--strict",
         dest="strict",
@@ -46,11 +52,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="record the merged run as the baseline",
     )
+    parser.add_argument("-v", "--verbose", action="store_true", help="show every verdict in full")
 
 
 def run(args: argparse.Namespace) -> int:
     from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
     from pytest_vlmcomp.cli.concluding import conclude, discard_reports
+    from pytest_vlmcomp.gate.baseline import points_of
     from pytest_vlmcomp.gate.judging import GateOptions, check_baseline, gate_run
     from pytest_vlmcomp.results.merge import merge_runs
     from pytest_vlmcomp.results.names import metric_names
@@ -69,6 +77,9 @@ def run(args: argparse.Namespace) -> int:
         else args.baseline,
         strict=args.strict or any(gating.strict for gating in told),
         update=args.update,
+        no_worse_than=_agreed("--vlm-no-worse-than", {g.no_worse_than for g in told})
+        if args.no_worse_than is None
+        else points_of("--no-worse-than", args.no_worse_than),
     )
     merged = replace(merged, gating=options.as_seen_from(Path.cwd()))
     unloaded = dict.fromkeys([*BUILT_IN, *(name.partition("/")[0] for name in merged.left_out)])
@@ -84,11 +95,11 @@ def run(args: argparse.Namespace) -> int:
         check_baseline(part.baseline_name, part.mode, options, unloaded | known)
     discard_reports(args.out)
     write_run(merged, args.out)
-    return conclude(merged, gate_run(merged, options), args.out)
+    return conclude(merged, gate_run(merged, options), args.out, args.verbose)
 
 
 def _agreed(option: str, values: set[T]) -> T:
     if len(values) > 1:
-        found = " and ".join(sorted(str(value or "none") for value in values))
+        found = " and ".join(sorted("none" if value is None else str(value) for value in values))
         raise UsageError(f"The shards differ in {option}: {found}. Give merge the one to use.")
     return values.pop()

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.examples.example import ProtocolName
 from pytest_vlmcomp.files.yaml_files import read_yaml
-from pytest_vlmcomp.results.names import is_among
+from pytest_vlmcomp.results.names import TOTAL, is_among
 
 FORMAT = 1
 DEFAULT_TOLERANCE = 0.5
@@ -23,7 +23,7 @@ T = TypeVar("T")
 # Three digits after a comma could be thousands, so a decimal comma takes at most two.
 _NUMBER = re.compile(r"([-+]?(?:\d+(?:\.\d*|,\d{1,2})?|\.\d+))\s*(%|points?)?")
 _LOOKS_MEANT = re.compile(r"[^.]*shot.*\.ya?ml(\.txt)?", re.IGNORECASE)
-_MODE_FILE = re.compile(r"(0-shot|[1-9]\d*-shot-.+)\.yaml")
+_MODE_FILE = re.compile(r"(0-shot(\+.+)?|[1-9]\d*-shot-.+)\.yaml")
 _BLANK = b" \t\r\n\0" + codecs.BOM_UTF8 + codecs.BOM_UTF16
 _COUNT = re.compile(r"\d+|\d{1,3}(?:[,_\s]\d{3})+")
 
@@ -38,6 +38,13 @@ def parse_points(value: object) -> float:
     if not 0 <= value <= 100:
         raise ValueError(f"expected a number from 0 to 100, but found {value}")
     return float(value)
+
+
+def points_of(option: str, value: object) -> float:
+    try:
+        return parse_points(value)
+    except ValueError as error:
+        raise UsageError(f"{option}: {error}.") from error
 
 
 def _parse_threshold(value: object) -> float:
@@ -107,6 +114,13 @@ class Baseline(BaseModel):
 
     def max_drop_of(self, metric: str) -> float | None:
         return _most_specific(self.max_drop, metric)
+
+    def no_worse_than_of(self, metric: str, is_total: bool) -> float | None:
+        """One value, or a benchmark's, is for totals. Other metrics must be named."""
+        if is_total:
+            total = f"{metric.partition('/')[0]}/{TOTAL}"
+            return self.no_worse_than.get(metric, _most_specific(self.no_worse_than, total))
+        return self.no_worse_than.get(metric)
 
     def limits_drop_of(self, metric: str) -> bool:
         """The file sets a limit for it that takes a record to apply."""

@@ -1,19 +1,80 @@
 """Judging one saved run by another."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.gate.baseline import Baseline
+from pytest_vlmcomp.errors import UsageError, unknown_name
+from pytest_vlmcomp.gate.baseline import Baseline, points_of
 from pytest_vlmcomp.gate.judging import judge_mode, not_gated
-from pytest_vlmcomp.gate.record import record_of
+from pytest_vlmcomp.gate.record import record_of, without_margins
 from pytest_vlmcomp.gate.verdict import Judgement, Verdict
 from pytest_vlmcomp.results.run import ModeRun, Run
+from pytest_vlmcomp.results.store import read_run
 from pytest_vlmcomp.wording import counted, some
 
+if TYPE_CHECKING:
+    from pytest_vlmcomp.runs.in_memory import Evaluation
 
-def compare_runs(
-    base: Run, candidate: Run, limits: Baseline, strict: bool = False
-) -> tuple[Judgement, ...]:
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    candidate: Run = field(repr=False)
+    judgements: tuple[Judgement, ...] = field(repr=False)
+    """One for each of the candidate's models and modes."""
+
+    @property
+    def verdicts(self) -> tuple[Verdict, ...]:
+        return tuple(verdict for judgement in self.judgements for verdict in judgement.verdicts)
+
+    @property
+    def passed(self) -> bool:
+        """Whether `vlmcomp compare` would exit 0."""
+        is_unsound = self.candidate.stopped or self.candidate.failed_items
+        return not is_unsound and not any(judgement.failed for judgement in self.judgements)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        return "\n".join(verdict.message for verdict in self.verdicts)
+
+
+def compare(
+    base: "Evaluation | Run | str | PathLike[str]",
+    candidate: "Evaluation | Run | str | PathLike[str]",
+    *,
+    no_worse_than: float | None = None,
+    tolerance: float | None = None,
+    max_drop: float | None = None,
+    strict: bool = False,
+    base_model: str | None = None,
+    candidate_model: str | None = None,
+) -> Comparison:
+    """Judge `candidate` by `base`, row by row. Each is an Evaluation or a run's folder.
+
+    The limits are in points, as in a baseline file. `base_model` and `candidate_model` pick one
+    model out of a run with several. Raises VlmcompError if the runs cannot be compared.
+    """
+    given = {"no_worse_than": no_worse_than, "tolerance": tolerance, "max_drop": max_drop}
+    limits = {key: points_of(key, value) for key, value in given.items() if value is not None}
+    base, candidate = _picked(base, base_model), _picked(candidate, candidate_model)
+    return Comparison(candidate, _judge(base, candidate, Baseline.model_validate(limits), strict))
+
+
+def _picked(source: "Evaluation | Run | str | PathLike[str]", model: str | None) -> Run:
+    if isinstance(source, str | PathLike):
+        source = read_run(Path(source))
+    run = source if isinstance(source, Run) else source.run
+    if model is None:
+        return run
+    if parts := tuple(part for part in run.runs if part.model == model):
+        return replace(run, runs=parts)
+    raise UsageError(unknown_name("model", model, {part.model for part in run.runs}))
+
+
+def _judge(base: Run, candidate: Run, limits: Baseline, strict: bool) -> tuple[Judgement, ...]:
     """The base stands in for the record. Fails if nothing at all could be compared."""
     for role, run in (("base", base), ("candidate", candidate)):
         if run.shard:
@@ -22,13 +83,19 @@ def compare_runs(
             raise UsageError(f"The {role} has no results.")
     judgements = [_compare(base, candidate, part, limits, strict) for part in candidate.runs]
     verdicts = [verdict for judgement in judgements for verdict in judgement.verdicts]
-    if not any(verdict.change or verdict.status == "failed" for verdict in verdicts):
+    text = None
+    if not {part.mode.name for part in base.runs} & {part.mode.name for part in candidate.runs}:
+        text = "comparison: the two runs share no mode. To compare modes, use `vlmcomp table`."
+    elif not any(_partner(base, part) for part in candidate.runs):
+        text = "comparison: the two runs share no model. Pick the base's with --base-model."
+    elif not any(verdict.change or verdict.status == "failed" for verdict in verdicts):
         text = "comparison: the two runs have no scored rows of any metric in common."
+    if text:
         nothing = Verdict("comparison", "failed", "nothing compared", text)
         judgements[-1] = judgements[-1].with_verdict(nothing)
     partners = [_partner(base, part) for part in candidate.runs]
     if unused := [part for part in base.runs if not any(part is other for other in partners)]:
-        names = some([f"{part.model} {part.mode.name}" for part in unused], 20)
+        names = some([f"{part.model} {part.mode.name}" for part in unused])
         notes = (*judgements[-1].notes, f"Only in the base, so not compared: {names}.")
         judgements[-1] = replace(judgements[-1], notes=notes)
     return tuple(judgements)
@@ -48,9 +115,12 @@ def _compare(
             f"The base cannot be a baseline: {counted(unscored, 'example')} of "
             f"{partner.model} {partner.mode.name} could not be scored."
         )
-    judgement = judge_mode(candidate, mode_run, partner.model, limits, record_of(partner), strict)
+    record = record_of(partner, base)
+    if base.format == 1:
+        record = without_margins(record)
+    judgement = judge_mode(candidate, mode_run, partner.model, limits, record, strict)
     if partial := [f"{part.benchmark}/{part.subset}" for part in partner.sections if part.pending]:
-        warning = f"Partial in the base, so not compared: {some(partial, 20)}."
+        warning = f"Partial in the base, so not compared: {some(partial)}."
         return replace(judgement, warnings=(*judgement.warnings, warning))
     return judgement
 

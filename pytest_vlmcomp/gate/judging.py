@@ -15,12 +15,24 @@ from pytest_vlmcomp.gate.baseline import (
 )
 from pytest_vlmcomp.gate.checks import GUARDS_NOTHING, judge_metric
 from pytest_vlmcomp.gate.differences import model_notes
-from pytest_vlmcomp.gate.evidence import gather
-from pytest_vlmcomp.gate.record import Record, accuracies_in
+from pytest_vlmcomp.gate.evidence import POOL, gather
+from pytest_vlmcomp.gate.record import (
+    Record,
+    accuracies_in,
+    record_of,
+    recorded_subset,
+    without_margins,
+)
 from pytest_vlmcomp.gate.record_file import read_record
 from pytest_vlmcomp.gate.scope import MISSING, gated_names, is_due, is_left_out, judge_absent
 from pytest_vlmcomp.gate.significance import FALSE_ALARM_RATE, levels
-from pytest_vlmcomp.gate.updating import chance_warnings, lowering_warnings, obstacle, save
+from pytest_vlmcomp.gate.updating import (
+    chance_warnings,
+    lowering_warnings,
+    obstacle,
+    proof_notes,
+    save,
+)
 from pytest_vlmcomp.gate.verdict import Judgement, Verdict
 from pytest_vlmcomp.results.run import Gating, Mode, ModeRun, Run
 from pytest_vlmcomp.wording import seen_from, some
@@ -101,7 +113,7 @@ def gate_run(run: Run, options: GateOptions) -> tuple[Judgement, ...]:
         return _update(run, loaded, options)
     judgements = []
     for part, files in loaded:
-        judgement = _judge(run, part, files, options.strict)
+        judgement = _judge(run, part, files, options)
         lost = {verdict.name: verdict for verdict in _lost_with_a_mode(run, part, files, options)}
         verdicts = lost | {verdict.name: verdict for verdict in judgement.verdicts}
         judgements.append(replace(judgement, verdicts=tuple(verdicts.values())))
@@ -109,39 +121,48 @@ def gate_run(run: Run, options: GateOptions) -> tuple[Judgement, ...]:
 
 
 def judge_mode(
-    run: Run, mode_run: ModeRun, name: str, baseline: Baseline, record: Record | None, strict: bool
+    run: Run,
+    mode_run: ModeRun,
+    name: str,
+    baseline: Baseline,
+    record: Record | None,
+    strict: bool,
+    no_worse_than: float | None = None,
 ) -> Judgement:
-    """Without a record, only metrics with a threshold or a fault get verdicts."""
-    gathered = {e.measured.name: e for e in gather(mode_run, baseline, record or {})}
-    shares = levels({key: e.measured.is_total for key, e in gathered.items() if e.old is not None})
+    """Without a record, only metrics with a threshold, a proof to give or a fault get verdicts."""
+    known = without_margins(record or {}) if run.format == 1 else record or {}
+    gathered = {e.measured.name: e for e in gather(mode_run, baseline, known, no_worse_than)}
+    tested = [e.measured for e in gathered.values() if e.pairs and e.measured.measure is not POOL]
+    shares = levels({measured.name: measured.is_total for measured in tested})
     verdicts = [
         judge_metric(evidence, baseline, shares.get(key, FALSE_ALARM_RATE), strict)
         for key, evidence in gathered.items()
         if record is not None
         or evidence.threshold is not None
+        or evidence.no_worse_than is not None
         or evidence.unscored
         or evidence.differences
         or (strict and evidence.missing)
     ]
     present = {*gathered, *(section.benchmark for section in mode_run.sections)}
-    absent = [key for key in gated_names(baseline, record or {}) if key not in present]
-    due = [key for key in absent if is_due(key, run, mode_run, record or {})]
+    absent = [key for key in gated_names(baseline, known) if key not in present]
+    due = [key for key in absent if is_due(key, run, mode_run, known)]
     # A limit on a drop asks nothing of a metric until it is recorded.
-    needed = accuracies_in(record or {}) | baseline.thresholds | baseline.no_worse_than
+    needed = accuracies_in(known) | baseline.thresholds | baseline.no_worse_than
     missing = [key for key in due if strict or key in needed]
-    verdicts += judge_absent(missing, run, mode_run, baseline, record or {}, strict)
+    verdicts += judge_absent(missing, run, mode_run, baseline, known, strict)
     notes = [f"Source of the thresholds: {baseline.source}"] if baseline.source else []
-    notes += model_notes(mode_run, record or {})
+    notes += model_notes(mode_run, known)
     if left_out := [key for key in absent if key not in due]:
-        notes.append(f"Left out of this run, so not gated: {some(left_out, 20)}.")
+        notes.append(f"Left out of this run, so not gated: {some(left_out)}.")
     if gains := [verdict.name for verdict in verdicts if _is_clear_gain(verdict, baseline)]:
         notes.append(
-            f"Clearly better than the record: {some(gains, 20)}. "
+            f"Clearly better than the record: {some(gains, 3)}. "
             "Keep the gain with --vlm-update-baseline."
         )
-    warnings = list(_warnings(verdicts))
+    warnings = list(_guards_nothing(verdicts))
     unmet = {verdict.name for verdict in verdicts if verdict.status != "passed"}
-    unrecorded = (key for key in gathered if gathered[key].recorded is None and key not in unmet)
+    unrecorded = (key for key in gathered if not gathered[key].pairs and key not in unmet)
     if verdicts and (unchecked := list(filter(baseline.limits_drop_of, unrecorded))):
         text = (
             f"Only thresholds apply to {some(unchecked)}: max_drop and tolerance need a record.\n"
@@ -151,8 +172,17 @@ def judge_mode(
             verdicts.append(not_gated("not recorded", text, strict))
         else:
             warnings.append(text)
-    mode = mode_run.mode.name
-    return Judgement(mode_run.model, mode, name, tuple(verdicts), tuple(notes), tuple(warnings))
+    subsets = filter(None, (recorded_subset(known, section) for section in mode_run.sections))
+    made = dict.fromkeys(", ".join(filter(None, (s.model, s.made))) for s in subsets)
+    return Judgement(
+        mode_run.model,
+        mode_run.mode.name,
+        name,
+        tuple(verdicts),
+        tuple(notes),
+        tuple(warnings),
+        record_made="; ".join(made) or None,
+    )
 
 
 def not_gated(reason: str, text: str, strict: bool) -> Verdict:
@@ -172,14 +202,11 @@ def _is_clear_gain(verdict: Verdict, baseline: Baseline) -> bool:
     )
 
 
-def _warnings(verdicts: Sequence[Verdict]) -> Iterator[str]:
-    for verdict in verdicts:
-        if verdict.status == "inconclusive":
-            yield verdict.message.partition("\n")[0]
+def _guards_nothing(verdicts: Sequence[Verdict]) -> Iterator[str]:
     if unguarded := [verdict.name for verdict in verdicts if verdict.reason == GUARDS_NOTHING]:
         yield (
-            f"The baseline guards nothing in {some(unguarded)}: every row could go wrong, and it "
-            "would pass. Use more rows that the model gets right, or a threshold or max_drop."
+            f"The baseline guards nothing in {some(unguarded, 3)}: it would pass with every "
+            "row wrong. Use more rows that the model gets right, or a threshold or max_drop."
         )
 
 
@@ -187,11 +214,12 @@ def _lost_with_a_mode(
     run: Run, mode_run: ModeRun, files: _Files, options: GateOptions
 ) -> Iterator[Verdict]:
     """Benchmarks have their own demonstrations, so one that is lost can take its mode along."""
-    shots = mode_run.mode.shots
+    shots, variant = mode_run.mode.shots, mode_run.mode.name.partition("+")[2]
     alike = [p for p in run.runs if (p.model, p.mode.shots) == (mode_run.model, shots)]
     offered = {benchmark for part in alike for benchmark in part.subset_names}
     for mode in _modes_in(files.yaml_path.parent):
-        if mode.startswith(f"{shots}-shot-") and all(part.mode.name != mode for part in alike):
+        is_alike = mode.startswith(f"{shots}-shot-") and mode.partition("+")[2] == variant
+        if is_alike and all(part.mode.name != mode for part in alike):
             for name in _load(files.name, mode, options).gated:
                 benchmark = name.partition("/")[0]
                 if benchmark not in offered and not is_left_out(benchmark, run):
@@ -199,9 +227,11 @@ def _lost_with_a_mode(
                     yield Verdict(name, "failed", "missing", message)
 
 
-def _judge(run: Run, mode_run: ModeRun, files: _Files, strict: bool) -> Judgement:
-    baseline = files.baseline or Baseline()
-    judgement = judge_mode(run, mode_run, files.name, baseline, files.record, strict)
+def _judge(run: Run, mode_run: ModeRun, files: _Files, options: GateOptions) -> Judgement:
+    baseline, strict = files.baseline or Baseline(), options.strict
+    judgement = judge_mode(
+        run, mode_run, files.name, baseline, files.record, strict, options.no_worse_than
+    )
     if files.baseline is None and files.record is None:
         text = f"there is neither {files.yaml_path} nor {files.record_path.name}."
         return judgement.with_verdict(not_gated("no baseline", f"{text} {_HOW_TO_RECORD}", strict))
@@ -210,10 +240,6 @@ def _judge(run: Run, mode_run: ModeRun, files: _Files, strict: bool) -> Judgemen
         return judgement.with_verdict(
             not_gated("nothing gated", f"{text} {_HOW_TO_RECORD}", strict)
         )
-    reasons = [verdict.reason for verdict in judgement.verdicts]
-    if files.record is not None and any(r.startswith(("not recorded", "other ")) for r in reasons):
-        note = "To judge later runs by this one, record it with --vlm-update-baseline."
-        return replace(judgement, notes=(*judgement.notes, note))
     return judgement
 
 
@@ -238,10 +264,11 @@ def _update(
             message = f"baseline: {files.record_path} was not written, because {text}"
             verdict = Verdict("baseline", "failed", reason, message)
         else:
-            save(part, files.record_path)
+            record = record_of(part, run)
+            save(record, files.record_path)
             text = f"Recorded {files.record_path}."
             verdict = Verdict("baseline", "passed", "recorded", f"baseline: {text}")
-            notes = (*judgement.notes, text)
+            notes = (*judgement.notes, text, *proof_notes(part, record))
             warnings = (*lowering_warnings(part, files.record or {}), *chance_warnings(part))
             judgement = replace(judgement, notes=notes, warnings=warnings)
         results.append(judgement.with_verdict(verdict))

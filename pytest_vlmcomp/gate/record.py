@@ -1,21 +1,40 @@
 """What is remembered of a run, so that a later one can be judged row by row."""
 
+import hashlib
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from pytest_vlmcomp.examples.example import Rules
 from pytest_vlmcomp.examples.measure import Across
 from pytest_vlmcomp.files.storage import digest_of
-from pytest_vlmcomp.results.measurements import measurements_of
+from pytest_vlmcomp.results.measurements import Floats, Measurement, measurements_of
 from pytest_vlmcomp.results.names import TOTAL, has_separate_total, id_order
 from pytest_vlmcomp.results.outcome import Outcome
-from pytest_vlmcomp.results.run import Method, ModeRun, Section
+from pytest_vlmcomp.results.run import Method, ModeRun, Run, Section
 
 CONTENT_CHARACTERS = 4
 NOT_COUNTED = "-"
 RIGHT_MARKS: Mapping[Across, str] = {"captions": "1t", "images": "1i", "both": "1"}
 MARKS = "10ti" + NOT_COUNTED
+
+
+@dataclass(frozen=True, slots=True)
+class Margins:
+    """Each row's margins, to four digits of a unit that follows the scores' scale."""
+
+    unit: float
+    captions: tuple[float, ...]
+    images: tuple[float, ...]
+    """Empty where there is only one image, as `captions` is for one caption."""
+
+    def across(self, across: Across) -> Floats:
+        """In the scorer's own units."""
+        columns = {"captions": [self.captions], "images": [self.images]}.get(across, [])
+        chosen = list(filter(None, columns)) or list(filter(None, [self.captions, self.images]))
+        return np.asarray(self.unit * np.min(chosen, axis=0), dtype=np.float64)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +57,13 @@ class RecordedSubset:
     """The start of each row's content digest, so that part of a run can be checked too."""
     has_main: bool = True
     """False if the scorer could not serve the measure that a total pools."""
+    cases: Mapping[str, int] = field(default_factory=dict)
+    """Of each metric that counts bundles, or only some rows."""
+    margins: Margins | None = None
+    scores: str = ""
+    """Digest of every score, whatever their scale. Format 1 has neither this nor margins."""
+    made: str = field(default="", compare=False)
+    """When, and at which commit."""
 
     @property
     def counted(self) -> int:
@@ -74,12 +100,16 @@ def accuracies_in(record: Record) -> dict[str, float]:
     return accuracies
 
 
-def record_of(run: ModeRun) -> Record:
-    """The subsets of a run in which every row was scored."""
-    accuracies = {measured.name: measured.accuracy for measured in measurements_of(run)}
+def record_of(run: ModeRun, whole: Run | None = None) -> Record:
+    """The subsets in which every row was scored. The whole run says when they were made."""
+    when = (
+        ((whole.started or "")[:10], whole.commit and f"commit {whole.commit[:7]}") if whole else ()
+    )
+    made = ", ".join(filter(None, when))
+    measurements = {measured.name: measured for measured in measurements_of(run)}
     subsets: dict[str, dict[str, RecordedSubset]] = {}
     for section in filter(is_complete, run.sections):
-        recorded = _recorded(run, section, accuracies)
+        recorded = replace(_recorded(run, section, measurements), made=made)
         subsets.setdefault(section.benchmark, {})[section.subset] = recorded
     return {
         name: RecordedBenchmark(run.subset_names.get(name, ()), recorded)
@@ -93,8 +123,17 @@ def updated(old: Record, new: Record) -> Record:
     for name, benchmark in new.items():
         before = old[name].subsets if name in old else {}
         kept = {key: subset for key, subset in before.items() if key in benchmark.subset_names}
-        record[name] = RecordedBenchmark(benchmark.subset_names, {**kept, **benchmark.subsets})
+        # An equal subset stays as it was, date and all, so that the file does not change.
+        changed = {key: s for key, s in benchmark.subsets.items() if s != kept.get(key)}
+        record[name] = RecordedBenchmark(benchmark.subset_names, kept | changed)
     return record
+
+
+def without_margins(record: Record) -> Record:
+    return {
+        name: replace(each, subsets={k: replace(s, margins=None) for k, s in each.subsets.items()})
+        for name, each in record.items()
+    }
 
 
 def recorded_subset(record: Record, section: Section) -> RecordedSubset | None:
@@ -123,10 +162,20 @@ def data_digest(section: Section) -> str:
     return digest_of(sorted(f"{row.example.id} {row.content}" for row in section.outcomes))
 
 
-def _recorded(run: ModeRun, section: Section, accuracies: Mapping[str, float]) -> RecordedSubset:
-    # In id order, so that neither sharding nor sorting a table changes the file.
-    rows = sorted(section.outcomes, key=lambda outcome: id_order(outcome.example.id))
-    metrics = [f"{section.benchmark}/{measure.name}" for measure in section.measures]
+def scores_digest(section: Section) -> str:
+    scores = np.array([s for row in _by_id(section) for image in row.scores or () for s in image])
+    scaled = scores / (np.abs(scores).max(initial=0) or 1) + 0.0  # Adding 0 turns -0 into 0.
+    return hashlib.sha256(scaled.astype("<f4").tobytes()).hexdigest()[:32]
+
+
+def _by_id(section: Section) -> list[Outcome]:
+    """So that neither sharding nor sorting a table changes the file."""
+    return sorted(section.outcomes, key=lambda outcome: id_order(outcome.example.id))
+
+
+def _recorded(run: ModeRun, section: Section, found: Mapping[str, Measurement]) -> RecordedSubset:
+    rows = _by_id(section)
+    metrics = [found[f"{section.benchmark}/{measure.name}"] for measure in section.measures]
     groups = Counter(row.example.group or "" for row in rows if row.example.counted)
     return RecordedSubset(
         model=run.model,
@@ -135,14 +184,27 @@ def _recorded(run: ModeRun, section: Section, accuracies: Mapping[str, float]) -
         rules=section.rules,
         limit=section.limit,
         seed=section.seed,
-        accuracy={name: accuracies[name] for name in metrics},
+        accuracy={measured.name: measured.accuracy for measured in metrics},
         group_sizes=dict(sorted(groups.items())) if section.rules.macro else {},
         digest=data_digest(section),
         ids=tuple(row.example.id for row in rows),
         outcomes="".join(map(_mark, rows)),
         contents=tuple(map(short_content, rows)),
         has_main=section.main.is_main,
+        cases={m.name: len(m.right) for m in metrics if len(m.right) != groups.total()},
+        margins=_margins(rows),
+        scores=scores_digest(section),
     )
+
+
+def _margins(rows: Sequence[Outcome]) -> Margins:
+    exact = np.array([[row.margin(across) for row in rows] for across in ("captions", "images")])
+    unit = float(np.abs(exact[np.isfinite(exact)]).max(initial=0)) / 1000 or 1.0
+    captions, images = (
+        tuple(float(f"{m:.4g}") for m in column.tolist()) if np.isfinite(column).any() else ()
+        for column in exact / unit
+    )
+    return Margins(unit, captions, images)
 
 
 def _mark(outcome: Outcome) -> str:

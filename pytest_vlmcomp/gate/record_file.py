@@ -20,7 +20,7 @@ from pytest_vlmcomp.gate.record import (
 )
 from pytest_vlmcomp.results.versioned import read_versioned, reading
 
-FORMAT = 1
+FORMAT = 2
 _PLAIN_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 
 Items = TypeVar("Items", str, list[str])
@@ -96,6 +96,7 @@ def unpack_ids(words: Iterable[str], count: int) -> list[str]:
 def _fields(name: str, subset: RecordedSubset) -> dict[str, Any]:
     return {
         "accuracy": dict(subset.accuracy),
+        "made": subset.made,
         "model": subset.model,
         "model_facts": dict(subset.model_facts),
         "method": asdict(subset.method),
@@ -104,12 +105,24 @@ def _fields(name: str, subset: RecordedSubset) -> dict[str, Any]:
         "limit": subset.limit,
         "seed": subset.seed,
         "group_sizes": dict(subset.group_sizes),
+        "cases": dict(subset.cases),
         "digest": subset.digest,
+        "scores": subset.scores,
         "checksum": _checksum(name, subset),
         "ids": [" ".join(words) for words in _pieces(pack_ids(subset.ids), 8)],
         "outcomes": list(_pieces(subset.outcomes, 50)),
         "contents": list(_pieces("".join(subset.contents), 25 * CONTENT_CHARACTERS)),
+        "margins": subset.margins
+        and {
+            "unit": subset.margins.unit,
+            "captions": _lines(subset.margins.captions),
+            "images": _lines(subset.margins.images),
+        },
     }
+
+
+def _lines(margins: Iterable[float]) -> list[str]:
+    return [" ".join(words) for words in _pieces([f"{margin:g}" for margin in margins], 10)]
 
 
 def _unpacked(fields: dict[str, Any]) -> dict[str, Any]:
@@ -119,8 +132,12 @@ def _unpacked(fields: dict[str, Any]) -> dict[str, Any]:
     if len(contents) != CONTENT_CHARACTERS * len(outcomes):
         raise ValueError("its contents do not match its outcomes")
     words = (word for line in fields["ids"] for word in line.split(" "))
+    if margins := fields.get("margins"):
+        columns = {key: " ".join(margins[key]).split() for key in ("captions", "images")}
+        margins = margins | {key: list(map(float, words)) for key, words in columns.items()}
     return {
         **fields,
+        "margins": margins,
         "ids": unpack_ids(words, len(outcomes)),
         "outcomes": outcomes,
         "contents": list(_pieces(contents, CONTENT_CHARACTERS)),
@@ -134,8 +151,10 @@ def _checked(name: str, subset: RecordedSubset, fields: dict[str, Any]) -> Recor
 
 
 def _checksum(name: str, subset: RecordedSubset) -> str:
-    """Ties the accuracies, which people read, to the outcomes, which the gate judges by."""
+    """Ties the accuracies, which people read, to the rows, which the gate judges by."""
     parts = dict(subset.accuracy), dict(subset.group_sizes), subset.ids, subset.outcomes
+    if margins := subset.margins:
+        name += f" {subset.scores} {margins.unit} {margins.captions} {margins.images}"
     return digest_of([name, *parts])[:16]
 
 

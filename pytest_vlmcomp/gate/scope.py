@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator
 
 from pytest_vlmcomp.gate.baseline import Baseline
-from pytest_vlmcomp.gate.record import Record, accuracies_in
-from pytest_vlmcomp.gate.verdict import Verdict
+from pytest_vlmcomp.gate.record import Record, accuracies_in, is_cut_short, recorded_subset
+from pytest_vlmcomp.gate.verdict import Status, Verdict
 from pytest_vlmcomp.results.names import TOTAL, is_among, possible_metrics
 from pytest_vlmcomp.results.run import ModeRun, Run
 
@@ -49,6 +49,7 @@ def judge_absent(
     recorded = accuracies_in(record)
     unexplained = dict(mode_run.unavailable)
     for name in names:
+        status: Status = "failed"
         subsets = _absent_subsets(name, run, mode_run, record)
         if causes := {key: text for key, text in mode_run.unavailable.items() if key in subsets}:
             unexplained = {key: text for key, text in unexplained.items() if key not in causes}
@@ -57,10 +58,13 @@ def judge_absent(
         elif not subsets and (scorer := _unfit_scorer(name, mode_run)):
             reason, text = "other scorer", f"the scorer {scorer} cannot measure it.\n"
             text += "Choose another with --vlm-scorer, or take it out of the baseline and record."
+        elif not subsets and _is_beyond_limit(name, mode_run, record):
+            reason, text = "partial", "partial, as none of its rows is within the limit."
+            status = "failed" if strict or name in baseline.no_worse_than else "skipped"
         else:
             reason, text = "missing", f"the baseline {MISSING}"
         threshold = baseline.thresholds.get(name)
-        yield Verdict(name, "failed", reason, f"{name}: {text}", threshold, recorded.get(name))
+        yield Verdict(name, status, reason, f"{name}: {text}", threshold, recorded.get(name))
     for subset, cause in unexplained.items():
         if (is_named := _is_selected(subset, run)) or strict:
             why = "--vlm-benchmark names it" if is_named else "--vlm-strict allows no skips"
@@ -95,6 +99,15 @@ def _unfit_scorer(metric: str, mode_run: ModeRun) -> str | None:
         if not section.main.is_main and is_among(metric, {*names, f"{section.benchmark}/{TOTAL}"}):
             return section.method.scorer
     return None
+
+
+def _is_beyond_limit(metric: str, mode_run: ModeRun, record: Record) -> bool:
+    """A small sample may hold no row with a measure's tag."""
+    return any(
+        metric in recorded.cases and is_cut_short(section, recorded)
+        for section in mode_run.sections
+        if (recorded := recorded_subset(record, section))
+    )
 
 
 def _is_selected(subset: str, run: Run) -> bool:

@@ -1,17 +1,21 @@
 """`--vlm-update-baseline`: when a run may be recorded, and recording it."""
 
+import math
+from collections.abc import Iterator
 from pathlib import Path
 
 from filelock import FileLock
 
 from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.files.storage import cache_home, digest_of
-from pytest_vlmcomp.gate.baseline import DEFAULT_TOLERANCE
+from pytest_vlmcomp.gate.baseline import DEFAULT_TOLERANCE, Baseline
+from pytest_vlmcomp.gate.checks import cases_of, points
+from pytest_vlmcomp.gate.evidence import gather
+from pytest_vlmcomp.gate.proof import FEWEST_IMAGES, flip_loss, provable
 from pytest_vlmcomp.gate.record import (
     Record,
     accuracies_in,
     is_cut_short,
-    record_of,
     recorded_subset,
     updated,
 )
@@ -53,8 +57,7 @@ def obstacle(run: Run, mode_run: ModeRun, old: Record, path: Path) -> tuple[str,
     return None
 
 
-def save(mode_run: ModeRun, path: Path) -> None:
-    new = record_of(mode_run)
+def save(new: Record, path: Path) -> None:
     # The lock file lives with the caches, so that it is never committed with a baseline.
     lock = cache_home() / "locks" / f"record-{digest_of(str(path.resolve()))[:32]}.lock"
     try:
@@ -62,6 +65,27 @@ def save(mode_run: ModeRun, path: Path) -> None:
             write_record(updated(read_record(path) or {}, new), path)
     except OSError as error:
         raise VlmcompError(f"Could not lock {path} with {lock}: {error}") from error
+
+
+def proof_notes(mode_run: ModeRun, record: Record) -> Iterator[str]:
+    """What the run's own record will be able to prove."""
+    for evidence in gather(mode_run, Baseline(), record, no_worse_than=0):
+        if evidence.no_worse_than is None or not (pairs := evidence.pairs):
+            continue
+        start = f"{evidence.measured.name}: with these {cases_of(evidence.measured)},"
+        if pairs.images < FEWEST_IMAGES:
+            yield (
+                f"{start} only identical scores can be proved no worse. "
+                + f"A proof takes {FEWEST_IMAGES} images."
+            )
+            continue
+        slight, sure = (
+            math.ceil(10 * x) / 10 for x in (provable(pairs), flip_loss(pairs).at_most())
+        )
+        yield (
+            f"{start} a slight change can be proved no worse than about {points(slight)}"
+            + (f" ({sure:g} if rare images may fail outright)." if sure > slight else ".")
+        )
 
 
 def lowering_warnings(mode_run: ModeRun, old: Record) -> tuple[str, ...]:
@@ -72,7 +96,7 @@ def lowering_warnings(mode_run: ModeRun, old: Record) -> tuple[str, ...]:
         for measured in measurements_of(mode_run)
         if (accuracy := measured.accuracy) < before.get(measured.name, 0) - DEFAULT_TOLERANCE
     ]
-    return (f"Lower than the record that it replaces: {some(lower, 20)}.",) if lower else ()
+    return (f"Lower than the record that it replaces: {some(lower)}.",) if lower else ()
 
 
 def chance_warnings(mode_run: ModeRun) -> tuple[str, ...]:
@@ -83,4 +107,4 @@ def chance_warnings(mode_run: ModeRun) -> tuple[str, ...]:
     ]
     if not weak:
         return ()
-    return (f"Not clearly above chance, so the record guards nothing here: {some(weak, 20)}.",)
+    return (f"Not clearly above chance, so the record guards nothing here: {some(weak, 3)}.",)

@@ -38,6 +38,13 @@ def compare(tmp_path, monkeypatch, capsys):
         (8, [], 1, "8 broken, 0 fixed"),
         (8, ["--tolerance=10%"], 0, "passed"),
         (3, ["--max-drop=2"], 1, "more than max_drop of 2"),
+        (0, ["--no-worse-than=1"], 0, "identical"),
+        (3, ["--no-worse-than=1"], 1, "rows would decide"),
+        (3, ["--no-worse-than=10%"], 0, "no worse"),
+        (20, ["--no-worse-than=1"], 1, "Worse by more than 1 point"),
+        (0, ["--no-worse-than=some"], 4, "--no-worse-than: expected a number"),
+        (0, ["--base-model=tinny"], 4, "tiny"),
+        (0, ["--candidate-model=tuned", "--save"], 4, "would lose its other models"),
         (0, ["--max-drop=nan"], 4, "--max-drop: expected a number"),
         (0, ["--tolerance=-1"], 4, "--tolerance: expected a number from 0 to 100"),
         (0, ["--out=base"], 4, "would overwrite the base"),
@@ -59,6 +66,7 @@ def test_exit_codes(compare, broken, options, code, text):
         (make_run(make_section("1", "toys/all"), selection=("toys",)), "no scored rows"),
         (make_run(make_section("." * 100, "pets/all")), "no scored rows"),
         (Run((FIVE_SHOTS,)), "base has no tiny 5-shot-real"),
+        (Run((FIVE_SHOTS,)), "use `vlmcomp table`"),
         (make_run(pets(), stopped="interrupted"), "stopped early: interrupted"),
         (make_run(pets(), failed_items=1), "Failed test items: 1"),
     ],
@@ -109,6 +117,14 @@ def test_several_models_are_paired_by_name(compare, tmp_path):
     assert compare(base, candidate, "--save")[0] == 1
     judgements = read_judgements(tmp_path / "candidate")
     assert [(each.model, each.failed) for each in judgements] == [("b", False), ("a", True)]
+
+
+def test_one_model_is_picked_out_of_several(compare):
+    both = Run((make_mode_run(pets(), model="a"), make_mode_run(pets(20), model="b")))
+    assert compare(both, both, "--base-model=a", "--candidate-model=b")[0] == 1
+    assert compare(both, both, "--base-model=b", "--candidate-model=a")[0] == 0
+    code, output = compare(both, BASE)
+    assert (code, "--base-model" in output) == (1, True)
 
 
 def test_a_mode_that_only_the_base_has_is_listed(compare):

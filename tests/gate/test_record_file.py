@@ -13,7 +13,7 @@ from pytest_vlmcomp.benchmarks.catalogue import OFFICIAL_ROWS
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import Rules
 from pytest_vlmcomp.files.storage import digest_of
-from pytest_vlmcomp.gate.record import RecordedBenchmark, record_of
+from pytest_vlmcomp.gate.record import Margins, RecordedBenchmark, record_of
 from pytest_vlmcomp.gate.record_file import pack_ids, read_record, unpack_ids, write_record
 from pytest_vlmcomp.gate.verdict import read_judgements, write_judgements
 from tests.support.runs import make_example, make_mode_run, make_section
@@ -107,7 +107,7 @@ def test_a_record_survives_formatters_and_windows(stored):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 2', r"0-shot\.record\.json has format 2.*Upgrade"),
+        ('"format": 1', '"format": 3', r"0-shot\.record\.json has format 3.*Upgrade"),
         ('"format": 1,', "<<<<<<< HEAD", r"0-shot\.record\.json is damaged"),
         ('"pets/cats": 90.0', '"pets/cats": 99.0', "pets/cats does not match its checksum"),
         ('"pets/cats": 90.0', "", "pets/cats does not match its checksum"),
@@ -126,6 +126,19 @@ def test_a_newer_or_damaged_record_is_refused_and_kept(stored, old, new, message
     assert stored.record_path.read_text() == text
 
 
+def test_edited_margins_are_refused(gate):
+    gate.record(make_section("10"))
+    gate.record_path.write_text(gate.record_path.read_text().replace("1000 -1000", "1 -1000"))
+    with pytest.raises(UsageError, match="does not match its checksum"):
+        gate.judge(make_section("10"))
+
+
+def test_a_record_says_when_it_was_made_and_an_equal_run_leaves_it(gate):
+    gate.record(make_section("10"), started="2026-03-01T09:00:00+00:00", commit="1a2b3c4d5e")
+    gate.record(make_section("10"), started="2026-04-01T09:00:00+00:00")
+    assert gate.judge(make_section("10")).record_made == "tiny, 2026-03-01, commit 1a2b3c4"
+
+
 def test_a_record_changes_only_where_the_run_did(gate):
     def lines(section):
         gate.record(section)
@@ -136,10 +149,10 @@ def test_a_record_changes_only_where_the_run_did(gate):
     assert lines(replace(section, outcomes=section.outcomes[::-1])) == before
     after = lines(make_section("1" * 500 + "0" + "1" * 499))
     added = [line for line in difflib.unified_diff(before, after, n=0) if line.startswith("+ ")]
-    assert len(added) == 4  # The total, the accuracy, the checksum and one line of outcomes.
+    assert len(added) == 6  # Two accuracies, two digests, and a line each of outcomes and margins.
 
 
-def test_the_record_of_every_official_example_is_under_a_megabyte(tmp_path):
+def test_the_record_of_every_official_example_is_under_two_megabytes(tmp_path):
     rng = random.Random(0)
     small = record_of(make_mode_run(make_section("1")))["pets"].subsets["cats"]
 
@@ -152,13 +165,14 @@ def test_the_record_of_every_official_example_is_under_a_megabyte(tmp_path):
             ids=tuple(map(str, sorted(rng.sample(range(rows + rows // 50), rows)))),
             outcomes="".join(rng.choices("01", k=rows)),
             contents=small.contents * rows,
+            margins=Margins(1.0, tuple(float(f"{rng.gauss(0, 99):.4g}") for _ in range(rows)), ()),
         )
 
     record = {
         name: RecordedBenchmark(tuple(sizes), {key: subset(rows) for key, rows in sizes.items()})
         for name, sizes in OFFICIAL_ROWS.items()
-        if name != "shapes"
+        if name in ("aro", "sugarcrepe", "winoground")
     }
     assert sum(len(s.ids) for each in record.values() for s in each.subsets.values()) == 90_606
     write_record(record, tmp_path / "record.json")
-    assert (tmp_path / "record.json").stat().st_size < 1_000_000
+    assert (tmp_path / "record.json").stat().st_size < 2_000_000

@@ -63,20 +63,16 @@ def test_a_drop_from_the_record(gate, yaml, broken, fixed, reason):
 def test_what_a_verdict_says(gate):
     gate.record(flipped())
     assert gate.verdicts(flipped(12, 2))["pets/all"].message.splitlines() == [
-        "pets/all: fell by 5.00 points, more than the tolerance of 0.5, and the drop is "
-        "significant.",
-        "75.00% -> 70.00% on 200 rows: -5.00 points, 95% interval -8.86 to -1.14.",
-        "12 broken, 2 fixed; p = 0.0065, significant at 0.05 or less.",
-        "The smallest drop that this run could detect is 3.50 points.",
-        "Broken: all/0, all/1, all/2, all/3, all/4 and 7 more.",
+        "pets/all: significantly worse: change -5.00, at worst -8.74.",
+        "75.00% -> 70.00% on 200 rows: 12 broken, 2 fixed. Broken: all/0, all/1 and 10 more.",
     ]
 
 
-def test_an_inconclusive_drop_warns(gate):
+def test_an_inconclusive_drop_says_what_could_be_detected(gate):
     gate.record(flipped())
     judgement = gate.judge(flipped(4))
     assert not judgement.failed
-    assert "not significant" in judgement.warnings[0]
+    assert judgement.verdicts[0].message.endswith("could detect is 2.50 points.")
 
 
 def test_a_loss_on_one_image_is_inconclusive_and_says_why(gate):
