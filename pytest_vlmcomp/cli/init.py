@@ -4,23 +4,26 @@ import argparse
 import json
 import re
 import shlex
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.reports.terminal import wrapped
 
 HELP = "write evals/, baselines/ and a GitHub Actions workflow, keeping any file that exists"
 
-COMMAND = "pytest evals/ --model siglip --vlm-benchmark shapes --vlm-limit 20"
+# Rows that need no download, and on which this model is far above chance.
+COMMAND = (
+    "pytest evals/ --model siglip --vlm-benchmark shapes/objects --vlm-limit 60 --vlm-dtype float32"
+)
+GATE = "--vlm-strict --vlm-no-worse-than 1"
 
 _STARTER = Path(__file__).with_name("starter")
 _WORKFLOW = ".github/workflows/vlmcomp.yml"
 _TEMPLATES = {
-    "evals/test_shapes.py": "test_shapes.py",
-    "evals/test_sugarcrepe.py": "test_sugarcrepe.py",
-    "evals/test_aro.py": "test_aro.py",
-    "evals/test_winoground.py": "test_winoground.py",
     "evals/models.yaml": "models.yaml",
     "baselines/README.md": "baselines.md",
     _WORKFLOW: "workflow.yml",
@@ -36,22 +39,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     url = _install_url()
     install = f"pip install {shlex.quote(url)}" if url else "pip install -r requirements.txt"
-    written = []
-    for target, template in _TEMPLATES.items():
-        text = (_STARTER / f"{template}.template").read_text(encoding="utf-8")
-        text = text.replace("@COMMAND@", COMMAND).replace("@INSTALL@", json.dumps(install))
-        if _create(args.folder / target, text):
-            written.append(target)
-        print(f"{'wrote' if target in written else 'kept '} {args.folder / target}")
+    values = {"COMMAND": COMMAND, "GATE": GATE, "INSTALL": json.dumps(install)}
+    values["BRANCH"] = ", ".join(map(json.dumps, _default_branches(args.folder)))
+    texts = {f"evals/test_{name}.py": _filled("eval.py", {"NAME": name}) for name in BUILT_IN}
+    texts |= {target: _filled(template, values) for target, template in _TEMPLATES.items()}
+    written = [target for target, text in texts.items() if _create(args.folder / target, text)]
+    kept = [target for target in texts if target not in written]
+    for verb, targets in ("Wrote", written), ("Kept", kept):
+        if targets:
+            print(wrapped([f"{verb} {', '.join(targets)}."]))
     if _WORKFLOW in written and not url:
         print(
             "\nThe workflow installs from requirements.txt. This package is not on PyPI, "
             "so list it there as\n  pytest-vlmcomp @ git+URL_OF_ITS_REPOSITORY"
         )
     enter = "" if args.folder == Path() else f"  cd {shlex.quote(str(args.folder))}\n"
-    print(f"\nNext:\n{enter}  {COMMAND}")
-    print("Then add --vlm-update-baseline to record the baseline that CI compares with.")
+    print(f"\nRecord a baseline, and commit it:\n{enter}  {COMMAND} --vlm-update-baseline")
+    print(f"Then gate on it, as the workflow does:\n  {COMMAND} {GATE}")
     return 0
+
+
+def _filled(template: str, values: Mapping[str, str]) -> str:
+    text = (_STARTER / f"{template}.template").read_text(encoding="utf-8")
+    return re.sub(r"@([A-Z]+)@", lambda match: values[match[1]], text)
+
+
+def _default_branches(folder: Path) -> list[str]:
+    """A workflow cannot ask for the default branch by that word."""
+    head = folder / ".git" / "refs" / "remotes" / "origin" / "HEAD"
+    known = re.findall(r"origin/([\w./-]+)", head.read_text()) if head.is_file() else []
+    return known or ["main", "master"]
 
 
 def _create(path: Path, text: str) -> bool:

@@ -1,6 +1,11 @@
 import argparse
 import json
+import os
 import shlex
+import shutil
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +15,8 @@ from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
 from pytest_vlmcomp.cli import init
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models.presets import read_presets
+from pytest_vlmcomp.reports.markdown import render_markdown
+from tests.support.runs import make_run, make_section
 
 WORKFLOW = ".github/workflows/vlmcomp.yml"
 
@@ -25,9 +32,9 @@ def test_writes_a_project_here(tmp_path, monkeypatch, capsys):
     assert run() == 0
     printed = capsys.readouterr().out
     files = [path.relative_to(tmp_path) for path in tmp_path.rglob("*") if path.is_file()]
-    assert len(files) == 7
-    assert all(f"wrote {path}" in printed for path in files)
-    assert "pytest evals/ --model siglip --vlm-benchmark shapes --vlm-limit 20\n" in printed
+    assert len(files) == len(BUILT_IN) + 3
+    assert all(str(path) in printed for path in files)
+    assert printed.endswith(" --vlm-strict --vlm-no-worse-than 1\n")
     for name in BUILT_IN:
         source = (tmp_path / "evals" / f"test_{name}.py").read_text()
         assert f'@pytest.mark.vlm_benchmark("{name}")\ndef test_{name}(vlm, example):' in source
@@ -49,9 +56,9 @@ def test_never_overwrites(tmp_path, capsys):
     run(tmp_path)
     assert (tmp_path / "evals" / "test_aro.py").read_text() == "mine"
     assert not (tmp_path / "elsewhere").exists()
-    assert capsys.readouterr().out.count("kept ") == 2
+    assert capsys.readouterr().out.count("Kept evals/test_aro.py, evals/models.yaml.") == 1
     run(tmp_path)
-    assert "wrote" not in capsys.readouterr().out
+    assert "Wrote" not in capsys.readouterr().out
 
 
 def test_a_file_in_place_of_a_folder(tmp_path):
@@ -80,3 +87,70 @@ def test_the_workflow_never_installs_by_name(tmp_path, monkeypatch, url, install
     install, gate, _ = (shlex.split(step["run"]) for step in steps if "run" in step)
     assert install == ["pip", "install", *installs]
     assert "--vlm-strict" in gate
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")
+def test_the_workflow_lints_and_only_the_comment_can_write(tmp_path):
+    head = tmp_path / ".git" / "refs" / "remotes" / "origin" / "HEAD"
+    head.parent.mkdir(parents=True)
+    head.write_text("ref: refs/remotes/origin/trunk\n")
+    run(tmp_path)
+    subprocess.run(["actionlint", tmp_path / WORKFLOW], check=True)
+    workflow = yaml.safe_load((tmp_path / WORKFLOW).read_text())
+    assert workflow[True]["push"] == {"branches": ["trunk"]}  # YAML 1.1 reads `on` as true.
+    assert {name: job["permissions"] for name, job in workflow["jobs"].items()} == {
+        "gate": {"contents": "read"},
+        "comment": {"pull-requests": "write"},
+    }
+
+
+@pytest.fixture
+def pull_request():
+    """The address and the comments of a stand-in for GitHub's REST API."""
+    comments = [
+        {"id": 1, "user": {"login": "github-actions[bot]"}, "body": "Another workflow's"},
+        {"id": 2, "user": {"login": "someone"}, "body": "<!-- vlmcomp summary, quoted"},
+    ]
+
+    class Handler(BaseHTTPRequestHandler):
+        def reply(self, value):
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(value).encode())
+
+        def sent(self):
+            return json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+
+        def do_GET(self):
+            self.reply(comments if self.path.startswith("/issues/7/comments") else [])
+
+        def do_POST(self):
+            comments.append({**comments[0], "id": len(comments) + 1, **self.sent()})
+            self.reply(comments[-1])
+
+        def do_PATCH(self):
+            comments[int(self.path.removeprefix("/issues/comments/")) - 1] |= self.sent()
+            self.reply({})
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield f"http://127.0.0.1:{server.server_port}/issues", comments
+        server.shutdown()
+
+
+@pytest.mark.skipif(not shutil.which("gh"), reason="GitHub's gh is not on PATH")
+def test_the_workflow_keeps_one_comment(tmp_path, pull_request):
+    address, comments = pull_request
+    run(tmp_path)
+    step = yaml.safe_load((tmp_path / WORKFLOW).read_text())["jobs"]["comment"]["steps"][-1]
+    env = {"ISSUES": address, "NUMBER": "7", "RESULT": "failure", "RUN": "run", "GH_TOKEN": "none"}
+    assert env.keys() == step["env"].keys()
+    env |= {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
+    env |= {"GH_NO_UPDATE_NOTIFIER": "1", "GH_TELEMETRY": "false", "DO_NOT_TRACK": "1"}
+    summary = render_markdown(make_run(make_section("1", "pets/$(touch x)")), ())
+    for text, expected in (summary, summary), ("", "no results (failure)"):
+        (tmp_path / "summary.md").write_text(text)
+        script = ["bash", "-eo", "pipefail", "-c", step["run"]]
+        subprocess.run(script, cwd=tmp_path, env=env, check=True)
+        assert [expected in comment["body"] for comment in comments] == [False, False, True]
