@@ -20,7 +20,14 @@ if TYPE_CHECKING:
     from pytest_vlmcomp.prompting.prompt import Prompt, Reply
     from pytest_vlmcomp.results.metrics import Metric
     from pytest_vlmcomp.results.outcome import Outcome
-    from pytest_vlmcomp.runs.in_memory import Evaluation, evaluate
+    from pytest_vlmcomp.runs.callbacks import add_callback
+    from pytest_vlmcomp.runs.in_memory import (
+        Evaluation,
+        LoadedModel,
+        evaluate,
+        load_model,
+        read_run,
+    )
 
 __all__ = [
     "AnsweringModel",
@@ -29,6 +36,7 @@ __all__ = [
     "Example",
     "GeneratingModel",
     "LikelihoodModel",
+    "LoadedModel",
     "LogitModel",
     "Metric",
     "Outcome",
@@ -36,7 +44,10 @@ __all__ = [
     "Prompt",
     "Reply",
     "VlmcompError",
+    "add_callback",
     "evaluate",
+    "load_model",
+    "read_run",
 ]
 
 # Every pytest run imports this package, so its names load on first use.
@@ -54,7 +65,8 @@ _MODULES = {
     "prompting.prompt": ("Prompt", "Reply"),
     "results.metrics": ("Metric",),
     "results.outcome": ("Outcome",),
-    "runs.in_memory": ("Evaluation", "evaluate"),
+    "runs.callbacks": ("add_callback",),
+    "runs.in_memory": ("Evaluation", "LoadedModel", "evaluate", "load_model", "read_run"),
 }
 
 

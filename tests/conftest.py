@@ -1,10 +1,12 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
+from _pytest.pytester import SysModulesSnapshot
 
 from tests.support.file_server import serving_downloads
-from tests.support.project import Project
+from tests.support.project import ROOT, Project
 
 
 @pytest.fixture(autouse=True)
@@ -19,6 +21,28 @@ def _isolated(tmp_path_factory, monkeypatch):
 
 
 HF_HOME = os.environ.get("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _libraries_stay_imported():
+    """pytester unloads what a test imported, and torch cannot be imported twice."""
+    restore = SysModulesSnapshot.restore
+    installed = sys.prefix, sys.base_prefix, str(ROOT)
+
+    def keeping_libraries(snapshot):
+        kept = {
+            name: module
+            for name, module in sys.modules.items()
+            if str(getattr(module, "__dict__", {}).get("__file__") or sys.prefix).startswith(
+                installed
+            )
+        }
+        restore(snapshot)
+        sys.modules.update(kept)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(SysModulesSnapshot, "restore", keeping_libraries)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from pytest_vlmcomp.discovery import declared_in
 from pytest_vlmcomp.errors import DataUnavailable, UsageError, unknown_name
@@ -10,6 +11,7 @@ from pytest_vlmcomp.examples.measure import contests
 from pytest_vlmcomp.examples.sampling import limit_rows
 from pytest_vlmcomp.sources.declaration import UNPINNED, Declaration, SubsetRequest
 from pytest_vlmcomp.sources.routes import Route
+from pytest_vlmcomp.tables.formats import is_table
 from pytest_vlmcomp.tables.loading import load_table, table_name
 from pytest_vlmcomp.tables.reference import TableRef
 
@@ -28,6 +30,11 @@ def runs_by_default(ref: str | TableRef) -> bool:
 def may_republish(name: str) -> bool:
     """A table that is named after a benchmark is taken to hold its pictures."""
     return all(one.may_republish for own, one in _DECLARED.items() if own in name.lower())
+
+
+def names_table(text: str, folder: Path) -> bool:
+    """A folder may be called like a built-in benchmark."""
+    return text.strip("/") not in (*BUILT_IN, "all") and is_table(text, folder)
 
 
 def benchmark_name(ref: str | TableRef) -> str:

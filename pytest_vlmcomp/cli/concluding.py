@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.gate.verdict import VERDICTS, Judgement, write_judgements
+from pytest_vlmcomp.gate.verdict import Judgement, write_judgements
 from pytest_vlmcomp.reports.publish import publish
 from pytest_vlmcomp.reports.terminal import render_run
 from pytest_vlmcomp.results.run import Run
+from pytest_vlmcomp.results.store import REPORTS
 
 
 def discard_reports(folder: Path) -> None:
     """An earlier run's verdicts must not pass for this one's."""
     try:
-        for name in (VERDICTS, "summary.md", "results.csv", "report.html"):
+        for name in REPORTS:
             (folder / name).unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"Cannot write results to {folder}: {error.strerror}.") from error

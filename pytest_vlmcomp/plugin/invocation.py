@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, benchmark_name
+from pytest_vlmcomp.benchmarks.catalogue import benchmark_name, names_table
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.storage import cache_home
 from pytest_vlmcomp.models.resolve import resolve_specs
@@ -26,7 +26,6 @@ from pytest_vlmcomp.runs.settings import (
     told_apart,
 )
 from pytest_vlmcomp.scoring.cache import DEFAULT_MEGABYTES
-from pytest_vlmcomp.tables.formats import is_table
 from pytest_vlmcomp.tables.reference import TableRef
 
 
@@ -69,11 +68,6 @@ def read_specs(config: pytest.Config, *texts: str) -> tuple[ModelSpec, ...]:
         base_url=option_or_ini(config, "base-url"),
         trust_remote_code=bool(option_or_ini(config, "trust-remote-code")),
     )
-
-
-def names_table(text: str, folder: Path) -> bool:
-    """A folder may be called like a built-in benchmark."""
-    return text.strip("/") not in (*BUILT_IN, "all") and is_table(text, folder)
 
 
 def project_folder(config: pytest.Config) -> Path:

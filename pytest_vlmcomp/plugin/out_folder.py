@@ -11,16 +11,7 @@ from filelock import FileLock, Timeout
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.storage import cache_home, digest_of
 from pytest_vlmcomp.plugin.invocation import project_folder
-
-_RUN_FILES = (
-    "summary.json",
-    "results.jsonl",
-    "pending.jsonl",
-    "verdicts.json",
-    "summary.md",
-    "results.csv",
-    "report.html",
-)
+from pytest_vlmcomp.results.store import clear_run
 
 
 def prepare_out_folder(config: pytest.Config) -> Path:
@@ -37,10 +28,7 @@ def prepare_out_folder(config: pytest.Config) -> Path:
         )
         lock.acquire(blocking=False)
         config.add_cleanup(lock.release)
-        # If this run is killed, an earlier one's files must not pass for its own.
-        if all((folder / name).exists() for name in _RUN_FILES[:2]):
-            for name in _RUN_FILES:
-                (folder / name).unlink(missing_ok=True)
+        clear_run(folder)
     except Timeout:
         raise UsageError(
             f"Another run is writing to {given}. Give each its own --vlm-out."

@@ -17,7 +17,7 @@ FORMAT = 1
 _HEADER = (
     *("model", "shots", "demos", "scorer", "protocol", "benchmark", "subset", "sample"),
     *("id", "correct", "text_correct", "image_correct", "counted", "change", "group", "tags"),
-    *("images", "scores", "blind_scores", "replies", "error", "format"),
+    *("images", "scores", "blind_scores", "replies", "error", "format", "mode"),
 )
 # Where a formula could start: at the front, or after a semicolon, which some locales split on.
 # The last four are the full-width forms of the first four.
@@ -47,7 +47,7 @@ def write_csv(run: Run, judgements: Sequence[Judgement], path: Path) -> None:
                 asked = {measure.across for measure in section.measures}
                 for outcome in section.outcomes:
                     key = section.benchmark, section.subset, outcome.example.id
-                    cells = _outcome_cells(outcome, asked, flips.get(key, ()))
+                    cells = _outcome_cells(outcome, mode_run.mode.name, asked, flips.get(key, ()))
                     padding = [""] * (most_captions - len(outcome.example.captions))
                     writer.writerow(shared + cells + padding)
 
@@ -58,7 +58,9 @@ def _section_cells(run: ModeRun, section: Section) -> list[object]:
     return [as_text(run.model), run.mode.shots, *map(as_text, names), section.is_sample]
 
 
-def _outcome_cells(outcome: Outcome, asked: set[Across], flips: Sequence[Flip]) -> list[object]:
+def _outcome_cells(
+    outcome: Outcome, mode: str, asked: set[Across], flips: Sequence[Flip]
+) -> list[object]:
     example = outcome.example
     return [
         as_text(example.id),
@@ -75,6 +77,7 @@ def _outcome_cells(outcome: Outcome, asked: set[Across], flips: Sequence[Flip]) 
         as_text(" | ".join(outcome.details.get("replies", ()))),
         as_text(outcome.error or ""),
         FORMAT,
+        as_text(mode),
         *map(as_text, example.captions),
     ]
 

@@ -24,6 +24,8 @@ from pytest_vlmcomp.results.run import FORMAT, ModeRun, Run, Section
 from pytest_vlmcomp.results.versioned import read_versioned, reading
 
 RESULTS, PENDING, SUMMARY = "results.jsonl", "pending.jsonl", "summary.json"
+REPORTS = "verdicts.json", "summary.md", "results.csv", "report.html"
+"""What later steps put beside a run."""
 _REMEDY = "Run the evaluation again; cached scores are reused."
 
 Parsed = TypeVar("Parsed")
@@ -39,6 +41,17 @@ def write_run(run: Run, folder: Path) -> None:
     _write_lines(folder / RESULTS, run, lambda section: map(outcome_line, section.outcomes))
     _write_lines(folder / PENDING, run, lambda section: map(example_line, section.pending))
     write_text(folder / SUMMARY, summary)
+
+
+def clear_run(folder: Path) -> None:
+    """Make the folder, and take an earlier run out of it, lest its files pass for the next's."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if (folder / SUMMARY).exists() and (folder / RESULTS).exists():
+            for name in (SUMMARY, RESULTS, PENDING, *REPORTS):
+                (folder / name).unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write results to {folder}: {error.strerror}.") from error
 
 
 def read_run(folder: Path) -> Run:

@@ -1,89 +1,201 @@
-"""Scoring a model that is already in memory, without pytest."""
+"""The Python API: loading a model, scoring it without pytest, and saving and reading the run."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from os import PathLike
 from pathlib import Path
 
-from pytest_vlmcomp.errors import DataUnavailable, VlmcompError
+from pytest_vlmcomp.benchmarks.catalogue import benchmark_name, names_table
+from pytest_vlmcomp.errors import DataUnavailable, UsageError, VlmcompError
 from pytest_vlmcomp.examples.example import ProtocolName
-from pytest_vlmcomp.models.loading import wrap_in_memory
+from pytest_vlmcomp.models import loading
+from pytest_vlmcomp.models.devices import choose_runtime
 from pytest_vlmcomp.models.protocols import ContrastiveModel
+from pytest_vlmcomp.models.resolve import resolve_specs
 from pytest_vlmcomp.models.spec import Identity, Kind, ModelSpec
+from pytest_vlmcomp.results import store
 from pytest_vlmcomp.results.metrics import Metric, metrics_of
 from pytest_vlmcomp.results.outcome import Outcome
+from pytest_vlmcomp.results.run import Run
 from pytest_vlmcomp.runs.evaluator import Evaluator
 from pytest_vlmcomp.runs.gathering import Collector
 from pytest_vlmcomp.runs.planning import plan_benchmark
 from pytest_vlmcomp.runs.resident import Resident
-from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE, Settings, check_modes
+from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE, Settings, check_modes, selector_of
 from pytest_vlmcomp.runs.tasks import Offer, cut, rows_of, work_order
 from pytest_vlmcomp.tables.reference import TableRef
+from pytest_vlmcomp.wording import some
+
+AnyPath = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    spec: ModelSpec = field(repr=False)
+    identity: Identity
+    model: object = field(repr=False)
+    """It meets some of the model Protocols."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
     metrics: Mapping[str, Metric]
-    outcomes: tuple[Outcome, ...]
+    outcomes: tuple[Outcome, ...] = field(repr=False)
+    run: Run = field(default=Run(()), repr=False)
+
+    def save(self, folder: AnyPath) -> None:
+        """Write a run that every `vlmcomp` command reads. It replaces a run that is there."""
+        store.clear_run(Path(folder).expanduser())
+        store.write_run(self.run, Path(folder).expanduser())
+
+
+def load_model(
+    spec: str,
+    *,
+    device: str | None = None,
+    dtype: str | None = None,
+    presets: AnyPath | None = None,
+    base_url: str | None = None,
+    trust_remote_code: bool = False,
+) -> LoadedModel:
+    """Load what `--model SPEC` would, for `evaluate`. The keywords are the options of that name."""
+    files = [Path(presets)] if presets else list(Path().glob("evals/models.yaml"))
+    found, *others = resolve_specs(
+        [spec], files, base_url=base_url, trust_remote_code=trust_remote_code
+    )
+    if others:
+        raise UsageError(f"{spec} is {len(others) + 1} models. Load one, such as {found.text}.")
+    runtime = choose_runtime(found, device, dtype, 0)
+    return LoadedModel(found, loading.identify(found, runtime), loading.load_model(found, runtime))
+
+
+def read_run(folder: AnyPath, *, model: str | None = None, mode: str | None = None) -> Evaluation:
+    """A saved run. Where it holds several models or modes, name the one to read."""
+    run = store.read_run(Path(folder).expanduser())
+    parts = [p for p in run.runs if model in (None, p.model) and mode in (None, p.mode.name)]
+    benchmarks = [benchmark for part in parts for benchmark in part.subset_names]
+    if len({part.model for part in parts}) != 1 or len(set(benchmarks)) < len(benchmarks):
+        held = some([f"{part.model} {part.mode.name}" for part in run.runs], 12)
+        raise UsageError(f"{folder} holds {held or 'nothing'}. Pick one with model= and mode=.")
+    return _evaluation_of(replace(run, runs=tuple(parts)))
 
 
 def evaluate(
     model: object,
-    benchmark: str | PathLike[str] = "shapes",
+    benchmark: object = "shapes",
     *,
     processor: object = None,
+    columns: Mapping[str, str | Sequence[str]] | None = None,
+    name: str | None = None,
     shots: int = 0,
-    demos: str | PathLike[str] | None = None,
+    demos: AnyPath | None = None,
     scorer: str | None = None,
     protocol: ProtocolName = "standard",
+    prompt: AnyPath | None = None,
+    select: str = "random",
+    ablate: str | None = None,
     limit: int | None = None,
-    data_dir: str | PathLike[str] | None = None,
+    data_dir: AnyPath | None = None,
     batch_size: int = DEFAULT_BATCH_SIZE,
     seed: int = 0,
 ) -> Evaluation:
-    """Score `model` on `NAME`, `NAME/SUBSET` or a table's path, and leave it as it was found.
+    """Score `model` on a benchmark or a list of them, and leave it as it was found.
 
-    `model` is a transformers model with its `processor`, an OpenCLIP model with
-    `processor=(transform, tokenizer)`, or an object that meets one of the model Protocols.
+    A benchmark is `NAME`, `NAME/SUBSET`, a table's path, a `datasets.Dataset` or a list of rows.
+    `model` comes from `load_model`, or is a transformers model with its `processor`, an OpenCLIP
+    model with `processor=(transform, tokenizer)`, or an object that meets a model Protocol.
     Nothing is cached. Raises VlmcompError unless every example was scored.
     """
+    started = datetime.now().astimezone().isoformat(timespec="seconds")
     data_dir = data_dir or os.environ.get("VLMCOMP_DATA")
+    refs, selection = _refs(benchmark, columns)
     settings = Settings(
         shots=(shots,),
         demos=() if demos is None else (str(demos),),
+        selection=selection,
         data_dir=Path(data_dir).expanduser().resolve() if data_dir else None,
         limit=limit,
         scorers=(scorer,) if scorer else (),
+        prompts=(None if prompt is None else Path(prompt).expanduser(),),
+        selectors=(selector_of(select),),
+        ablations=(ablate,),
         protocol=protocol,
         batch_size=batch_size,
         seed=seed,
     )
-    with wrap_in_memory(model, processor) as wrapped:
+    with _borrowed(model, processor) as loaded:
+        spec = replace(loaded.spec, name=name or loaded.spec.name)
+        check_modes([spec], settings)
+        offers = [
+            offer
+            for key, ref in refs.items()
+            for offer in plan_benchmark(ref, settings.subsets_of(key) or (), [spec], settings)
+        ]
+        collector = _score(loaded, offers, settings)
+    return _evaluation_of(Run(collector.mode_runs({}), selection=selection, started=started))
+
+
+def _refs(
+    given: object, columns: Mapping[str, str | Sequence[str]] | None
+) -> tuple[dict[str, str | TableRef], tuple[str, ...]]:
+    """Each benchmark by its name, and the names with their subsets."""
+    is_several = isinstance(given, list | tuple) and given and not isinstance(given[0], Mapping)
+    refs: dict[str, str | TableRef] = {}
+    selection, unnamed = [], 0
+    for each in given if isinstance(given, list | tuple) and is_several else [given]:
+        ref: str | TableRef
+        if isinstance(each, str) and not (Path(each).suffix or names_table(each, Path())):
+            ref = each.partition("/")[0]
+            selection.append(each)
+        else:
+            is_path = isinstance(each, str | PathLike)
+            unnamed += not is_path
+            own = None if is_path or unnamed == 1 else f"table{unnamed}"
+            ref = TableRef.of(each, columns, name=own)
+            selection.append(benchmark_name(ref))
+        if refs.setdefault(benchmark_name(ref), ref) != ref:
+            raise UsageError(f"Two benchmarks are called {benchmark_name(ref)!r}. Rename one.")
+    if columns and all(isinstance(ref, str) for ref in refs.values()):
+        raise UsageError("columns= is for tables, and no benchmark here is one.")
+    return refs, tuple(selection)
+
+
+@contextmanager
+def _borrowed(model: object, processor: object) -> Iterator[LoadedModel]:
+    if isinstance(model, str):
+        model = load_model(model)
+    if isinstance(model, LoadedModel):
+        yield model
+        return
+    with loading.wrap_in_memory(model, processor) as wrapped:
         kind: Kind = "contrastive" if isinstance(wrapped, ContrastiveModel) else "generative"
-        offer = _plan(benchmark, ModelSpec("model", "model", "py", "", kind), settings)
-        resident = Resident(Identity({}, cacheable=False), lambda: wrapped, offer.tasks)
-        evaluator, collector = Evaluator(resident, settings), Collector([offer], settings)
-        for unit in cut(sorted(rows_of(offer.tasks), key=work_order), batch_size):
-            outcomes = evaluator.evaluate([(row.task, row.example) for row in unit])
-            for row, outcome in zip(unit, outcomes, strict=True):
-                if not outcome.is_scored:
-                    raise VlmcompError(f"{row.example.subset}/{row.example.id}: {outcome.error}")
-                collector.add(row, outcome)
-    (run,) = collector.mode_runs({})
+        spec = ModelSpec("model", "model", "py", "", kind)
+        yield LoadedModel(spec, Identity({}, cacheable=False), wrapped)
+
+
+def _score(loaded: LoadedModel, offers: Sequence[Offer], settings: Settings) -> Collector:
+    for offer in offers:
+        if offer.unavailable:
+            raise DataUnavailable(offer.unavailable[0][1])
+    tasks = [task for offer in offers for task in offer.tasks]
+    evaluator = Evaluator(Resident(loaded.identity, lambda: loaded.model, tasks), settings)
+    collector = Collector(offers, settings)
+    for unit in cut(sorted(rows_of(tasks), key=work_order), settings.batch_size):
+        outcomes = evaluator.evaluate([(row.task, row.example) for row in unit])
+        collector.add_effort(unit[0].task, evaluator.take_effort())
+        for row, outcome in zip(unit, outcomes, strict=True):
+            if not outcome.is_scored:
+                raise VlmcompError(f"{row.example.subset}/{row.example.id}: {outcome.error}")
+            collector.add(row, outcome)
+    return collector
+
+
+def _evaluation_of(run: Run) -> Evaluation:
     return Evaluation(
-        {metric.name: metric for metric in metrics_of(run)},
-        tuple(outcome for section in run.sections for outcome in section.outcomes),
+        {metric.name: metric for part in run.runs for metric in metrics_of(part)},
+        tuple(row for part in run.runs for section in part.sections for row in section.outcomes),
+        run,
     )
-
-
-def _plan(benchmark: str | PathLike[str], spec: ModelSpec, settings: Settings) -> Offer:
-    check_modes([spec], settings)
-    if Path(benchmark).suffix:
-        (offer,) = plan_benchmark(TableRef(str(Path(benchmark).resolve())), (), [spec], settings)
-    else:
-        name, _, subset = str(benchmark).partition("/")
-        (offer,) = plan_benchmark(name, (subset,) if subset else (), [spec], settings)
-    if offer.unavailable:
-        raise DataUnavailable(offer.unavailable[0][1])
-    return offer

@@ -7,8 +7,10 @@ import pytest
 from PIL import Image
 
 import pytest_vlmcomp
-from pytest_vlmcomp import VlmcompError, evaluate
+from pytest_vlmcomp import VlmcompError, evaluate, load_model, read_run
+from pytest_vlmcomp.cli.main import main
 from tests.support.fake_models import Chooser, Encoder
+from tests.support.project import CHOOSER, ENCODER
 from tests.support.tiny_contrastive import tiny_clip
 
 
@@ -50,6 +52,8 @@ def test_an_unscored_example_raises(table, monkeypatch):
         ({"benchmark": "shaeps"}, "'shapes'"),
         ({"benchmark": "winoground"}, "--vlm-data"),
         ({"shots": 1}, "contrastive"),
+        ({"columns": {"image": "photo"}}, "for tables"),
+        ({"benchmark": []}, "no rows|empty"),
     ],
 )
 def test_bad_input(options, message):
@@ -76,3 +80,48 @@ def test_scores_equal_the_plugins_and_follow_training(project):
     assert model.training
     model.text_projection.weight.data.neg_()
     assert scores() == pytest.approx([-score for score in plugin], abs=1e-5)
+
+
+def rows_in_memory():
+    image = Image.new("RGB", (8, 8))
+    return [{"photo": image, "caption": f"true {n}", "foil": f"false {n}"} for n in range(4)]
+
+
+@pytest.mark.parametrize("form", ["list", "dataset"])
+def test_rows_in_memory_with_their_own_columns(form, monkeypatch, tmp_path):
+    rows = rows_in_memory()
+    if form == "dataset":
+        from datasets import Dataset
+
+        rows = Dataset.from_list(rows)
+    monkeypatch.setenv("FAKE_WRONG", " 2")
+    result = evaluate(Encoder(), rows, columns={"image": "photo", "negative_caption": "foil"})
+    assert result.metrics["table/all"].accuracy == 75
+    result.save(tmp_path / "run")
+    assert main(["report", str(tmp_path / "run")]) == 0
+    assert "data:image" in (tmp_path / "run" / "report.html").read_text()
+
+
+def test_several_benchmarks(project, table):
+    rows = [{"image": str(project.image(0)), "caption": "true", "negative_caption": "no"}]
+    result = evaluate(Encoder(), ["sugarcrepe/swap_att", table, "sugarcrepe/add_obj", rows, rows])
+    assert {name: metric.n for name, metric in result.metrics.items()} == {
+        "sugarcrepe/swap_att": 12,
+        "sugarcrepe/add_obj": 12,
+        "pets/all": 4,
+        "table/all": 1,
+        "table2/all": 1,
+    }
+
+
+def test_a_saved_run_is_read_back_and_keeps_no_verdicts_of_the_last(project):
+    project.run(f"--model={CHOOSER}")
+    with pytest.raises(VlmcompError, match=r"Chooser 0-shot.*Pick one with model="):
+        read_run("out")
+    before = read_run("out", model="py-tests.support.fake_models-Encoder")
+    result = evaluate(load_model(ENCODER), "sugarcrepe")
+    assert result.metrics == before.metrics
+    result.save("out")
+    assert not (project.path / "out" / "verdicts.json").exists()
+    assert read_run("out") == result
+    assert result.run.runs[0].model_facts == before.run.runs[0].model_facts

@@ -1,0 +1,100 @@
+"""Scoring during training, as a callback of `transformers.Trainer` or of Lightning's trainer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.runs.in_memory import AnyPath, evaluate
+
+
+def add_callback(
+    trainer: Any,
+    benchmark: object = "shapes",
+    *,
+    model: object = None,
+    out: AnyPath | None = None,
+    **options: Any,
+) -> None:
+    """Log each metric, in percent, whenever `trainer` validates.
+
+    `model` defaults to the trainer's, `options` are those of `evaluate`, and each run is saved
+    as `out/step-N`. The callback goes first, so that early stopping sees the metrics.
+    """
+    scoring = _Scoring(benchmark, model, out, options)
+    # Lightning comes under two package names, whose classes do not mix.
+    packages = {kind.__module__.partition(".")[0] for kind in type(trainer).__mro__}
+    if "transformers" in packages:
+        trainer.callback_handler.callbacks.insert(0, _for_transformers(trainer, scoring))
+    elif lightning := packages & {"lightning", "pytorch_lightning"}:
+        trainer.callbacks.insert(0, _for_lightning(lightning.pop(), scoring))
+    else:
+        raise UsageError(
+            f"A {type(trainer).__name__} is neither transformers' Trainer nor Lightning's. "
+            "In another loop, call evaluate()."
+        )
+
+
+@dataclass(frozen=True)
+class _Scoring:
+    benchmark: object
+    model: object
+    out: AnyPath | None
+    options: Mapping[str, Any]
+
+    def rehearse(self, trained: object, **defaults: Any) -> None:
+        """A mistake must show at the first step, not hours later."""
+        model = trained if self.model is None else self.model
+        evaluate(model, self.benchmark, **{**defaults, **self.options, "limit": 1})
+
+    def at(self, step: int, saves: bool, trained: object, **defaults: Any) -> dict[str, float]:
+        """Every process scores, so none waits on another and all decide alike."""
+        model, name = trained if self.model is None else self.model, f"step-{step}"
+        result = evaluate(model, self.benchmark, **{"name": name, **defaults, **self.options})
+        if saves and self.out is not None:
+            result.save(Path(self.out) / name)
+        return {key: metric.accuracy for key, metric in result.metrics.items() if metric.n}
+
+
+def _for_transformers(trainer: Any, scoring: _Scoring) -> object:
+    from transformers import TrainerCallback
+
+    # `processing_class` is often only a tokenizer.
+    own = trainer.processing_class if hasattr(trainer.processing_class, "tokenizer") else None
+
+    class VlmcompCallback(TrainerCallback):  # type: ignore[misc]
+        def on_train_begin(self, args: Any, *_: Any, **__: Any) -> None:
+            if args.eval_strategy == "no":
+                raise UsageError("The benchmark is scored at each evaluation: set eval_strategy.")
+            scoring.rehearse(trainer.model, processor=own)
+
+        def on_evaluate(self, _: Any, state: Any, *__: Any, metrics: Any, **___: Any) -> None:
+            saves = state.is_world_process_zero and trainer.is_in_train
+            scores = scoring.at(state.global_step, saves, trainer.model, processor=own)
+            metrics.update(logs := {f"eval_{name}": score for name, score in scores.items()})
+            trainer.log(logs)
+
+    return VlmcompCallback()
+
+
+def _for_lightning(package: str, scoring: _Scoring) -> object:
+    def log(trainer: Any, module: Any) -> None:
+        saves = trainer.is_global_zero and trainer.state.fn == "fit"
+        scores = scoring.at(trainer.global_step, saves, module)
+        module.log_dict(scores, on_step=False, on_epoch=True, sync_dist=True)
+
+    class VlmcompCallback(import_module(package).Callback):  # type: ignore[misc]
+        def on_train_start(self, trainer: Any, module: Any) -> None:
+            scoring.rehearse(module)
+
+        def on_validation_epoch_end(self, trainer: Any, module: Any) -> None:
+            if not trainer.sanity_checking:
+                log(trainer, module)
+
+        def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
+            if not trainer.enable_validation:
+                log(trainer, module)
+
+    return VlmcompCallback()
