@@ -13,11 +13,17 @@ from pytest_vlmcomp.errors import DataUnavailable
 from pytest_vlmcomp.examples.example import DataRequest, Rules, Subset, words_of
 from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImagePath, listed
 from pytest_vlmcomp.sources.archives import VAL2014, ImageFolder
-from pytest_vlmcomp.sources.declaration import Declaration, Find, Layout, SubsetRequest, advice
+from pytest_vlmcomp.sources.declaration import (
+    Declaration,
+    Find,
+    Layout,
+    Route,
+    SubsetRequest,
+    advice,
+)
 from pytest_vlmcomp.sources.downloads import from_drive, from_url
 from pytest_vlmcomp.sources.hub import HubCopy
 from pytest_vlmcomp.sources.perturbations import candidates_of
-from pytest_vlmcomp.sources.routes import Route
 
 SIZES = {
     "vg_relation": 23_937,

@@ -9,8 +9,7 @@ from pytest_vlmcomp.errors import DataUnavailable, UsageError, unknown_name
 from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Subset, standardise
 from pytest_vlmcomp.examples.measure import contests
 from pytest_vlmcomp.examples.sampling import limit_rows
-from pytest_vlmcomp.sources.declaration import UNPINNED, Declaration, SubsetRequest
-from pytest_vlmcomp.sources.routes import Route
+from pytest_vlmcomp.sources.declaration import UNPINNED, Declaration, Route, SubsetRequest
 from pytest_vlmcomp.tables.formats import is_table
 from pytest_vlmcomp.tables.loading import load_table, table_name
 from pytest_vlmcomp.tables.reference import TableRef

@@ -2,9 +2,8 @@
 
 from pytest_vlmcomp.sources.annotations import AnnotationFile
 from pytest_vlmcomp.sources.archives import ImageFolder
-from pytest_vlmcomp.sources.declaration import Declaration, Layout, SubsetRequest, advice
+from pytest_vlmcomp.sources.declaration import Declaration, Layout, Route, SubsetRequest, advice
 from pytest_vlmcomp.sources.hub import HubCopy
-from pytest_vlmcomp.sources.routes import Route
 
 REPO, REVISION = "stanfordnlp/colorswap", "main"  # No commit of it is known.
 _ADVICE = (

@@ -8,9 +8,8 @@ from pytest_vlmcomp.examples.example import Subset
 from pytest_vlmcomp.examples.measure import Measure
 from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImageName, listed
 from pytest_vlmcomp.sources.archives import VAL2017, ImageFolder
-from pytest_vlmcomp.sources.declaration import Declaration, Find, Layout, SubsetRequest
+from pytest_vlmcomp.sources.declaration import Declaration, Find, Layout, Route, SubsetRequest
 from pytest_vlmcomp.sources.downloads import from_url
-from pytest_vlmcomp.sources.routes import Route
 
 VOC_URL = "http://host.robots.ox.ac.uk/pascal/VOC/voc2007/VOCtest_06-Nov-2007.tar"
 SUBSETS = {

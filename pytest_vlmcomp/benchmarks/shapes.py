@@ -15,8 +15,7 @@ from pytest_vlmcomp.examples.picture import SCENE_SCHEME, Picture
 from pytest_vlmcomp.examples.sampling import shuffled
 from pytest_vlmcomp.examples.scenes import SHAPES, SIDE, Figure, describe
 from pytest_vlmcomp.files.storage import digest_of
-from pytest_vlmcomp.sources.declaration import Declaration, SubsetRequest
-from pytest_vlmcomp.sources.routes import Route, Source
+from pytest_vlmcomp.sources.declaration import Declaration, Route, Source, SubsetRequest
 
 NAME = "shapes"
 SIZES = {"objects": 240, "attributes": 240, "relations": 240, "pairs": 200}

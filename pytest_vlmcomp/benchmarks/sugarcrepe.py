@@ -2,8 +2,7 @@
 
 from pytest_vlmcomp.sources.annotations import on_github
 from pytest_vlmcomp.sources.archives import VAL2017
-from pytest_vlmcomp.sources.declaration import Declaration, Layout, SubsetRequest, advice
-from pytest_vlmcomp.sources.routes import Route
+from pytest_vlmcomp.sources.declaration import Declaration, Layout, Route, SubsetRequest, advice
 
 SIZES = {
     "add_obj": 2062,

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from pytest_vlmcomp.sources.annotations import on_github
 from pytest_vlmcomp.sources.archives import VAL2017
-from pytest_vlmcomp.sources.declaration import Declaration, Layout, SubsetRequest, advice
-from pytest_vlmcomp.sources.routes import Route
+from pytest_vlmcomp.sources.declaration import Declaration, Layout, Route, SubsetRequest, advice
 
 REPO, COMMIT = "Sri-Harsha/scpp", "c083bbf039a5ca215acaf25e7ee736d2ea6f3864"
 # The Git object ids are second-hand, so they vouch for a user's file and refuse no download.

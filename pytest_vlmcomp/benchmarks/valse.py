@@ -7,9 +7,15 @@ from pydantic import AliasPath, BaseModel, Field
 from pytest_vlmcomp.examples.example import Subset
 from pytest_vlmcomp.sources.annotations import Caption, Entries, ImagePath, keyed, on_github
 from pytest_vlmcomp.sources.archives import COCO_URL, VAL2014, VAL2017, ImageFolder
-from pytest_vlmcomp.sources.declaration import Declaration, Find, Layout, SubsetRequest, advice
+from pytest_vlmcomp.sources.declaration import (
+    Declaration,
+    Find,
+    Layout,
+    Route,
+    SubsetRequest,
+    advice,
+)
 from pytest_vlmcomp.sources.downloads import from_url
-from pytest_vlmcomp.sources.routes import Route
 
 REPO, COMMIT = "Heidelberg-NLP/VALSE", "2152d90"
 VISUAL7W_URL = "http://vision.stanford.edu/yukezhu/visual7w_images.zip"

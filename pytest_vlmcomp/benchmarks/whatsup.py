@@ -9,9 +9,15 @@ from pytest_vlmcomp.examples.example import Subset
 from pytest_vlmcomp.examples.measure import Measure
 from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImageName, listed
 from pytest_vlmcomp.sources.archives import VAL2017, ImageFolder
-from pytest_vlmcomp.sources.declaration import Declaration, Find, Layout, SubsetRequest, advice
+from pytest_vlmcomp.sources.declaration import (
+    Declaration,
+    Find,
+    Layout,
+    Route,
+    SubsetRequest,
+    advice,
+)
 from pytest_vlmcomp.sources.downloads import from_drive
-from pytest_vlmcomp.sources.routes import Route
 
 ARCHIVES = {
     "controlled_images": "19KGYVQjrV3syb00GgcavB2nZTW5NXX0H",

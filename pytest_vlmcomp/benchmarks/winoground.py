@@ -5,9 +5,8 @@ from pydantic import BaseModel
 from pytest_vlmcomp.examples.example import Subset
 from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImagePath, listed
 from pytest_vlmcomp.sources.archives import ImageFolder
-from pytest_vlmcomp.sources.declaration import Declaration, Find, Layout, SubsetRequest
+from pytest_vlmcomp.sources.declaration import Declaration, Find, Layout, Route, SubsetRequest
 from pytest_vlmcomp.sources.hub import HubCopy, from_hub
-from pytest_vlmcomp.sources.routes import Route
 
 SIZES = {"pairs": 400}
 REPO, REVISION = "facebook/winoground", "b400e173549071916ad1b3d449293bc8d8b4b763"

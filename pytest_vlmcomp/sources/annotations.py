@@ -1,21 +1,18 @@
 """A benchmark's annotation file, the user's own or a downloaded one, and the entries in it."""
 
-import csv
 import hashlib
 import io
-import json
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, StringConstraints, TypeAdapter, ValidationError
 
 from pytest_vlmcomp.errors import DataUnavailable, UsageError
+from pytest_vlmcomp.files.text_files import csv_records, json_lines, parse_json, read_text
 from pytest_vlmcomp.sources.downloads import Download, data_home, from_url
-
-MAX_BYTES = 128 * 2**20
 
 T = TypeVar("T")
 Entries = list[tuple[str, T]]
@@ -58,14 +55,17 @@ class AnnotationFile:
         """The user's file if there is one, else a download, which must have all the rows."""
 
         def whole(path: Path) -> Entries[T]:
-            entries = _entries_in(path, self.cached.suffix, parse)
+            try:
+                entries = _entries_in(path, self.cached.suffix, parse)
+            except UsageError as error:  # It is no fault of the user's.
+                raise ValueError(str(error).removeprefix(str(path)).strip(",. ")) from error
             require_count(len(entries), rows)
             return entries
 
         if own is not None:
             try:
                 return _entries_in(own, own.suffix, parse)
-            except (OSError, ValueError, csv.Error) as error:
+            except (OSError, ValueError) as error:
                 raise UsageError(f"Cannot use {own}: {error}.") from error
         if self.download is None:
             raise DataUnavailable("Its annotations are not on disk, and cannot be downloaded.")
@@ -95,16 +95,17 @@ def on_github(repo: str, commit: str, own: str, sha256: str | None = None) -> An
 def keyed(entry: type[T]) -> Parse[T]:
     """Reads an object whose keys are the ids."""
     schema = TypeAdapter(dict[str, entry])  # type: ignore[valid-type]
-    return lambda value: list(validate(schema, value).items())
+    return lambda value: list(_validate(schema, value).items())
 
 
 def listed(entry: type[T]) -> Parse[T]:
     """Reads a list. An entry that has no `id` goes by its position."""
 
     def parse(value: object) -> Entries[T]:
-        entries = validate(TypeAdapter(list[entry]), value)  # type: ignore[valid-type]
+        entries = _validate(TypeAdapter(list[entry]), value)  # type: ignore[valid-type]
         ids = [str(getattr(one, "id", position)) for position, one in enumerate(entries)]
-        _refuse_repeats("the id {}", ids)
+        if len(set(ids)) < len(ids):
+            raise ValueError(f"the id {Counter(ids).most_common(1)[0][0]} is repeated")
         return list(zip(ids, entries, strict=True))
 
     return parse
@@ -115,16 +116,7 @@ def require_count(found: int, official: int) -> None:
         raise ValueError(f"it has {found:,} rows, not {official:,}")
 
 
-def parse_json(text: str) -> Any:
-    try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"it is not valid JSON ({error})") from error
-    except RecursionError as error:
-        raise ValueError("it is nested too deeply") from error
-
-
-def validate(schema: TypeAdapter[T], value: object) -> T:
+def _validate(schema: TypeAdapter[T], value: object) -> T:
     try:
         return schema.validate_python(value)
     except ValidationError as error:
@@ -137,39 +129,21 @@ def validate(schema: TypeAdapter[T], value: object) -> T:
 
 
 def _entries_in(path: Path, suffix: str, parse: Parse[T]) -> Entries[T]:
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB")
-    read = {".jsonl": _json_lines, ".csv": _csv_lines}.get(suffix, parse_json)
-    if entries := parse(read(path.read_text(encoding="utf-8-sig"))):
+    value: object
+    if suffix == ".csv":
+        records = csv_records(path, io.StringIO(read_text(path), newline=None))
+        _, header = next(records, (0, []))
+        if len(set(header)) < len(header):
+            raise ValueError("a column is repeated")
+        value = rows = []
+        for line, cells in records:
+            if len(cells) != len(header):
+                raise ValueError(f"line {line} has {len(cells)} cells, not {len(header)}")
+            rows.append(dict(zip(header, cells, strict=True)))
+    elif suffix == ".jsonl":
+        value = [row for _, row in json_lines(path)]
+    else:
+        value = parse_json(path, read_text(path))
+    if entries := parse(value):
         return entries
     raise ValueError("it has no rows to score")
-
-
-def _json_lines(text: str) -> Any:
-    values = []
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            values += [parse_json(line)] if line.strip() else []
-        except ValueError as error:
-            raise ValueError(f"line {number}: {error}") from error
-    return values
-
-
-def _csv_lines(text: str) -> Any:
-    header, *lines = [line for line in csv.reader(io.StringIO(text), strict=True) if line] or [[]]
-    for position, line in enumerate(lines):
-        if len(line) != len(header):
-            raise ValueError(f"row {position} has {len(line)} cells, not {len(header)}")
-    return [_without_repeats(list(zip(header, line, strict=True))) for line in lines]
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(mapping := dict(pairs)) < len(pairs):
-        _refuse_repeats("the key {!r}", (key for key, _ in pairs))
-    return mapping
-
-
-def _refuse_repeats(what: str, names: Iterable[str]) -> None:
-    for name, count in Counter(names).most_common(1):
-        if count > 1:
-            raise ValueError(f"{what.format(name)} is repeated")

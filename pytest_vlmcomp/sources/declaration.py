@@ -17,8 +17,7 @@ from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.sources import annotations
 from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImagePath, Parse
 from pytest_vlmcomp.sources.archives import ImageFolder
-from pytest_vlmcomp.sources.hub import HubCopy, hub_source, parquet_source
-from pytest_vlmcomp.sources.routes import Route, Source
+from pytest_vlmcomp.sources.hub import HubCopy, read_copy, read_shards
 
 UNPINNED = ", unpinned"
 """Ends the label of a download whose contents its host can change."""
@@ -27,6 +26,37 @@ T = TypeVar("T")
 Find = Callable[..., Picture]
 """The picture in a file of that name, or of one of the further names."""
 _Folders = Sequence[ImageFolder]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """One place that a subset can come from."""
+
+    label: str
+    is_on_disk: Callable[[], bool]
+    read: Callable[[], Subset]
+    """Downloads what is missing, or raises DataUnavailable."""
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    sources: tuple[Source, ...]
+    """Best first."""
+    advice: str = ""
+    """How to get the data by hand."""
+
+    def on_disk(self) -> Source | None:
+        return next((source for source in self.sources if source.is_on_disk()), None)
+
+    def read(self) -> Subset:
+        failures: dict[str, None] = {}
+        # What is on disk goes first, or every run would retry a source that was passed over.
+        for source in sorted(self.sources, key=lambda source: not source.is_on_disk()):
+            try:
+                return replace(source.read(), source=source.label)
+            except DataUnavailable as error:
+                failures[str(error)] = None
+        raise DataUnavailable(" ".join([*failures, self.advice]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,12 +153,21 @@ class SubsetRequest:
         """For a benchmark that is published as Parquet files, which the user may have."""
         data = self.request.data_dir
         shards = sorted((data / self.benchmark).rglob("test*.parquet")) if data else []
-        own = parquet_source(shards, copy.image_columns, layout.parse, self._unpacked(layout, True))
-        return Route((own if shards else self.from_copy(copy, layout),), advice)
+        if not shards:
+            return Route((self.from_copy(copy, layout),), advice)
+
+        def read() -> Subset:
+            subset = self._unpacked(layout, *read_shards(shards, copy, layout.parse))
+            return replace(subset, is_sample=True)
+
+        return Route((Source("Parquet files in the data folder", lambda: True, read),), advice)
 
     def from_copy(self, copy: HubCopy, layout: Layout[T]) -> Source:
-        source = hub_source(copy, layout.parse, self._unpacked(layout, is_sample=False))
-        return replace(source, label=source.label + UNPINNED * (copy.revision == "main"))
+        return Source(
+            copy.label + UNPINNED * (copy.revision == "main"),
+            (copy.folder / "rows.json").is_file,
+            lambda: self._unpacked(layout, *read_copy(copy, layout.parse)),
+        )
 
     def from_files(self, file: AnnotationFile, folders: _Folders, layout: Layout[T]) -> Source:
         own, has_images = self.own(file), any(map(self._is_on_disk, folders))
@@ -177,9 +216,8 @@ class SubsetRequest:
             )
         return subset
 
-    def _unpacked(self, layout: Layout[T], is_sample: bool) -> Callable[[Entries[T], Path], Subset]:
-        build = partial(layout.build, self)
-        return lambda rows, at: replace(build(rows, partial(_picture, at)), is_sample=is_sample)
+    def _unpacked(self, layout: Layout[T], entries: Entries[T], images: Path) -> Subset:
+        return layout.build(self, entries, partial(_picture, images))
 
     def _is_on_disk(self, folder: ImageFolder) -> bool:
         return self.own(folder) is not None or folder.path.is_dir()

@@ -1,17 +1,18 @@
-"""Downloads that resume, are verified, and happen once however many processes ask."""
+"""Downloads that resume and are verified. They, and their unpacking, happen once for everyone."""
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pytest_vlmcomp.errors import DataUnavailable
-from pytest_vlmcomp.files.storage import cache_home, file_digest
+from pytest_vlmcomp.files.storage import cache_home, file_digest, write_text
 
 if TYPE_CHECKING:
     from requests import Response
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
 MAX_BYTES = 16 * 2**30
 TIMEOUT_SECONDS = (15, 60)
 _ATTEMPTS = 4
+_DAMAGED = (OSError, ValueError, KeyError, TypeError)
 
+T = TypeVar("T")
 Check = Callable[[Path], object]
 """Raises ValueError, with the cause, if a file is not what was asked for."""
 Download = Callable[[Path, Check], Path]
@@ -28,10 +31,6 @@ Download = Callable[[Path, Check], Path]
 
 class OtherBytes(ValueError):
     """A whole file came, with another checksum than the expected one."""
-
-
-class _Interrupted(Exception):
-    """The transfer stopped in a way that another request may mend."""
 
 
 def data_home() -> Path:
@@ -53,13 +52,18 @@ def fetch(
     target: Path,
     sha256: str | None,
     *,
-    check: Check | None = None,
+    check: Check = lambda path: None,
     headers: Mapping[str, str] | None = None,
 ) -> Path:
     """Download `url` unless `target` already holds it. Only a verified file gets that name."""
 
     def is_there() -> bool:
         return target.is_file() and (sha256 is None or file_digest(target) == sha256)
+
+    def verify(draft: Path) -> None:
+        if sha256 is not None and (found := file_digest(draft)) != sha256:
+            raise OtherBytes(f"its SHA-256 checksum is {found}, not {sha256}")
+        check(draft)
 
     if is_there():
         return target
@@ -74,7 +78,7 @@ def fetch(
         announce(f"Downloading {shown}")
         draft = target.with_name(f"{target.name}.part")
         try:
-            _download(address, draft, headers, lambda path: _verify(path, sha256, check))
+            _download(address, draft, headers, verify)
         except ValueError as error:
             raise DataUnavailable(f"Could not download {shown}: {error}.") from error
         return draft.replace(target)
@@ -98,85 +102,74 @@ def locked(path: Path) -> Iterator[None]:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
         try:
-            lock.acquire(timeout=2)
+            held = lock.acquire(timeout=2)
         except filelock.Timeout:
             announce(f"Waiting for another process that is preparing {path}")
-            lock.acquire()
-        try:
+            held = lock.acquire()
+        with held:
             yield
-        finally:
-            lock.release()
     except OSError as error:
         raise DataUnavailable(
             f"Could not write {path}: {error.strerror or error}. VLMCOMP_HOME moves the cache."
         ) from error
 
 
+def made_once(path: Path, make: Callable[[], Mapping[str, Any]], restore: Callable[[Any], T]) -> T:
+    """Call `make` only if no process has left JSON at `path` that `restore` can use."""
+    with suppress(*_DAMAGED):
+        return restore(json.loads(path.read_bytes()))
+    with locked(path.parent):
+        with suppress(*_DAMAGED):
+            return restore(json.loads(path.read_bytes()))
+        # Columns that JSON cannot hold are none that a benchmark reads.
+        text = json.dumps({"format": 1, **make()}, default=lambda _: None)
+        write_text(path, text)
+    return restore(json.loads(text))
+
+
 def _download(url: str, draft: Path, headers: Mapping[str, str] | None, verify: Check) -> None:
+    import requests
+
     for _ in range(_ATTEMPTS):
         offset = draft.stat().st_size if draft.exists() else 0
+        sent = {**(headers or {}), "Accept-Encoding": "identity"}
+        if offset:
+            sent["Range"] = f"bytes={offset}-"
         try:
-            _transfer(url, draft, offset, headers)
-        except _Interrupted:
+            response = requests.get(url, headers=sent, stream=True, timeout=TIMEOUT_SECONDS)
+        except requests.RequestException as error:
+            raise ValueError(f"the server could not be reached ({type(error).__name__})") from error
+        try:
+            with response:
+                _save(response, draft, offset)
+        except requests.RequestException:
             continue
         try:
             verify(draft)
+            return
         except ValueError:
             draft.unlink()
             # A resumed file may have begun as another version, so it gets one fresh start.
             if offset == 0:
                 raise
-        else:
-            return
     raise ValueError("the connection kept breaking; run again to resume")
-
-
-def _verify(path: Path, sha256: str | None, check: Check | None) -> None:
-    if sha256 is not None and (found := file_digest(path)) != sha256:
-        raise OtherBytes(f"its SHA-256 checksum is {found}, not {sha256}")
-    if check is not None:
-        check(path)
-
-
-def _transfer(url: str, draft: Path, offset: int, headers: Mapping[str, str] | None) -> None:
-    import requests
-
-    sent = {**(headers or {}), "Accept-Encoding": "identity"}
-    if offset:
-        sent["Range"] = f"bytes={offset}-"
-    try:
-        response = requests.get(url, headers=sent, stream=True, timeout=TIMEOUT_SECONDS)
-    except requests.RequestException as error:
-        raise ValueError(f"the server could not be reached ({type(error).__name__})") from error
-    with response:
-        if offset and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            return  # The draft may be whole already. Verifying it tells.
-        if not response.ok:
-            raise ValueError(f"the server answered HTTP {response.status_code}")
-        if response.headers.get("Content-Type", "").startswith("text/html"):
-            raise ValueError("the server sent an HTML page in place of the file")
-        resumed = response.status_code == HTTPStatus.PARTIAL_CONTENT
-        try:
-            _save(response, draft, offset if resumed else 0)
-        except requests.RequestException as error:
-            raise _Interrupted from error
 
 
 def _save(response: Response, draft: Path, offset: int) -> None:
     from tqdm import tqdm
 
+    if offset and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+        return  # The draft may be whole already. Verifying it tells.
+    if not response.ok:
+        raise ValueError(f"the server answered HTTP {response.status_code}")
+    if response.headers.get("Content-Type", "").startswith("text/html"):
+        raise ValueError("the server sent an HTML page in place of the file")
+    start = offset if response.status_code == HTTPStatus.PARTIAL_CONTENT else 0
     length = response.headers.get("Content-Length", "")
-    total = offset + int(length) if length.isdecimal() else None
-    bar = tqdm(
-        desc=draft.stem,
-        initial=offset,
-        total=total,
-        unit="B",
-        unit_scale=True,
-        file=sys.stderr,
-        mininterval=0.1 if sys.stderr.isatty() else 10,
-    )
-    with bar, draft.open("ab" if offset else "wb") as file:
+    total = start + int(length) if length.isdecimal() else None
+    pause = 0.1 if sys.stderr.isatty() else 10
+    bar = tqdm(None, draft.stem, total, initial=start, unit="B", unit_scale=True, mininterval=pause)
+    with bar, draft.open("ab" if start else "wb") as file:
         for chunk in response.iter_content(2**16):
             if max(total or 0, file.tell() + len(chunk)) > MAX_BYTES:
                 raise ValueError(f"it is larger than {MAX_BYTES // 2**30} GiB")

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,28 +15,21 @@ from urllib.parse import quote
 from pydantic import AliasPath, BaseModel, Field, TypeAdapter
 
 from pytest_vlmcomp.errors import DataUnavailable, UsageError, VlmcompError
-from pytest_vlmcomp.examples.example import Subset
-from pytest_vlmcomp.files.storage import digest_of
-from pytest_vlmcomp.sources.annotations import parse_json, require_count, validate
-from pytest_vlmcomp.sources.downloads import (
-    Check,
-    Download,
-    announce,
-    data_home,
-    fetch,
-    require_online,
-)
-from pytest_vlmcomp.sources.routes import Source
-from pytest_vlmcomp.sources.unpacking import parquet_batches, stamp, unpack_once, write_image
+from pytest_vlmcomp.files.storage import digest_of, write_bytes
+from pytest_vlmcomp.sources import downloads
+from pytest_vlmcomp.sources.annotations import Entries, Parse, require_count
+from pytest_vlmcomp.sources.downloads import Check, Download, data_home, made_once, require_online
 
-Parsed = TypeVar("Parsed")
+BATCH_ROWS = 64
+"""Few, because every row carries a whole photo."""
 
+T = TypeVar("T")
 _PLAIN_NAME = re.compile(r"[\w-]{1,100}\.\w{1,5}", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
 class HubCopy:
-    """One split of a data set in Parquet files, each verified by its checksum."""
+    """A data set's test split in Parquet files, each verified by its checksum."""
 
     repo: str
     revision: str
@@ -44,9 +37,6 @@ class HubCopy:
     rows: int
     most_images: int | None = None
     """More distinct images than this means that the copy has already cropped them."""
-    split: str = "test"
-    config: str | None = None
-    """The repository's folder that holds the files."""
 
     @property
     def label(self) -> str:
@@ -54,8 +44,7 @@ class HubCopy:
 
     @property
     def folder(self) -> Path:
-        part = "" if (self.config, self.split) == (None, "test") else f"-{self.config}-{self.split}"
-        return data_home() / "hub" / self.repo.replace("/", "--") / (self.revision + part)
+        return data_home() / "hub" / self.repo.replace("/", "--") / self.revision
 
 
 class _Entry(BaseModel):
@@ -65,49 +54,49 @@ class _Entry(BaseModel):
     sha256: str | None = Field(default=None, validation_alias=AliasPath("lfs", "oid"))
 
 
-def hub_source(
-    copy: HubCopy,
-    parse: Callable[[object], list[Parsed]],
-    build: Callable[[list[Parsed], Path], Subset],
-) -> Source:
-    """`parse` gets rows whose image columns hold file names; `build` gets the files' folder too."""
-    index = copy.folder / "rows.json"
+def read_copy(copy: HubCopy, parse: Parse[T]) -> tuple[Entries[T], Path]:
+    """`parse` gets rows whose image columns name files in the folder that is returned."""
 
-    def read() -> Subset:
-        rows = unpack_once(
-            index, lambda: {"rows": _unpack(copy, parse)}, lambda i: parse(i["rows"])
-        )
-        return build(rows, copy.folder / "images")
-
-    return Source(copy.label, index.is_file, read)
-
-
-def parquet_source(
-    files: Sequence[Path],
-    image_columns: tuple[str, ...],
-    parse: Callable[[object], list[Parsed]],
-    build: Callable[[list[Parsed], Path], Subset],
-) -> Source:
-    """Like `hub_source`, for shards that the user downloaded."""
-    folder = data_home() / "parquet" / digest_of([stamp(file) for file in files])
-
-    def unpack() -> dict[str, object]:
-        rows, digests = [], dict[str, str]()
+    def unpack() -> list[object]:
         try:
-            for file in files:
-                for batch in parquet_batches(file):
-                    for row in batch.to_pylist():
-                        rows.append(_keep_images(row, image_columns, folder / "images", digests))
-                parse(rows)
+            rows = _unpack(_shards_of(copy), copy, copy.folder, parse)
+            require_count(len(rows), copy.rows)
         except ValueError as error:
-            raise UsageError(f"Cannot use {file}: {error}.") from error
-        return {"rows": rows}
+            shutil.rmtree(copy.folder, ignore_errors=True)
+            raise DataUnavailable(f"Passed over {copy.label}: {error}.") from error
+        shutil.rmtree(copy.folder / "shards")
+        return rows
 
-    def read() -> Subset:
-        rows = unpack_once(folder / "rows.json", unpack, lambda index: parse(index["rows"]))
-        return build(rows, folder / "images")
+    return _unpacked(copy.folder, unpack, parse)
 
-    return Source("Parquet files in the data folder", lambda: True, read)
+
+def read_shards(files: Sequence[Path], copy: HubCopy, parse: Parse[T]) -> tuple[Entries[T], Path]:
+    """Like `read_copy`, for files that the user downloaded."""
+    folder = data_home() / "parquet" / digest_of(list(map(stamp, files)))
+
+    def unpack() -> list[object]:
+        try:
+            return _unpack(files, copy, folder, parse)
+        except ValueError as error:
+            raise UsageError(f"Cannot use {files[0].parent}: {error}.") from error
+
+    return _unpacked(folder, unpack, parse)
+
+
+def stamp(path: Path) -> list[object]:
+    """Changes when the file does."""
+    status = path.stat()
+    return [str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def parquet_batches(path: Path, columns: Sequence[str] | None = None) -> Iterator[Any]:
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            yield from file.iter_batches(BATCH_ROWS, columns=columns)
+    except (pyarrow.ArrowException, OSError) as error:
+        raise ValueError(f"{path.name} is damaged ({error})") from error
 
 
 def from_hub(repo: str, revision: str, path: str, sha256: str | None = None) -> Download:
@@ -125,29 +114,30 @@ def _fetch(address: str, sha256: str | None, target: Path, check: Check) -> Path
         raise DataUnavailable("The data is not on disk, and HF_HUB_OFFLINE forbids downloads.")
     endpoint = (os.environ.get("HF_ENDPOINT") or constants.ENDPOINT).rstrip("/")
     headers = {"Authorization": f"Bearer {token}"} if (token := get_token()) else {}
-    return fetch(f"{endpoint}/{address}", target, sha256, check=check, headers=headers)
+    return downloads.fetch(f"{endpoint}/{address}", target, sha256, check=check, headers=headers)
 
 
-def _unpack(copy: HubCopy, parse: Callable[[object], object]) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = []
+def _unpacked(
+    folder: Path, unpack: Callable[[], object], parse: Parse[T]
+) -> tuple[Entries[T], Path]:
+    rows = made_once(folder / "rows.json", lambda: {"rows": unpack()}, lambda i: parse(i["rows"]))
+    return rows, folder / "images"
+
+
+def _unpack(shards: Iterable[Path], copy: HubCopy, folder: Path, parse: Parse[T]) -> list[object]:
+    rows: list[object] = []
     digests: dict[str, str] = {}
-    try:
-        for row in _rows_of(copy):
-            rows.append(_keep_images(row, copy.image_columns, copy.folder / "images", digests))
-            # A copy that lacks a column is passed over before its other shards are downloaded.
-            if len(rows) == 1:
-                parse(rows)
-            if len(rows) > copy.rows:
-                raise ValueError(f"it has more than {copy.rows:,} rows")
-            most = copy.most_images
-            if most is not None and len(digests) > most and len(set(digests.values())) > most:
-                raise ValueError("its images are already cropped")
-        parse(rows)
-        require_count(len(rows), copy.rows)
-    except ValueError as error:
-        shutil.rmtree(copy.folder, ignore_errors=True)
-        raise DataUnavailable(f"Passed over {copy.label}: {error}.") from error
-    shutil.rmtree(copy.folder / "shards")
+    for batch in (batch for shard in shards for batch in parquet_batches(shard)):
+        for row in batch.to_pylist():
+            rows.append(_keep_images(row, copy.image_columns, folder / "images", digests))
+        # A copy that lacks a column is passed over before its other shards are downloaded.
+        if len(rows) <= BATCH_ROWS:
+            parse(rows)
+        if len(rows) > copy.rows:
+            raise ValueError(f"it has more than {copy.rows:,} rows")
+        if copy.most_images and len(set(digests.values())) > copy.most_images:
+            raise ValueError("its images are already cropped")
+    parse(rows)
     return rows
 
 
@@ -164,31 +154,32 @@ def _keep_images(
         if not _PLAIN_NAME.fullmatch(name) or digests.get(name.lower(), digest) != digest:
             name = digest[:32]
         if name.lower() not in digests or not (folder / name).exists():
-            write_image(folder / name, cell["bytes"])
+            write_bytes(folder / name, cell["bytes"])
         digests[name.lower()], row[column] = digest, name
     return row
 
 
-def _rows_of(copy: HubCopy) -> Iterator[dict[str, Any]]:
+def _shards_of(copy: HubCopy) -> Iterator[Path]:
     address = f"api/datasets/{copy.repo}/tree/{copy.revision}?recursive=true"
     listing = _fetch(address, None, copy.folder / "shards" / "listing.json", _read_listing)
-    start = f"(.*/)?{re.escape(copy.config)}/" if copy.config else ""
-    wanted = rf"{start}(.*[/_.-])?{re.escape(copy.split)}([/_.-].*)?\.parquet"
+    wanted = r"(.*[/_.-])?test([/_.-].*)?\.parquet"
     shards = [entry for entry in _read_listing(listing) if re.fullmatch(wanted, entry.path)]
     # What a gated data set lists can depend on the token, so the next attempt asks again.
     listing.unlink()
     if not shards:
-        raise ValueError(f"it has no Parquet files for the {copy.split} split")
+        raise ValueError("it has no Parquet files for the test split")
     for number, entry in enumerate(sorted(shards, key=lambda entry: entry.path)):
         download = from_hub(copy.repo, copy.revision, entry.path, entry.sha256)
         shard = download(copy.folder / "shards" / f"{number}.parquet", _check_parquet)
-        announce(f"Unpacking {entry.path} of {copy.label}")
-        for batch in parquet_batches(shard):
-            yield from batch.to_pylist()
+        downloads.announce(f"Unpacking {entry.path} of {copy.label}")
+        yield shard
 
 
 def _read_listing(path: Path) -> list[_Entry]:
-    return validate(TypeAdapter(list[_Entry]), parse_json(path.read_text(encoding="utf-8")))
+    try:
+        return TypeAdapter(list[_Entry]).validate_json(path.read_bytes())
+    except ValueError as error:
+        raise ValueError("it is not valid JSON for a list of files") from error
 
 
 def _check_parquet(path: Path) -> None:

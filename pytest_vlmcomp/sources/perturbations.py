@@ -1,15 +1,14 @@
 """ARO's four ways to scramble a caption, seeded by the caption so that every process agrees."""
 
-import json
 import random
 import re
 from collections.abc import Sequence
-from pathlib import Path
+from operator import itemgetter
 
 from pytest_vlmcomp.errors import DataUnavailable
 from pytest_vlmcomp.examples.sampling import shuffled
-from pytest_vlmcomp.files.storage import digest_of, write_text
-from pytest_vlmcomp.sources.downloads import announce, data_home, locked
+from pytest_vlmcomp.files.storage import digest_of
+from pytest_vlmcomp.sources.downloads import announce, data_home, made_once
 
 SPACY_MODEL = "en_core_web_sm"
 
@@ -23,14 +22,7 @@ _MAX_WORDS = 30
 def candidates_of(captions: Sequence[str]) -> list[list[str]]:
     """Each caption and its four perturbations, normalised. They are drawn once and kept."""
     path = data_home() / "aro" / "perturbations" / f"{digest_of([_FORMAT, captions])}.json"
-    if (kept := _read(path)) is not None:
-        return kept
-    with locked(path):
-        if (kept := _read(path)) is not None:
-            return kept
-        drawn = _draw(captions)
-        write_text(path, json.dumps({"format": _FORMAT, "candidates": drawn}))
-        return drawn
+    return made_once(path, lambda: {"candidates": _draw(captions)}, itemgetter("candidates"))
 
 
 def perturb(caption: str, tagged: Sequence[tuple[str, str]], tokens: Sequence[str]) -> list[str]:
@@ -59,13 +51,6 @@ def normalise(caption: str) -> str:
 def _permute(words: Sequence[str], places: Sequence[int], generator: random.Random) -> list[str]:
     origin = dict(zip(places, shuffled(places, generator), strict=True))
     return [words[origin.get(place, place)] for place in range(len(words))]
-
-
-def _read(path: Path) -> list[list[str]] | None:
-    try:
-        return list(json.loads(path.read_bytes())["candidates"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
 
 
 def _draw(captions: Sequence[str]) -> list[list[str]]:

@@ -11,12 +11,10 @@ from typing import Any
 from pytest_vlmcomp.errors import DataUnavailable, UsageError
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.files.storage import digest_of, write_text
-from pytest_vlmcomp.sources.downloads import announce
-from pytest_vlmcomp.sources.hub import asking_hub, hub_commit, hub_image, hub_split
-from pytest_vlmcomp.sources.unpacking import BATCH_ROWS, parquet_batches, stamp, unpack_once
-from pytest_vlmcomp.tables.cells import plain
+from pytest_vlmcomp.sources import hub
+from pytest_vlmcomp.sources.downloads import announce, made_once
+from pytest_vlmcomp.tables.cells import picture_or_path, plain, stored_picture, tables_home
 from pytest_vlmcomp.tables.columns import IMAGES, Columns, TableRow, check_row_count
-from pytest_vlmcomp.tables.embedded import picture_or_path, stored_picture, tables_home
 from pytest_vlmcomp.tables.reference import TableRef
 
 _Index = Mapping[str, Any]
@@ -29,12 +27,12 @@ def read_parquet(path: Path, columns: Columns) -> list[TableRow]:
         try:
             check_row_count(pyarrow.parquet.read_metadata(path).num_rows, path)
             header = pyarrow.parquet.read_schema(path).names
-            return _unpack(str(path), header, columns, partial(parquet_batches, path))
+            return _unpack(str(path), header, columns, partial(hub.parquet_batches, path))
         except (pyarrow.ArrowException, OSError, ValueError) as error:
             raise UsageError(f"Cannot read {path} as Parquet: {error}") from error
 
-    return unpack_once(
-        _index_file(*stamp(path), columns.mapped), unpack, partial(_rows, str(path), columns)
+    return made_once(
+        _index_file(*hub.stamp(path), columns.mapped), unpack, partial(_rows, str(path), columns)
     )
 
 
@@ -48,8 +46,8 @@ def read_saved(folder: Path, columns: Columns) -> list[TableRow]:
         except (ArrowException, OSError, ValueError, KeyError) as error:
             raise UsageError(f"Cannot read {folder} as a saved data set: {error}") from error
 
-    index = _index_file([stamp(file) for file in sorted(folder.iterdir())], columns.mapped)
-    return unpack_once(index, unpack, partial(_rows, str(folder), columns))
+    index = _index_file([hub.stamp(file) for file in sorted(folder.iterdir())], columns.mapped)
+    return made_once(index, unpack, partial(_rows, str(folder), columns))
 
 
 def read_dataset(table: Any, source: str, columns: Columns) -> list[TableRow]:
@@ -64,10 +62,12 @@ def read_hub(ref: TableRef, columns: Columns) -> list[TableRow]:
         return split
 
     def unpack() -> _Index:
-        with asking_hub(ref.location):
+        with hub.asking_hub(ref.location):
             announce(f"Downloading {ref.location} at commit {commit:.12}")
-            table = hub_split(repo, config, commit, choose)
-            return _unpack_dataset(table, ref.location, columns, partial(hub_image, repo, commit))
+            table = hub.hub_split(repo, config, commit, choose)
+            return _unpack_dataset(
+                table, ref.location, columns, partial(hub.hub_image, repo, commit)
+            )
 
     # Remembers the last commit that was fetched whole, for runs without a network.
     pointer = tables_home() / f"{digest_of([ref.location, ref.revision, ref.split])}.commit"
@@ -75,7 +75,7 @@ def read_hub(ref: TableRef, columns: Columns) -> list[TableRow]:
     commit = _commit(ref, fetched)
     index = _index_file(ref.location, commit, ref.split, ref.columns)
     try:
-        rows = unpack_once(index, unpack, partial(_rows, ref.location, columns))
+        rows = made_once(index, unpack, partial(_rows, ref.location, columns))
     except DataUnavailable:
         # The first release kept no header. Its index serves until the Hub can be reached.
         with suppress(OSError, ValueError):
@@ -90,8 +90,8 @@ def _commit(ref: TableRef, fetched: str | None) -> str:
     if ref.revision and re.fullmatch(r"[0-9a-f]{40}", ref.revision):
         return ref.revision
     try:
-        with asking_hub(ref.location):
-            return hub_commit(ref.hub_parts()[0], ref.revision)
+        with hub.asking_hub(ref.location):
+            return hub.hub_commit(ref.hub_parts()[0], ref.revision)
     except DataUnavailable:
         if not fetched:
             raise
@@ -112,7 +112,7 @@ def _unpack_dataset(
         return cell
 
     check_row_count(len(table), source)
-    batches = table.with_format("arrow").iter(BATCH_ROWS)
+    batches = table.with_format("arrow").iter(hub.BATCH_ROWS)
     return _unpack(source, table.column_names, columns, lambda _: batches, translate)
 
 

@@ -7,7 +7,14 @@ from pathlib import Path
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.tables.cells import MAX_NAME, check_caption, listed, picture_at, tidy
+from pytest_vlmcomp.tables.cells import (
+    MAX_NAME,
+    check_caption,
+    listed,
+    picture_at,
+    picture_or_path,
+    tidy,
+)
 from pytest_vlmcomp.tables.columns import (
     FALSE_IMAGE,
     NEGATIVE,
@@ -18,7 +25,6 @@ from pytest_vlmcomp.tables.columns import (
     check_row_count,
     family,
 )
-from pytest_vlmcomp.tables.embedded import picture_or_path
 from pytest_vlmcomp.tables.formats import read_rows
 from pytest_vlmcomp.tables.reference import TableRef
 

@@ -1,5 +1,6 @@
 """Which reader a table needs, and the readers of workbooks, folders and rows in memory."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_vlmcomp.errors import UsageError, VlmcompError, needing
+from pytest_vlmcomp.files.text_files import check_size, read_text
 from pytest_vlmcomp.tables import arrow, text
 from pytest_vlmcomp.tables.cells import plain
 from pytest_vlmcomp.tables.columns import IMAGES, Columns, TableRow
@@ -25,18 +27,7 @@ _READERS: dict[str, Callable[[Path, Columns], Iterable[TableRow]]] = {
 ENDINGS = (*_READERS, ".xlsx")
 _SAVED = "state.json"
 """What `save_to_disk` leaves in the folder of each split."""
-_PHOTO_ENDINGS = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".webp",
-    ".gif",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".avif",
-    ".heic",
-)
+_PHOTO_ENDING = re.compile(r"\.(jpe?g|png|webp|gif|bmp|tiff?|avif|heic)", re.IGNORECASE)
 
 
 def is_table(name: str, folder: Path) -> bool:
@@ -101,7 +92,7 @@ def _read_sidecars(folder: Path, columns: Columns) -> Iterator[TableRow]:
     names = sorted(
         name
         for path in folder.rglob("*")
-        if path.suffix.lower() in _PHOTO_ENDINGS
+        if _PHOTO_ENDING.fullmatch(path.suffix)
         and "/." not in "/" + (name := path.relative_to(folder).as_posix())
     )
     sidecars = {name: (folder / name).with_suffix(".txt") for name in names}
@@ -114,7 +105,7 @@ def _read_sidecars(folder: Path, columns: Columns) -> Iterator[TableRow]:
     for name, sidecar in sidecars.items():
         if not sidecar.is_file():
             raise UsageError(f"{folder / name} has no caption. Write one in {sidecar.name}.")
-        yield TableRow(name, {"image": name, "caption": text.read_text(sidecar).splitlines()})
+        yield TableRow(name, {"image": name, "caption": read_text(sidecar).splitlines()})
 
 
 def _read_workbook(path: Path, ref: TableRef, columns: Columns) -> Iterator[TableRow]:
@@ -134,7 +125,7 @@ def _read_workbook(path: Path, ref: TableRef, columns: Columns) -> Iterator[Tabl
         counted = ((columns.count_known(names), number, names) for number, names in headers)
         return max(counted, key=lambda header: header[0], default=(0, 0, []))
 
-    text.check_size(path)
+    check_size(path)
     try:
         with closing(load_workbook(path, read_only=True, data_only=True)) as book:
             headers = {sheet.title: header_of(sheet) for sheet in book.worksheets}

@@ -2,21 +2,14 @@
 
 import csv
 import io
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.tables.columns import (
-    PAIRED,
-    SINGLE,
-    Columns,
-    TableRow,
-    check_row_count,
-)
+from pytest_vlmcomp.files.text_files import csv_records, json_lines, parse_json, read_text
+from pytest_vlmcomp.tables.columns import PAIRED, SINGLE, Columns, TableRow
 
-MAX_BYTES = 100_000_000
 MAX_TITLE_LINES = 50
 _DELIMITERS = ",;\t|"
 
@@ -25,7 +18,7 @@ def read_delimited(path: Path, columns: Columns) -> Iterator[TableRow]:
     lines = io.StringIO(read_text(path), newline=None)
     skipped, delimiter = _find_header(lines, columns)
     lines.seek(0)
-    records = _records(path, islice(lines, skipped, None), delimiter, skipped)
+    records = csv_records(path, islice(lines, skipped, None), delimiter, skipped)
     line, header = next(records, (0, []))
     if not header:
         return
@@ -49,18 +42,12 @@ def read_delimited(path: Path, columns: Columns) -> Iterator[TableRow]:
 
 
 def read_json_lines(path: Path, columns: Columns) -> Iterator[TableRow]:
-    lines = enumerate(io.StringIO(read_text(path), newline=None), 1)
-    objects = (
-        (f"line {number}", _parse_json(path, line.strip().removeprefix("\ufeff"), number))
-        for number, line in lines
-        if line.strip()
-    )
-    return object_rows(path, objects, columns)
+    return object_rows(path, ((f"line {n}", value) for n, value in json_lines(path)), columns)
 
 
 def read_json(path: Path, columns: Columns) -> Iterator[TableRow]:
     """A list of rows, an object that holds one such list, or an object of rows by id."""
-    document = _parse_json(path, read_text(path).rstrip() or "[]", None)
+    document = parse_json(path, read_text(path).rstrip() or "[]")
     if isinstance(document, dict):
         lists = [
             value
@@ -79,27 +66,7 @@ def read_json(path: Path, columns: Columns) -> Iterator[TableRow]:
             f"{path}: expected one list with an object for each row. "
             'From pandas, write it with to_json(orient="records").'
         )
-    check_row_count(len(document), path)
     yield from object_rows(path, ((f"row {n}", v) for n, v in enumerate(document, 1)), columns)
-
-
-def check_size(path: Path) -> None:
-    if path.stat().st_size > MAX_BYTES:
-        raise UsageError(f"{path} is over the limit of {MAX_BYTES:,} bytes. Use Parquet.")
-
-
-def read_text(path: Path) -> str:
-    check_size(path)
-    try:
-        text = path.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UsageError(
-            f'{path}, line {line}: this is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in Excel).'
-        ) from error
-    if "\0" in text:
-        raise UsageError(f"{path} holds NUL bytes, so it is not UTF-8 text. Save it as UTF-8.")
-    return text
 
 
 def _find_header(lines: Iterable[str], columns: Columns) -> tuple[int, str]:
@@ -115,61 +82,6 @@ def _find_header(lines: Iterable[str], columns: Columns) -> tuple[int, str]:
             if count > best_count:
                 best_count, best = count, (number, delimiter)
     return best
-
-
-def _records(
-    path: Path, lines: Iterable[str], delimiter: str, skipped: int
-) -> Iterator[tuple[int, list[str]]]:
-    """Each record that is not empty, with the line that it starts on."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = skipped + 1
-    usual_limit = csv.field_size_limit(MAX_BYTES)  # A cell may hold a whole image.
-    try:
-        for cells in reader:
-            if "".join(cells).strip():
-                yield line, cells
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise UsageError(
-            f"{path}, line {line}: cannot split this row ({error}). A cell that starts with a "
-            'double quote must end with one, and a quote inside it is written "".'
-        ) from error
-    finally:
-        csv.field_size_limit(usual_limit)
-
-
-def _parse_json(path: Path, text: str, line: int | None) -> object:
-    where = f"{path}, line {line}" if line else str(path)
-
-    def without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
-        found: dict[str, object] = {}
-        for key, value in pairs:
-            if key in found:
-                raise UsageError(f"{where}: the key {key!r} is repeated in one object. Keep one.")
-            found[key] = value
-        return found
-
-    try:
-        # Numbers stay as written, so the id 1.10 is not 1.1. NaN is how pandas leaves a gap.
-        return json.loads(
-            text,
-            object_pairs_hook=without_repeats,
-            parse_int=str,
-            parse_float=str,
-            parse_constant=lambda _: None,
-        )
-    except json.JSONDecodeError as error:
-        hint = ""
-        if line:
-            hint = " A .jsonl file holds one whole object on each line."
-        elif error.msg == "Extra data":
-            hint = " If each line is one row, name the file .jsonl."
-        raise UsageError(
-            f"{path}, line {line or error.lineno}: not valid JSON "
-            f"({error.msg}, column {error.colno}).{hint}"
-        ) from error
-    except RecursionError as error:
-        raise UsageError(f"{where}: the JSON is nested too deeply.") from error
 
 
 def object_rows(

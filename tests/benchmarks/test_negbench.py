@@ -36,7 +36,7 @@ def test_each_template_has_a_metric_wherever_the_answer_is(tmp_path, monkeypatch
     ("bad", "cause"),
     [
         ("4" + line(0)[1:], "row 0, 'correct_answer'"),
-        (line(0).replace('"', ""), "row 0 has 11 cells, not 7"),
+        (line(0).replace('"', ""), "line 2 has 11 cells, not 7"),
         (line(0).replace(",positive,", ",other,"), "correct_answer_template"),
         ('0,"open', "unexpected end"),
     ],

@@ -8,7 +8,7 @@ from pytest_vlmcomp.benchmarks import sugarcrepe
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import DataRequest
-from pytest_vlmcomp.sources import annotations
+from pytest_vlmcomp.files import text_files
 from tests.support.benchmark_files import (
     VAL2017_URL,
     coco_zip,
@@ -103,7 +103,7 @@ def test_with_no_photos_every_subset_gets_the_same_advice_after_one_request(serv
     ("content", "cause"),
     [
         (b"", "not valid JSON"),
-        (b"\xff\xfe", "decode"),
+        (b"\xff\xfe", "not UTF-8"),
         pytest.param(b"[" * 100_000, "nested too deeply", id="deep"),
         (FILE.replace(b'"109"', b'"0"'), "key '0' is repeated"),
         ({}, "no rows"),
@@ -115,14 +115,14 @@ def test_with_no_photos_every_subset_gets_the_same_advice_after_one_request(serv
 )
 def test_a_malformed_file_is_named_with_its_fault(tmp_path, content, cause):
     put(tmp_path / "sugarcrepe/swap_obj.json", content)
-    with pytest.raises(UsageError, match=rf"swap_obj\.json: .*{cause}"):
+    with pytest.raises(UsageError, match=rf"swap_obj\.json.*{cause}"):
         load(tmp_path)
 
 
 def test_an_oversized_file_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(annotations, "MAX_BYTES", 10)
+    monkeypatch.setattr(text_files, "MAX_BYTES", 10)
     put(tmp_path / "sugarcrepe/swap_obj.json", FILE)
-    with pytest.raises(UsageError, match="larger than"):
+    with pytest.raises(UsageError, match="over the limit"):
         load(tmp_path)
 
 

@@ -14,10 +14,9 @@ from PIL import Image
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import DataRequest
+from pytest_vlmcomp.files import text_files
 from pytest_vlmcomp.tables import columns as table_columns
-from pytest_vlmcomp.tables import text as table_text
-from pytest_vlmcomp.tables.cells import tidy
-from pytest_vlmcomp.tables.embedded import tables_home
+from pytest_vlmcomp.tables.cells import tables_home, tidy
 from pytest_vlmcomp.tables.loading import captioned_pictures, load_table, table_name
 from pytest_vlmcomp.tables.reference import TableRef
 
@@ -234,7 +233,7 @@ def test_the_row_limit(load, monkeypatch, name):
 
 
 def test_the_size_limit(load, monkeypatch):
-    monkeypatch.setattr(table_text, "MAX_BYTES", 10)
+    monkeypatch.setattr(text_files, "MAX_BYTES", 10)
     with pytest.raises(UsageError, match="limit of 10 bytes"):
         load(CLEAN)
 

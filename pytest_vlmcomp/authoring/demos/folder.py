@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 from filelock import FileLock, Timeout
 
-from pytest_vlmcomp.errors import UsageError, VlmcompError
+from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.storage import digest_of, write_text
 from pytest_vlmcomp.prompting.demonstration_sets import FILE_NAME
 
@@ -22,23 +22,20 @@ class Folder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Find out before anything is paid for whether the set can be written."""
-        lock = FileLock(self._replies / "lock", timeout=0)
         try:
             self._replies.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
+            held = FileLock(self._replies / "lock").acquire(timeout=0)
         except Timeout:
             raise UsageError(f"Another command is writing to {self.path}.") from None
         except OSError as error:
             raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from error
-        try:
+        with held:
             if self.listing.exists() and not self._receipt(self._listed()).exists():
                 raise UsageError(
                     f"{self.listing} was edited or was not generated here, and would be lost. "
                     "Rename it, or choose another folder."
                 )
             yield
-        finally:
-            lock.release()
 
     def recall(self, request: object) -> dict[str, str] | None:
         path = self._reply_file(request)
@@ -52,15 +49,6 @@ class Folder:
     def keep(self, request: object, reply: Mapping[str, str]) -> None:
         record = {"format": 1, "request": request, "reply": reply}
         write_text(self._reply_file(request), json.dumps(record, indent=1) + "\n")
-
-    def write_image(self, name: str, content: bytes) -> None:
-        path, draft = self.path / name, self._replies / "image.part"
-        try:
-            path.parent.mkdir(exist_ok=True)
-            draft.write_bytes(content)
-            draft.replace(path)
-        except OSError as error:
-            raise VlmcompError(f"Could not write {path}: {error.strerror}") from error
 
     def write_listing(self, listing: Mapping[str, object]) -> None:
         text = yaml.safe_dump(listing, sort_keys=False, allow_unicode=True, width=100)

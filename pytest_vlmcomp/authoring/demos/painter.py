@@ -1,12 +1,9 @@
 """Asking the image model for pictures, which come inline or by URL."""
 
-from __future__ import annotations
-
 import base64
-import functools
 import io
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import requests
 from PIL import Image
@@ -16,12 +13,9 @@ from pytest_vlmcomp.authoring.demos.folder import Folder
 from pytest_vlmcomp.authoring.demos.writer import Unusable
 from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.examples.picture import FORMATS
-from pytest_vlmcomp.files.storage import digest_of
+from pytest_vlmcomp.files.storage import digest_of, write_bytes
 from pytest_vlmcomp.models.served.endpoint import Endpoint
 from pytest_vlmcomp.models.served.faults import COSTLY, Setback, excerpt
-
-if TYPE_CHECKING:
-    from openai import OpenAI
 
 MAX_BYTES = 50_000_000
 _PASSING = (408, 429)
@@ -52,29 +46,23 @@ class Painter:
         if "image" in kept and (self.folder.path / kept["image"]).is_file():
             return kept
         if "url" in kept:
-            try:
+            with suppress(Unusable):  # The link has expired since, or never led to a picture.
                 return self._save(request, _Image(**kept))
-            except Unusable:
-                pass  # The link has expired since, or never led to a picture.
-        image = self.endpoint.send(functools.partial(self._ask, caption))
+        # No `response_format`: the models that always answer inline refuse it.
+        body = {field: value for field, value in request.items() if value}
+        image = self.endpoint.post("/images/generations", body, self._read)
         if not image.b64_json:
             self.folder.keep(request, image.model_dump(exclude_none=True))
         return self._save(request, image)
 
-    def _ask(self, caption: str, client: OpenAI) -> _Image:
-        from openai import omit
-
-        # No `response_format`: the models that always answer inline refuse it.
-        response = client.images.with_raw_response.generate(
-            model=self.model, prompt=caption, size=self.size or omit
-        )
+    def _read(self, content: bytes) -> _Image:
         address = self.endpoint.address
         try:
-            image = _Body.model_validate_json(response.content).data[0]
+            image = _Body.model_validate_json(content).data[0]
         except ValidationError:
             image = _Image()
         if not (image.b64_json or image.url):
-            said = excerpt(response.content.decode(errors="replace"), address)
+            said = excerpt(content.decode(errors="replace"), address)
             raise Setback(f"sent something other than an image: {said}", COSTLY)
         image.revised_prompt = address.hide_in_reply(image.revised_prompt or "") or None
         return image
@@ -84,7 +72,7 @@ class Painter:
         reply = {"image": f"images/{digest_of(request)[:12]}.{_format_of(content)}"}
         if image.revised_prompt:
             reply["revised_prompt"] = image.revised_prompt
-        self.folder.write_image(reply["image"], content)
+        write_bytes(self.folder.path / reply["image"], content)
         self.folder.keep(request, reply)
         return reply
 

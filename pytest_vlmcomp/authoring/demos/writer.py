@@ -1,10 +1,8 @@
 """Asking the chat model for a caption, and reading one out of its reply."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
 
 from pytest_vlmcomp.authoring.demos.folder import Folder
 from pytest_vlmcomp.authoring.demos.prompts import SYSTEM
@@ -12,12 +10,9 @@ from pytest_vlmcomp.errors import ExampleError
 from pytest_vlmcomp.examples.example import words_of
 from pytest_vlmcomp.models.served.endpoint import Endpoint
 from pytest_vlmcomp.models.served.faults import Refused
-from pytest_vlmcomp.models.served.replies import read_completion
+from pytest_vlmcomp.models.served.replies import CHAT_ROUTE, read_completion
 from pytest_vlmcomp.prompting.prompt import Reply
 from pytest_vlmcomp.tables.cells import check_caption, tidy
-
-if TYPE_CHECKING:
-    from openai import OpenAI
 
 TRIES = 3
 MAX_LENGTH = 500
@@ -65,16 +60,11 @@ class Writer:
 
 
 def ask(endpoint: Endpoint, model: str, system: str, prompt: str) -> Reply:
-    def request(client: OpenAI) -> Reply:
-        # The server's own temperature stands, so that a second try can differ from the first.
-        response = client.chat.completions.with_raw_response.create(
-            model=model,
-            messages=[{"role": "system", "content": system}, {"role": "user", "content": prompt}],
-        )
-        completion = read_completion(response.content, endpoint)
-        return Reply(completion.text, completion.finished)
-
-    return endpoint.send(request)
+    # The server's own temperature stands, so that a second try can differ from the first.
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
+    body = {"model": model, "messages": messages}
+    completion = endpoint.post(CHAT_ROUTE, body, partial(read_completion, endpoint))
+    return Reply(completion.text, completion.finished)
 
 
 def read_caption(reply: Reply, *, unlike: str | None = None) -> str:

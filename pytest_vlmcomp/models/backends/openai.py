@@ -29,7 +29,7 @@ def _identify(spec: ModelSpec) -> Identity:
 
 
 def _load(spec: ModelSpec, runtime: Runtime, identity: Identity) -> object:
-    from pytest_vlmcomp.models.served import ServedModel
+    from pytest_vlmcomp.models.served.model import ServedModel
 
     return ServedModel(spec)
 

@@ -1,7 +1,5 @@
 """Requests to one server through the official client, with bounded retries."""
 
-from __future__ import annotations
-
 import math
 import os
 import random
@@ -9,7 +7,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.models.served.address import Address
@@ -23,9 +21,6 @@ from pytest_vlmcomp.models.served.faults import (
     fault_of,
 )
 
-if TYPE_CHECKING:
-    from openai import OpenAI
-
 T = TypeVar("T")
 
 TIMEOUT_VARIABLE = "VLMCOMP_REQUEST_TIMEOUT"
@@ -33,6 +28,7 @@ FIRST_DELAY = 0.5
 _LONGEST_DELAY = 8.0
 _DEFAULT_TIMEOUT = 300.0
 _CONNECT_TIMEOUT = 4.0
+_JITTER = random.Random()
 
 
 class Endpoint:
@@ -65,14 +61,20 @@ class Endpoint:
             max_retries=0,
         )
 
-    def send(self, request: Callable[[OpenAI], T], most_tries: int = RATE_LIMIT.tries) -> T:
-        """Return what `request` does. It raises Setback for a reply that it cannot use."""
+    def post(
+        self,
+        route: str,
+        body: object,
+        read: Callable[[bytes], T],
+        most_tries: int = RATE_LIMIT.tries,
+    ) -> T:
+        """Return what `read` makes of the reply. It raises Setback for one that it cannot use."""
         tries, waited = 0, 0.0
         failures: Counter[object] = Counter()
         while self.stopped is None:
             tries += 1
             try:
-                return self._try(request)
+                return self._try(route, body, read)
             except Setback as setback:
                 patience = setback.patience
                 failures[patience] += 1
@@ -122,13 +124,13 @@ class Endpoint:
             usage, self._usage = self._usage, Counter()
         return dict(usage)
 
-    def _try(self, request: Callable[[OpenAI], T]) -> T:
+    def _try(self, route: str, body: object, read: Callable[[bytes], T]) -> T:
         import openai
 
         self.count(requests=1)
         fault: Exception
         try:
-            reply = request(self._client)
+            reply = read(self._client.post(route, body=body, cast_to=bytes))
         except openai.APIStatusError as error:
             fault = fault_of(error.status_code, error.body, error.response.headers, self.address)
         except openai.APIConnectionError as error:
@@ -161,9 +163,6 @@ class Endpoint:
 def _backoff(tries: int) -> float:
     # The jitter keeps requests that failed together from coming back together.
     return min(FIRST_DELAY * 2.0 ** (tries - 1), _LONGEST_DELAY) * _JITTER.uniform(0.75, 1.0)
-
-
-_JITTER = random.Random()
 
 
 def _timeout() -> float:

@@ -1,7 +1,5 @@
 """A model behind an OpenAI-compatible chat completions route."""
 
-from __future__ import annotations
-
 import base64
 import functools
 import io
@@ -10,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cachetools import LRUCache
 
@@ -19,15 +17,17 @@ from pytest_vlmcomp.examples.picture import BLANK, Picture
 from pytest_vlmcomp.models.served import faults
 from pytest_vlmcomp.models.served.address import read_address
 from pytest_vlmcomp.models.served.endpoint import Endpoint
-from pytest_vlmcomp.models.served.faults import COSTLY, Rejected, Setback, Unanswered, Unsupported
+from pytest_vlmcomp.models.served.faults import Rejected, Unanswered, Unsupported
 from pytest_vlmcomp.models.served.probe import Probe
-from pytest_vlmcomp.models.served.replies import Completion, log_probs_of, read_completion
+from pytest_vlmcomp.models.served.replies import (
+    CHAT_ROUTE,
+    Completion,
+    log_probs_of,
+    read_completion,
+)
 from pytest_vlmcomp.models.served.schedule import lanes_of, send_all
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.prompting.prompt import Part, Prompt, Reply
-
-if TYPE_CHECKING:
-    from openai import OpenAI
 
 TOP_LOG_PROBS = 20
 """The most that the hosted API and vLLM give by default."""
@@ -134,13 +134,7 @@ class ServedModel:
             return
         if self._endpoint.stopped:
             raise self._endpoint.stopped
-        send_lanes = functools.partial(
-            send_all,
-            send=send,
-            concurrency=self._spec.concurrency,
-            watch=self._endpoint.check_alive,
-            watch_every=self._endpoint.silence / 10,
-        )
+        send_lanes = functools.partial(send_all, send, self._spec.concurrency, self._endpoint)
         lanes = lanes_of(prompts)
         try:
             if prompts[0].prefix != self._cached_prefix:
@@ -148,7 +142,7 @@ class ServedModel:
                 # in the server's cache before the rest arrive.
                 send_lanes([[lanes[0].pop(0)]])
                 self._cached_prefix = prompts[0].prefix
-            send_lanes([lane for lane in lanes if lane])
+            send_lanes(lanes)
         except VlmcompError as error:
             self._endpoint.stop(error)
             raise
@@ -170,7 +164,7 @@ class ServedModel:
     def _ask(self, messages: _Messages, question: _Question) -> Completion:
         tried = {*self._cures, *self._spec.load_options}
         try:
-            return self._endpoint.send(functools.partial(self._request, messages, question))
+            return self._post(messages, question)
         except Unsupported as fault:
             # A cure after the first answer would score some rows in one way and some in another.
             is_late = self._answered and fault.cure.keys() - self._cures.keys()
@@ -185,9 +179,9 @@ class ServedModel:
         return self._ask(messages, question)
 
     def _peek(self, prompt: Prompt, log_probs: bool) -> Completion | None:
-        ask = functools.partial(self._request, self._messages(prompt, data_url))
+        messages = self._messages(prompt, data_url)
         with suppress(ExampleError, Unsupported):
-            return self._endpoint.send(functools.partial(ask, _Question(1, log_probs)))
+            return self._post(messages, _Question(1, log_probs))
         return None
 
     def _fields(self, question: _Question) -> dict[str, Any]:
@@ -203,11 +197,13 @@ class ServedModel:
         fields = _DEFAULT_FIELDS | self._cures | own
         return {name: value for name, value in fields.items() if value is not None}
 
-    def _request(self, messages: _Messages, question: _Question, client: OpenAI) -> Completion:
-        response = client.chat.completions.with_raw_response.create(
-            model=self._spec.source, messages=messages, extra_body=self._fields(question)
-        )
-        completion = read_completion(response.content, self._endpoint)
+    def _post(self, messages: _Messages, question: _Question, **patience: int) -> Completion:
+        body = {"model": self._spec.source, "messages": messages, **self._fields(question)}
+        read = functools.partial(self._read, question)
+        return self._endpoint.post(CHAT_ROUTE, body, read, **patience)
+
+    def _read(self, question: _Question, content: bytes) -> Completion:
+        completion = read_completion(self._endpoint, content)
         if completion.reasoned:
             if question.log_probs or not self._spec.load_options.keys() & _REASONING_FIELDS:
                 raise faults.reasons_first(self._endpoint.address)
@@ -220,7 +216,7 @@ class ServedModel:
             if completion.top_tokens is None and not self._gives_log_probs:
                 raise faults.no_log_probs(self._endpoint.address)
             if completion.top_tokens is None:
-                raise Setback("left out the log-probabilities", COSTLY)
+                raise faults.Setback("left out the log-probabilities", faults.COSTLY)
             self._gives_log_probs = True
         return completion
 
@@ -234,9 +230,8 @@ class ServedModel:
                 return
             trivial = Prompt((), (BLANK, "Describe the image."))
             messages = self._answered or self._messages(trivial, data_url)
-            request = functools.partial(self._request, messages, _Question(1, question.log_probs))
             try:
-                self._endpoint.send(request, most_tries=2)
+                self._post(messages, _Question(1, question.log_probs), most_tries=2)
             except ExampleError:
                 kind = UsageError if isinstance(failure, Rejected) else VlmcompError
                 reason = kind(f"{failure} It fails other requests too, so the run stops.")
@@ -246,11 +241,8 @@ class ServedModel:
 
 def data_url(picture: Picture) -> str:
     """Lossless, so that the server gets the pixels that a local model would."""
-    image = picture.open().copy()
-    # A server might apply a colour profile, a rotation or a transparent colour a second time.
-    image.info = {}
     buffer = io.BytesIO()
-    image.save(buffer, "PNG", compress_level=1)
+    picture.open().save(buffer, "PNG", compress_level=1)
     return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 

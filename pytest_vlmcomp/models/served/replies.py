@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from pytest_vlmcomp.models.served.endpoint import Endpoint
 from pytest_vlmcomp.models.served.faults import COSTLY, Refused, Setback, excerpt
 
+CHAT_ROUTE = "/chat/completions"
 # Some servers give tokens as the vocabulary spells them, with a sign for the leading space.
 _SPACE_SIGNS = " \u2581\u0120"
 _LEAST_PROBABILITY = 1e-12
@@ -68,7 +69,7 @@ class _Body(BaseModel):
     usage: _Usage | None = None
 
 
-def read_completion(content: bytes, endpoint: Endpoint) -> Completion:
+def read_completion(endpoint: Endpoint, content: bytes) -> Completion:
     """Count the reply's tokens, and refuse anything that is not an answer."""
     address = endpoint.address
     try:

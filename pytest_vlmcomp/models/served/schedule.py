@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 
+from pytest_vlmcomp.models.served.endpoint import Endpoint
 from pytest_vlmcomp.prompting.prompt import Prompt
 
 
@@ -24,7 +25,7 @@ class _Schedule:
     """
 
     def __init__(self, lanes: Iterable[Iterable[Prompt]]) -> None:
-        self._unstarted = deque(deque(lane) for lane in lanes)
+        self._unstarted = deque(deque(lane) for lane in lanes if lane)
         self._warm: list[deque[Prompt]] = []
         self._changed = threading.Condition()
         self.error: BaseException | None = None
@@ -66,17 +67,9 @@ class _Schedule:
 
 
 def send_all(
-    lanes: list[list[Prompt]],
-    send: Callable[[Prompt], None],
-    *,
-    concurrency: int,
-    watch: Callable[[float], None],
-    watch_every: float,
+    send: Callable[[Prompt], None], concurrency: int, endpoint: Endpoint, lanes: list[list[Prompt]]
 ) -> None:
-    """Call `send` on every prompt. The first exception, from it or `watch`, ends the call.
-
-    `watch` is told when the call began, on the monotonic clock.
-    """
+    """Call `send` on every prompt. The first exception ends the call, as does a frozen server."""
     workers = min(concurrency, sum(map(len, lanes)))
     if not workers:
         return
@@ -85,8 +78,8 @@ def send_all(
         for _ in range(workers):
             # Daemons, unlike a pool's threads, let Ctrl-C end the process while a request hangs.
             threading.Thread(target=schedule.work, args=(send,), daemon=True).start()
-        while not schedule.ended.wait(watch_every):
-            watch(began)
+        while not schedule.ended.wait(endpoint.silence / 10):
+            endpoint.check_alive(began)
     finally:
         schedule.end()
     if schedule.error:

@@ -1,7 +1,8 @@
 import pytest
 from openai import OpenAI
 
-from pytest_vlmcomp.models.served import ServedModel, endpoint
+from pytest_vlmcomp.models.served import endpoint
+from pytest_vlmcomp.models.served.model import ServedModel
 from pytest_vlmcomp.models.spec import ModelSpec
 from tests.support.scripted_server import scripted_server
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.picture import BLANK
-from pytest_vlmcomp.models import served
+from pytest_vlmcomp.models.served import model as served
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.prompting.prompt import Prompt
 from tests.support.project import output
@@ -103,9 +103,9 @@ def test_llama_server_scores_and_gates(project, use_rows, tmp_path):
 
 
 def test_a_real_model_with_its_images_moved_to_the_front_is_refused(tmp_path, monkeypatch):
-    in_order = served.model._content
+    in_order = served._content
     monkeypatch.setattr(
-        served.model, "_content", lambda *args: sorted(in_order(*args), key=lambda p: p["type"])
+        served, "_content", lambda *args: sorted(in_order(*args), key=lambda p: p["type"])
     )
     with llama_server(tmp_path) as url, pytest.raises(UsageError, match="moves a prompt's images"):
         probed(url, pictures=())
