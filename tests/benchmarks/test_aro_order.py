@@ -102,6 +102,7 @@ def test_without_spacy_the_subset_says_how_to_get_it(data, monkeypatch, missing)
 
 
 @pytest.mark.parametrize("own", [FILE, "val2014/a.jpg"])
+@pytest.mark.usefixtures("small_coco")
 def test_the_missing_karpathy_part_is_downloaded(tagger, server, tmp_path, monkeypatch, own):
     set_official_rows(monkeypatch, "aro/coco_order", 2)
     monkeypatch.setitem(

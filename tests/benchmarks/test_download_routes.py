@@ -149,7 +149,7 @@ CASES = [
 
 
 @pytest.fixture(autouse=True)
-def _one_row_is_the_whole_set(monkeypatch):
+def _one_row_is_the_whole_set(monkeypatch, small_coco):
     for counts in (*OFFICIAL_ROWS.values(), aro.IMAGE_COUNTS):
         for name in counts:
             monkeypatch.setitem(counts, name, 1)

@@ -8,7 +8,7 @@ from PIL import Image
 
 from pytest_vlmcomp import evaluate
 
-pytestmark = [pytest.mark.real_data, pytest.mark.slow]
+pytestmark = pytest.mark.real_data
 WEIGHTS = "google/siglip-base-patch16-224"
 
 
@@ -50,16 +50,29 @@ def embedding(model, processor, photo=None, text=None):
     return vector / vector.norm()
 
 
-@pytest.mark.parametrize("selection", ["sugarcrepe_pp/swap_obj", "valse/foil_it"])
-def test_scores_and_accuracy_equal_the_loops(shared, siglip, selection):
+WHOLE = ["sugarcrepe_pp/swap_obj", "valse/plurals", "valse/relations", "valse/coreference_standard"]
+
+
+@pytest.mark.parametrize(
+    ("selection", "limit"),
+    [
+        ("sugarcrepe_pp/swap_att", 2),
+        ("valse/foil_it", None),
+        *(pytest.param(selection, None, marks=pytest.mark.slow) for selection in WHOLE),
+    ],
+)
+def test_scores_and_accuracy_equal_the_loops(shared, siglip, selection, limit):
     data, (model, processor) = shared / "data", siglip
+    found = evaluate(model, selection, processor=processor, data_dir=data, limit=limit)
+    scores = {outcome.example.id: list(outcome.scores[0]) for outcome in found.outcomes}
+    rows = plain_rows(data, selection)
+    assert len(scores) == (limit or len(rows))
+
     expected = {}
-    for key, (file, captions) in plain_rows(data, selection).items():
+    for key in scores:
+        file, captions = rows[key]
         image = embedding(*siglip, photo=data / "sugarcrepe/val2017" / file)
         expected[key] = [float(image @ embedding(*siglip, text=text)) for text in captions]
     right = [min(true) > false for *true, false in expected.values()]
-
-    found = evaluate(model, selection, processor=processor, data_dir=data)
-    scores = {outcome.example.id: list(outcome.scores[0]) for outcome in found.outcomes}
     assert scores == {key: pytest.approx(row, abs=1e-4) for key, row in expected.items()}
     assert found.metrics[selection].accuracy == pytest.approx(100 * sum(right) / len(right))

@@ -28,7 +28,7 @@ def load(data_dir=None, **options):
 
 
 @pytest.fixture
-def official(server, monkeypatch):
+def official(server, monkeypatch, small_coco):
     """Two rows and one photo stand for the whole set."""
     monkeypatch.setitem(sugarcrepe.SIZES, "swap_obj", 2)
     monkeypatch.setitem(sugarcrepe.SHA256, "swap_obj", sha256(FILE))

@@ -5,12 +5,14 @@ import json
 import pytest
 
 from pytest_vlmcomp.benchmarks import sugarcrepe
+from pytest_vlmcomp.cli.main import main
 from pytest_vlmcomp.sources import perturbations
 from tests.support.benchmark_files import (
     VAL2017_URL,
     boxed_png,
     coco_zip,
     github_url,
+    parquet,
     png,
     put,
     sha256,
@@ -108,3 +110,83 @@ def test_order_captions_are_the_same_whatever_the_hash_seed_and_workers(project,
         captions.append({row["id"]: row["captions"] for row in project.results(seed)})
     assert len(captions[0]) == 200
     assert captions[0] == captions[1]
+
+
+# It matches red images with captions that start with "true", until BROKEN is set.
+MATCHES_RED = """
+import os
+
+class Model:
+    def encode_images(self, images):
+        return [[1.0 if image.getpixel((0, 0))[0] else -1.0, 1.0] for image in images]
+
+    def encode_texts(self, texts):
+        sign = -1.0 if "BROKEN" in os.environ else 1.0
+        return [[sign if text.startswith("true") else -sign, 1.0] for text in texts]
+"""
+NEWER = {
+    "sugarcrepe_pp": "swap_obj",
+    "valse": "plurals",
+    "whatsup": "a_set",
+    "negbench": "coco_negative",
+    "bivlc": "group",
+    "colorswap": "image",
+}
+
+
+def write_the_newer_benchmarks(data, rows=12):
+    def photo(name, shade):
+        return put(data / name, png((shade, 0, 255 * (not shade)))).name
+
+    numbers, true, false = range(1, rows + 1), "true", "false"
+    names = [photo(f"sugarcrepe/val2017/photo-{n}.jpg", n) for n in numbers]
+    row = {"caption": true, "caption2": "true too", "negative_caption": false}
+    listed = [row | {"id": n, "filename": name} for n, name in enumerate(names)]
+    put(data / "sugarcrepe_pp/swap_obj.json", listed)
+    row = {"caption": true, "foil": false, "mturk": {"caption": 3}}
+    put(data / "valse/plurals.json", {name: row | {"image_file": name} for name in names})
+    options = {"caption_options": [true, "b", "c", "d"]}
+    sets = [
+        options | {"image_path": photo(f"whatsup/controlled_images/{n}_{place}_box.jpeg", n)}
+        for n in numbers
+        for place in ("left_of", "right_of", "on", "under")
+    ]
+    put(data / "whatsup/controlled_images_dataset.json", sets)
+    lines = ["image_path,caption_0,caption_1,caption_2,caption_3,correct_answer"]
+    lines[0] += ",correct_answer_template"
+    lines += [f"{name},a,true,c,d,1,negative" for name in names]
+    put(data / "negbench/COCO_val_mcq_llama3.1_rephrased.csv", "\n".join(lines).encode())
+    pairs = [[{"bytes": png(colour)} for colour in ((n, 1, 0), (0, n, 1))] for n in numbers]
+    for name, images, captions in (
+        ("bivlc", ("image", "negative_image"), {"caption": true, "negative_caption": false}),
+        ("colorswap", ("image_1", "image_2"), {"caption_1": true, "caption_2": false}),
+    ):
+        table = [
+            captions | {"id": n} | dict(zip(images, pair, strict=True))
+            for n, pair in enumerate(pairs)
+        ]
+        put(data / name / "test.parquet", parquet(table))
+
+
+def test_the_newer_benchmarks_run_only_when_named_and_are_gated_and_reported(project):
+    write_the_newer_benchmarks(project.path / "data")
+    project.write("matcher.py", MATCHES_RED)
+    for name in NEWER:
+        project.add_eval(name)
+
+    def run(*options):
+        code = project.run(*options, model="py:matcher:Model").ret
+        return code, {name.partition("/")[0] for name in project.metrics()}
+
+    assert run("--vlm-limit=1") == (0, {"sugarcrepe"})
+    (project.path / "evals/test_sugarcrepe.py").unlink()
+    assert run("--vlm-benchmark=all", "--vlm-update-baseline") == (0, set(NEWER))
+    assert {metric["accuracy"] for metric in project.metrics().values() if metric["n"]} == {100}
+    project.setenv("BROKEN", "1")
+    assert run("--vlm-benchmark=all") == (1, set(NEWER))
+    failed = " ".join(name for name, verdict in project.verdicts().items() if verdict == "failure")
+    main(["report", str(project.path / "out")])
+    page = (project.path / "out/report.html").read_text()
+    for benchmark, metric in NEWER.items():
+        assert f"{benchmark}/{metric}" in failed
+        assert f"{benchmark}/{metric}" in page

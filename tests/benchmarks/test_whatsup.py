@@ -77,11 +77,6 @@ def test_chance_and_scorers(tmp_path):
     checks.assert_every_scorer_works_with_demonstrations("whatsup/a", tmp_path)
 
 
-def test_sets_are_gated_and_reported(project):
-    write(project.path / "data", rows_of(12))
-    checks.assert_is_gated_and_reported(project, "whatsup/a", "whatsup/a_set")
-
-
 @pytest.mark.real_data
 def test_the_real_rows_are_103_whole_sets(shared, tmp_path):
     assert load("whatsup/a", shared / "data").subsets == ()

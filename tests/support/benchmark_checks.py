@@ -6,7 +6,6 @@ import pytest
 
 from pytest_vlmcomp import evaluate
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark, runs_by_default
-from pytest_vlmcomp.cli.main import main
 from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.scoring.choosing import is_contrastive, scorers
 from tests.support.benchmark_files import png
@@ -75,15 +74,3 @@ def assert_every_scorer_works_with_demonstrations(selection, data_dir):
         model, options = Constant(), {"shots": 2, "demos": "drawn", "limit": 4}
         assert set(accuracies(model, selection, data_dir, scorer=scorer, **options).values()) == {0}
         assert {len(prompt.pictures) for prompt in model.prompts} == {3}
-
-
-def assert_is_gated_and_reported(project, selection, metric):
-    """The data is in the project's folder, and its true captions start with `true`."""
-    project.add_eval(selection.partition("/")[0])
-    options = (f"--vlm-benchmark={selection}", "--vlm-limit=40")
-    assert project.run(*options, "--vlm-update-baseline").ret == 0
-    project.setenv("FAKE_WRONG", ".")
-    assert project.run(*options).ret == 1
-    assert next(v for name, v in project.verdicts().items() if metric in name) == "failure"
-    main(["report", str(project.path / "out")])
-    assert metric.partition("/")[2] in (project.path / "out/report.html").read_text()

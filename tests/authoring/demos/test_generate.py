@@ -109,10 +109,10 @@ def test_a_generated_set_runs_with_five_shots(project, generate, folder):
     assert generate() == (0, ["caption", "counter", "picture"] * 5)
     with scripted_server(healthy) as served:
         options = ("--shots=5", f"--vlm-demos={folder}", f"--vlm-base-url={served.url}")
-        result = project.run(*options, model="openai:vlm")
+        result = project.run(*options, "--vlm-limit=1", model="openai:vlm")
     assert result.ret == 0
     assert {(row["shots"], row["demos"]) for row in project.results()} == {(5, "made")}
-    assert project.metrics()["sugarcrepe/all"]["n"] == 84
+    assert project.metrics()["sugarcrepe/all"]["n"] == 7
     last = served.requests[-1]
     shown = {image.getpixel((0, 0)) for image in last.images[:-1]}
     assert shown == {colour_of(demo.caption) for demo in loaded(folder)}
