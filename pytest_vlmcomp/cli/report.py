@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import os
 from pathlib import Path
 
 HELP = "write one self-contained page that shows what broke, and how runs differ"
@@ -33,11 +32,12 @@ def run(args: argparse.Namespace) -> int:
     from pytest_vlmcomp.errors import UsageError
     from pytest_vlmcomp.files.storage import write_text
     from pytest_vlmcomp.gate.verdict import read_judgements
+    from pytest_vlmcomp.reports.conditions import run_names
     from pytest_vlmcomp.reports.html import render_page
     from pytest_vlmcomp.reports.thumbnails import Pictures
     from pytest_vlmcomp.results.store import read_run
 
-    folders = {folder.resolve(): folder for folder in args.folders}
+    folders = run_names(args.folders)
     # A report.html in the working folder is likely to be another plugin's.
     usual = args.folders[0] / "report.html" if len(folders) == 1 else Path("vlmcomp-report.html")
     path = args.out or usual
@@ -45,14 +45,9 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"--out takes a file whose name ends in .html, not {path}.")
     if args.size < 1:
         raise UsageError(f"--size takes a number of megabytes from 1 up, not {args.size}.")
-    # The page is shared, so it names no more of a path than tells the runs apart.
-    shared = os.path.commonpath([place.parent for place in folders])
     gc.disable()  # It would search millions of rows' objects for cycles, and find none.
     try:
-        runs = {
-            place.relative_to(shared).as_posix(): (read_run(folder), read_judgements(folder))
-            for place, folder in folders.items()
-        }
+        runs = {name: (read_run(each), read_judgements(each)) for name, each in folders.items()}
         pictures: Pictures = "all" if args.restricted_pictures else "free"
         page = render_page(runs, "none" if args.no_pictures else pictures, args.size * 1_000_000)
     finally:

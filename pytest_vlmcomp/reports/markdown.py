@@ -94,9 +94,12 @@ def render_table(table: Table) -> str:
     footnotes = list(table.footnotes)
     if len(table.rows) > _ROWS_SHOWN:
         footnotes.append(f"{len(table.rows) - _ROWS_SHOWN:,} more rows were left out.")
-    # Footnotes are our own words, so they need no code span.
-    escaped = [re.sub(r"[*\[\]_]", r"\\\g<0>", footnote) for footnote in footnotes]
-    return "\n\n".join(["\n".join(lines), *escaped])
+    return "\n\n".join(["\n".join(lines), *map(escaped, footnotes)])
+
+
+def escaped(text: str) -> str:
+    """For our own words, which need no code span."""
+    return re.sub(r"[*\[\]_]", r"\\\g<0>", text)
 
 
 def _inline(text: str) -> str:

@@ -1,6 +1,6 @@
 """Figures that others published for a preset's weights."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -8,52 +8,52 @@ from importlib.resources import files
 import yaml
 
 from pytest_vlmcomp.examples.example import ProtocolName
+from pytest_vlmcomp.results.run import Mode, Section
 
-PAPER_COLUMNS = {
-    "T": "winoground/text",
-    "I": "winoground/image",
-    "G": "winoground/group",
-    "AO": "sugarcrepe/add_obj",
-    "AA": "sugarcrepe/add_att",
-    "RA": "sugarcrepe/replace_att",
-    "RO": "sugarcrepe/replace_obj",
-    "RR": "sugarcrepe/replace_rel",
-    "SA": "sugarcrepe/swap_att",
-    "SO": "sugarcrepe/swap_obj",
-    "C": "aro/coco_order",
-    "F": "aro/flickr_order",
-    "VG-A": "aro/vg_attribution",
-    "VG-R": "aro/vg_relation",
-}
+_DATA = yaml.safe_load((files(__package__) / "published.yaml").read_bytes())
+PAPER_COLUMNS: Mapping[str, str] = _DATA["columns"]
 
 
 @dataclass(frozen=True, slots=True)
 class Published:
     citation: str
     protocol: ProtocolName
-    generative: bool
+    scorers: Mapping[str, str]
+    """By benchmark."""
     scores: Mapping[str, float]
     """By metric name."""
     average: float | None
     caveat: str
 
-    def scorer(self, benchmark: str) -> str:
-        if not self.generative:
-            return "cosine"
-        return "mean-yes-logit" if benchmark == "winoground" else "generate"
+    def note(self, sections: Iterable[Section]) -> str:
+        """Its source, and how its method differs from that of the sections."""
+        differences = dict.fromkeys(
+            f"The {what} differs: {theirs} there, {ours} here."
+            for section in sections
+            for what, theirs, ours in (
+                ("protocol", self.protocol, section.method.protocol),
+                ("scorer", self.scorers[section.benchmark], section.method.scorer),
+            )
+            if theirs != ours
+        )
+        sentences = [f"Published, not measured: {self.citation}.", *differences, self.caveat]
+        return " ".join(sentences).rstrip()
 
 
 @cache
 def published_figures() -> Mapping[tuple[str, str], Published]:
     """By preset and mode name."""
-    data = yaml.safe_load((files(__package__) / "published.yaml").read_bytes())
     return {
         (row["preset"], row.get("mode", "0-shot")): Published(
-            **data["sources"][row["source"]],
-            generative=row.get("generative", False),
+            **_DATA["sources"][row["source"]],
+            scorers=_DATA["scorers"]["generative" if row.get("generative") else "contrastive"],
             scores=dict(zip(PAPER_COLUMNS.values(), row["scores"], strict=True)),
             average=row.get("average"),
             caveat=row.get("caveat", ""),
         )
-        for row in data["rows"]
+        for row in _DATA["rows"]
     }
+
+
+def published_for(preset: str | None, mode: Mode) -> Published | None:
+    return published_figures().get((preset or "", mode.name))

@@ -13,7 +13,27 @@ sources:
     # Inferred: it publishes no code, but its VG-Relation score for CLIP agrees with ARO's authors.
     protocol: standard
 
-# `scores` follows the paper's columns. `average` is its Avg.
+scorers:
+  contrastive: {winoground: cosine, sugarcrepe: cosine, aro: cosine}
+  generative: {winoground: mean-yes-logit, sugarcrepe: generate, aro: generate}
+
+columns:
+  T: winoground/text
+  I: winoground/image
+  G: winoground/group
+  AO: sugarcrepe/add_obj
+  AA: sugarcrepe/add_att
+  RA: sugarcrepe/replace_att
+  RO: sugarcrepe/replace_obj
+  RR: sugarcrepe/replace_rel
+  SA: sugarcrepe/swap_att
+  SO: sugarcrepe/swap_obj
+  C: aro/coco_order
+  F: aro/flickr_order
+  VG-A: aro/vg_attribution
+  VG-R: aro/vg_relation
+
+# `scores` follows the columns. `average` is its Avg.
 #            T      I      G      AO     AA     RA     RO     RR     SA     SO     C      F      VG-A   VG-R
 rows:
   - preset: vit-b-16

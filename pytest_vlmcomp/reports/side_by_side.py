@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from pytest_vlmcomp.reports.published import PAPER_COLUMNS, Published, published_figures
+from pytest_vlmcomp.reports.published import PAPER_COLUMNS, Published, published_for
 from pytest_vlmcomp.reports.table import (
     Table,
     explain_marks,
@@ -44,9 +44,7 @@ def _on_full_set(view: ModeView) -> list[str]:
 
 
 def _published_for(view: ModeView) -> Published | None:
-    if view.run.preset is None or not _on_full_set(view):
-        return None
-    return published_figures().get((view.run.preset, view.run.mode.name))
+    return published_for(view.run.preset, view.run.mode) if _on_full_set(view) else None
 
 
 def _paper_table(views: Sequence[ModeView]) -> Table:
@@ -86,18 +84,7 @@ def _published_cells(view: ModeView, published: Published) -> list[str]:
 
 def _reference(view: ModeView, published: Published) -> str:
     benchmarks = {name.partition("/")[0] for name in _on_full_set(view)}
-    differences: dict[str, None] = {}
-    for section in view.run.sections:
-        if section.benchmark not in benchmarks:
-            continue
-        for what, theirs, ours in (
-            ("protocol", published.protocol, section.method.protocol),
-            ("scorer", published.scorer(section.benchmark), section.method.scorer),
-        ):
-            if theirs != ours:
-                differences[f"The {what} differs: {theirs} there, {ours} here."] = None
-    sentences = [f"Published, not measured: {published.citation}.", *differences, published.caveat]
-    return " ".join(sentences).rstrip()
+    return published.note(each for each in view.run.sections if each.benchmark in benchmarks)
 
 
 def _legend(header: Sequence[str]) -> list[str]:

@@ -34,7 +34,7 @@ def test_a_threshold_is_the_published_figure_less_a_stated_margin(path):
     assert baseline["protocol"] == published.protocol
     assert baseline["rows"] == {name: official_rows(name) for name in baseline["thresholds"]}
     for name, threshold in baseline["thresholds"].items():
-        assert baseline["scorer"] == published.scorer(name.partition("/")[0])
+        assert baseline["scorer"] == published.scorers[name.partition("/")[0]]
         assert f" {published.scores[name] - threshold:.1f} " in baseline["source"]
 
     shots, _, demos = path.stem.partition("-shot")

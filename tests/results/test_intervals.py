@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binomtest, norm
 
 from pytest_vlmcomp.results.intervals import accuracy_interval, change_interval
 from pytest_vlmcomp.results.measurements import weights_of
@@ -52,3 +52,39 @@ def test_coverage(layout):
 def test_no_flips_is_not_certainty():
     low, high = change_interval(ROWS < 300, ROWS < 300, EQUAL, ROWS)
     assert -1 < low == -high < 0
+
+
+def simulated(rng, draws, spread=0.0, images=100):
+    """How easy each row is, and the luck that each draw adds to all rows and to each."""
+    shared = rng.normal(0, 0.5, images).repeat(4) + rng.normal(0, 0.7, 4 * images)
+    luck = rng.normal(0, spread, (draws, 1)) + rng.normal(0, 0.5, (draws, 4 * images))
+    return shared, luck
+
+
+@pytest.mark.parametrize("draws", [2, 3, 10])
+@pytest.mark.parametrize("spread", [0, 0.1, 0.4])
+def test_coverage_with_draws(draws, spread):
+    rng, clusters = np.random.default_rng(0), ROWS // 4
+    variance = 0.5**2 + 0.7**2 + 0.5**2
+    old_truth, truth = (100 * norm.cdf(0.8 / np.sqrt(variance + s**2)) for s in (0, spread))
+    accuracy = change = 0
+    for _ in range(500):
+        shared, luck = simulated(rng, draws, spread)
+        old, new = shared + rng.normal(0, 0.5, 400) > -0.8, shared + luck > -0.8
+        low, high = accuracy_interval(new, EQUAL, clusters)
+        accuracy += low <= truth <= high
+        low, high = change_interval(old, new, EQUAL, clusters)
+        change += low <= truth - old_truth <= high
+    print(f"{draws} draws, spread {spread}: {accuracy / 5}% and {change / 5}% covered")
+    assert min(accuracy, change) >= 465
+
+
+def test_of_ten_equal_models_one_is_seldom_worse_than_the_best():
+    rng, false_alarms = np.random.default_rng(0), 0
+    for _ in range(500):
+        shared, luck = simulated(rng, 10)
+        right = shared + luck > -0.8
+        best = right[right.sum(axis=1).argmax()]
+        false_alarms += any(change_interval(best, r, EQUAL, ROWS // 4, 45)[1] < 0 for r in right)
+    print(f"{false_alarms / 5}% false alarms")
+    assert false_alarms <= 25

@@ -1,0 +1,133 @@
+"""Standings as a figure: accuracy against shots or training step, or else a forest plot."""
+
+import io
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pytest_vlmcomp.errors import UsageError, needing
+from pytest_vlmcomp.files.storage import write_bytes
+from pytest_vlmcomp.reports.printable import one_line
+from pytest_vlmcomp.reports.standings import Standing, Standings
+from pytest_vlmcomp.reports.standings_tables import short_labels
+
+_FORMATS = ("png", "svg", "pdf")
+_STEP = re.compile(r"(.*(checkpoint|ckpt|step|epoch))[-_=]?(\d+)")
+_MARKERS = "osD^vPX"
+
+Curves = dict[str, dict[int, Standing]]
+"""For each line of a plot, its points by their place along the axis."""
+
+
+def write_plot(found: Sequence[Standings], path: Path) -> None:
+    form = path.suffix.lower().removeprefix(".")
+    if form not in _FORMATS:
+        raise UsageError(f"--plot takes a file whose name ends in .png, .svg or .pdf, not {path}.")
+    with needing("plot", "--plot"):
+        from matplotlib import rc_context
+        from matplotlib.figure import Figure
+
+    across = math.ceil(math.sqrt(len(found) / 2))
+    down = math.ceil(len(found) / across)
+    height = max(3.6, 1.2 + 0.25 * max(len(standings.lines) for standings in found))
+    style: Any = {"axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+    # Names are not formulas, and publishers refuse the Type 3 fonts that are the default.
+    with rc_context(style | {"text.parse_math": False, "pdf.fonttype": 42}):
+        figure = Figure((7.5 * across, height * down), layout="constrained")
+        for place, standings in enumerate(found, 1):
+            _draw(figure.add_subplot(down, across, place), standings)
+        figure.savefig(content := io.BytesIO(), format=form, dpi=150)
+    write_bytes(path, content.getvalue())
+
+
+def _draw(axes: Any, standings: Standings) -> None:
+    common, labels = short_labels(standings)
+    title = filter(None, [standings.metric, common, f"{standings.n:,} rows"])
+    axes.set_title(one_line(", ".join(title) + " (a sample)" * bool(standings.marks)), loc="left")
+    for along, curves in (_by_step(standings, labels), _by_shots(standings, labels)):
+        if any(len(points) > 1 for points in curves.values()):
+            return _draw_curves(axes, curves, along)
+    return _draw_forest(axes, standings, labels)
+
+
+def _by_step(standings: Standings, labels: Sequence[str]) -> tuple[str, Curves]:
+    """A model without a step, such as the one that training began from, has the place -1."""
+    curves: Curves = {}
+    along = "training step"
+    for label, line in zip(labels, standings.lines, strict=True):
+        if step := _STEP.fullmatch(line.entrant.run.model):
+            curves.setdefault(label.replace(step[0], step[1]), {})[int(step[3])] = line
+            along = "epoch" if step[2] == "epoch" else along
+        else:
+            curves[label] = {-1: line}
+    return along, curves
+
+
+def _by_shots(standings: Standings, labels: Sequence[str]) -> tuple[str, Curves]:
+    """Each way of demonstrating starts from the 0-shot mode with its model, prompt and scorer."""
+    curves: Curves = {}
+    lines = dict(zip(labels, standings.lines, strict=True))
+    unused = {label: line for label, line in lines.items() if not line.entrant.mode.shots}
+    for label, line in lines.items():
+        mode = line.entrant.mode
+        if mode.shots:
+            points = curves.setdefault(label.replace(f"{mode.shots}-shot-", "", 1), {})
+            points[mode.shots] = line
+            bare = replace(mode, shots=0, demos=None, nearest=None, ablation=None)
+            if (start := label.removesuffix(mode.name) + bare.name) in lines:
+                points[0] = lines[start]
+                unused.pop(start, None)
+    return "shots", curves | {label: {0: line} for label, line in unused.items()}
+
+
+def _draw_curves(axes: Any, curves: Curves, along: str) -> None:
+    places = sorted({place for points in curves.values() for place in points} - {-1})
+    # Different points of one place stand side by side, so that no interval hides another.
+    gap = (places[-1] - places[0]) * min(0.02, 0.1 / len(curves))
+    shifts = {}
+    for place in places:
+        here = dict.fromkeys(points[place].entrant for points in curves.values() if place in points)
+        shifts |= {each: gap * (n - (len(here) - 1) / 2) for n, each in enumerate(here)}
+    for number, (label, points) in enumerate(curves.items()):
+        look = {"color": f"C{number}", "label": one_line(label)}
+        if -1 in points:
+            axes.axhline(points[-1].accuracy, linestyle="--", linewidth=1, **look)
+            axes.axhspan(*points[-1].interval, color=look["color"], alpha=0.1, linewidth=0)
+            continue
+        lines = [points[place] for place in sorted(points)]
+        axes.errorbar(
+            [place + shifts[points[place].entrant] for place in sorted(points)],
+            [line.accuracy for line in lines],
+            _arms([(line.accuracy, line.interval) for line in lines]),
+            marker=_MARKERS[number % len(_MARKERS)],
+            markersize=4,
+            linewidth=1.2,
+            capsize=2,
+            **look,
+        )
+    if len(places) <= 12:
+        axes.set_xticks(places)
+    axes.set(xlabel=along, ylabel="accuracy in %, with 95% interval")
+    axes.grid(axis="y", alpha=0.3)
+    if len(curves) > 1:
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def _draw_forest(axes: Any, standings: Standings, labels: Sequence[str]) -> None:
+    for place, line in enumerate(standings.lines):
+        arms = _arms([(line.change, line.change_interval)])
+        color = {"worse": "C3", "better": "C0"}.get(line.finding, "dimgray")
+        axes.errorbar([line.change], [place], xerr=arms, marker="o", color=color, capsize=2)
+    axes.axvline(0, color="dimgray", linewidth=0.8)
+    lines = zip(labels, standings.lines, strict=True)
+    axes.set_yticks(range(len(labels)), [f"{one_line(a)}  {b.accuracy:.1f}%" for a, b in lines])
+    reference = one_line(labels[standings.lines.index(standings.reference)])
+    axes.set(xlabel=f"points from {reference}, with corrected 95% interval")
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+
+
+def _arms(points: Sequence[tuple[float, tuple[float, float]]]) -> list[list[float]]:
+    return [[abs(value - ends[side]) for value, ends in points] for side in (0, 1)]

@@ -1,0 +1,187 @@
+"""`vlmcomp table`: its figures against independent ones, its formats and its plots."""
+
+import csv
+import io
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from pytest_vlmcomp.cli.main import main
+from pytest_vlmcomp.examples.example import Rules
+from pytest_vlmcomp.results.run import Mode, Run
+from pytest_vlmcomp.results.store import write_run
+from tests.support.runs import CHOICE, make_mode_run, make_section, with_outcomes
+
+GOOD, NEARLY, BAD = "1" * 36 + "0" * 4, "0" * 5 + "1" * 35, "10" * 20
+HOSTILE = r'=a_b&c%d$e#f{g}~^\h<i>|"j"--[k]*é'
+
+
+def part(pattern, model="tiny", mode=None, name="pets/cats", **fields):
+    return make_mode_run(make_section(pattern, name, **fields), model=model, mode=mode)
+
+
+@pytest.fixture
+def table(tmp_path, capsys):
+    def run(*parts, args=(), code=0, **named):
+        runs = named or {"run": parts}
+        for name, own in runs.items():
+            write_run(Run(tuple(own)), tmp_path / name)
+        assert main(["table", *(str(tmp_path / name) for name in runs), *args]) == code
+        printed = capsys.readouterr()
+        return printed.err if code else printed.out
+
+    return run
+
+
+@pytest.fixture
+def lines(table):
+    def run(*parts, args=(), metric="pets/all", **named):
+        text = table(*parts, args=("--format=csv", *args), **named)
+        found = csv.DictReader(io.StringIO(text))
+        return {line["condition"]: line for line in found if line["metric"] == metric}
+
+    return run
+
+
+def figures(line, *names):
+    return [float(line[name]) for name in names or ("change", "change_low", "change_high")]
+
+
+def reference_flags(rows):
+    if "float32_true" not in rows[0]:
+        names = "right_when_true_first", "right_when_true_second"
+        return {name: [row[name] == "1" for row in rows] for name in names}
+    names = [column.removesuffix("_true") for column in rows[0] if column.endswith("_true")]
+    return {n: [float(r[f"{n}_true"]) > float(r[f"{n}_false"]) for r in rows] for n in names}
+
+
+@pytest.mark.real_data
+@pytest.mark.parametrize("file", ["gpt4v_sugarcrepe.csv", "siglip_variants.csv"])
+def test_changes_agree_with_statsmodels(lines, shared, file):
+    from statsmodels.regression.linear_model import OLS
+
+    rows = list(csv.DictReader((shared / "reference" / file).read_text().splitlines()))
+    flags, images = reference_flags(rows), [row["filename"] for row in rows]
+    patterns = {name: "".join(str(int(flag)) for flag in own) for name, own in flags.items()}
+    found = lines(*(part(pattern, name, images=images) for name, pattern in patterns.items()))
+    first, *others = flags
+    clusters = {"groups": np.unique(images, return_inverse=True)[1], "use_correction": False}
+    for name in others:
+        changes = 100 * np.subtract(flags[name], flags[first], dtype=float)
+        fit = OLS(changes, np.ones(len(rows))).fit(cov_type="cluster", cov_kwds=clusters)
+        # Ours imagines one more flip each way, which shows where few rows flip.
+        half = norm.isf(0.025 / len(others)) * np.hypot(*fit.bse, np.sqrt(2) * 100 / len(rows))
+        (change,) = fit.params
+        theirs = change, change - half, change + half
+        assert figures(found[f"{name} 0-shot"]) == pytest.approx(theirs, abs=1e-5)
+
+
+def test_draws_are_taken_together_and_their_spread_widens_the_intervals(lines):
+    def study(*patterns):
+        drawn = [part(p, mode=Mode(5, "real", draw=n)) for n, p in enumerate(patterns, 1)]
+        return lines(part("1" * 200 + "0" * 200), *drawn)["tiny 5-shot-real"]
+
+    steady = study(*["1" * 280 + "0" * 120] * 3)
+    shaky = study(*("1" * right + "0" * (400 - right) for right in (220, 280, 340)))
+    assert (steady["finding"], shaky["finding"]) == ("better", "unclear")
+    assert figures(shaky, "accuracy", "change", "n", "draws") == [70, 20, 400, 3]
+    assert figures(shaky, "accuracy_low") < [55] < figures(steady, "accuracy_low")
+
+
+def test_the_best_comes_first_and_every_pair_is_allowed_for(table, lines):
+    parts = part(BAD, "a"), part(NEARLY, "b"), part(GOOD, "c")
+    ranked, named = (lines(*parts, args=["--against", each]) for each in ("best", "c"))
+    assert [(line["model"], line["finding"]) for line in ranked.values()] == [
+        ("c", "best"),
+        ("b", "may be best"),
+        ("a", "worse"),
+    ]
+    assert figures(ranked["b 0-shot"])[1] < figures(named["b 0-shot"])[1]
+    assert "45 comparisons" in table(
+        *(part(GOOD, m) for m in "abcdefghij"), args=["--against=best"]
+    )
+
+
+def test_other_rows_are_cut_with_a_note(table, lines):
+    parts = part("1100x", "a"), part("01.11", "b", ids=[3, 2, 1, 0, 4])
+    assert figures(lines(*parts)["b 0-shot"], "n", "accuracy", "change") == pytest.approx(
+        [3, 200 / 3, 100 / 3]
+    )
+    assert "cut to the 3 rows" in table(*parts)
+
+
+@pytest.mark.parametrize(
+    ("other", "args", "message"),
+    [
+        (part("11", "b", ids=[7, 8]), [], "no row of pets/all in common"),
+        (make_mode_run(with_outcomes(make_section("11"), content="x")), [], "no row of"),
+        (part("11", "b", name="toys/cars"), [], "share no metric"),
+        (part("11", "b", rules=Rules(macro=True)), ["--metric=*cats"], "different rules"),
+        (part("11", "b"), ["--metric=pets/cat"], "Did you mean 'pets/cats'"),
+        (part("11", "b"), ["--against=0-shot"], "fits several conditions"),
+        (part("11", "b"), ["--against=c"], "one of: 'a 0-shot', 'b 0-shot'"),
+        (part("11", "b"), ["--plot=plot.gif"], "ends in .png"),
+    ],
+)
+def test_what_cannot_be_compared_is_refused(table, other, args, message):
+    assert message in table(part("10", "a"), other, args=args, code=4)
+
+
+def test_it_says_what_differs(lines):
+    usual = replace(part(GOOD), model_facts={"dtype": "float32"})
+    found = lines(
+        old=[usual],
+        new=[
+            replace(usual, model_facts={"dtype": "bfloat16"}),
+            replace(
+                part(GOOD, mode=Mode(5, "real", ablation="flipped"), method=CHOICE),
+                model_facts=usual.model_facts,
+            ),
+        ],
+    )
+    assert {label: line["differs_in"] for label, line in found.items()} == {
+        "old: tiny 0-shot": "",
+        "new: tiny 0-shot": "dtype",
+        "tiny 5-shot-real+flipped": "shots, ablation, scorer",
+    }
+
+
+def test_published_figures_are_marked(table):
+    ours = replace(part(GOOD, name="sugarcrepe/swap_obj"), preset="llava")
+    text = " ".join(table(ours, args=["--published", "--metric=*swap_obj"]).split())
+    assert "condition accuracy published 0-shot 90.0 (76.9 to 96.0) 71.9 " in text
+    assert "Published, not measured" in text
+    assert "The scorer differs: generate there, cosine here" in text
+
+
+def test_names_stay_text(table, lines):
+    parts = part(GOOD, HOSTILE), part(BAD, "b")
+    assert f"'{HOSTILE} 0-shot" in lines(*parts)
+    assert "| ` =a_b&c" in table(*parts, args=["--format=markdown"])
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
+def test_the_latex_compiles(table, tmp_path):
+    parts = part(GOOD, HOSTILE), part(BAD, "[b]"), part(BAD, "*c")
+    body = table(*parts, args=["--format=latex", "--metric=*"])
+    assert "$-$40.0" in body
+    document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}"
+    (tmp_path / "paper.tex").write_text(document + r"\end{document}", encoding="utf-8")
+    subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(
+    ("parts", "axis"),
+    [
+        ([part(GOOD), part(BAD, mode=Mode(1, "real")), part(BAD, mode=Mode(5, "own"))], "shots"),
+        ([part(GOOD), part(BAD, "checkpoint-5"), part(BAD, "checkpoint-10")], "training step"),
+        ([part(GOOD, "vit-b-16"), part(BAD, "vit-b-32"), part(BAD, HOSTILE)], "points from vit"),
+    ],
+)
+def test_the_plot_suits_the_conditions(table, tmp_path, parts, axis):
+    table(*parts, args=[f"--plot={tmp_path / 'plot.svg'}"])
+    assert f"<!-- {axis}" in (tmp_path / "plot.svg").read_text()
