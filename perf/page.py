@@ -21,8 +21,7 @@ from pathlib import Path
 
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.gate.baseline import Baseline
-from pytest_vlmcomp.gate.comparing import compare_runs
+from pytest_vlmcomp.gate.comparing import compare
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Run
 from tests.support.browser import chromium
@@ -122,7 +121,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     data = parser.parse_args().data.resolve()
     run = scored_run(data, noise=0.01)
-    judgements = compare_runs(scored_run(data, noise=0), run, Baseline())
+    judgements = compare(scored_run(data, noise=0), run).judgements
     with tempfile.TemporaryDirectory() as name:
         make_page(saved(Path(name), run, judgements))
         use_page(Path(name))

@@ -14,8 +14,7 @@ from PIL import Image
 
 from pytest_vlmcomp.examples.example import Rules
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.gate.baseline import Baseline
-from pytest_vlmcomp.gate.comparing import compare_runs
+from pytest_vlmcomp.gate.comparing import compare
 from pytest_vlmcomp.reports.conditions import conditions_of, differences
 from pytest_vlmcomp.reports.html import Axis, render_page
 from pytest_vlmcomp.results.run import Mode, Run
@@ -50,7 +49,7 @@ def changes(old, new):
 def test_the_paired_change_is_the_gates_in_any_order_of_rows():
     rows = {"images": "aabbccddee", "groups": "xxxxxxxyyy", "rules": Rules(macro=True)}
     old, new = make_section("1111110011", **rows), make_section("1000111001", **rows)
-    [judgement] = compare_runs(make_run(old), make_run(new), Baseline())
+    [judgement] = compare(make_run(old), make_run(new)).judgements
     found = changes(replace(old, outcomes=old.outcomes[::-1]), new)
     assert len(found) == 2
     for gated in judgement.verdicts:
