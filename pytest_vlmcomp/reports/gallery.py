@@ -28,7 +28,7 @@ def as_text(text: str) -> str:
     return text if is_plain else printable(shortened(text, _LONGEST_TEXT))
 
 
-class Row(NamedTuple):
+class PackedExample(NamedTuple):
     """The script reads these fields by position."""
 
     benchmark: str
@@ -45,7 +45,7 @@ class Gallery:
     """Rows, pictures and shapes are stored once, whatever shares them, and known by number."""
 
     conditions: list[Data] = field(default_factory=list)
-    rows: list[Row] = field(default_factory=list)
+    rows: list[PackedExample] = field(default_factory=list)
     numbers: dict[tuple[str, ...], int] = field(default_factory=dict)
     pictures: dict[Picture, int] = field(default_factory=dict)
     shapes: dict[Shape, int] = field(default_factory=dict)
@@ -93,7 +93,7 @@ class Gallery:
         number = self.numbers.setdefault(key, len(self.rows))
         if number == len(self.rows):
             self.rows.append(
-                Row(
+                PackedExample(
                     as_text(example.benchmark),
                     as_text(example.subset),
                     as_text(example.id),

@@ -13,9 +13,8 @@ from pytest_vlmcomp.reports.table import (
     without_empty_columns,
 )
 from pytest_vlmcomp.reports.view import WORST_FIRST, ModeView, severity
-from pytest_vlmcomp.results.metrics import Metric, breakdown
+from pytest_vlmcomp.results.metrics import Metric, breakdown, symptoms_of
 from pytest_vlmcomp.results.run import ModeRun, Section
-from pytest_vlmcomp.results.symptoms import symptoms_of
 from pytest_vlmcomp.wording import counted, some
 
 _CONTEXT = ("95% interval", "chance", "shorter")

@@ -2,15 +2,21 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
-from pytest_vlmcomp.results.chance import chance_of
+from pytest_vlmcomp.examples.measure import Across, Cell, Shape, contests
 from pytest_vlmcomp.results.intervals import accuracy_interval, change_interval
 from pytest_vlmcomp.results.measurements import Flags, Measurement, measurements_of
 from pytest_vlmcomp.results.run import ModeRun, Section
+from pytest_vlmcomp.scoring.scorer import Guessing
+
+_FEWEST_ROWS = 10
+_ONE_LETTER = 0.7
+"""The lead of one caption order over the other when 85% of the answers are one letter."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +90,52 @@ def breakdown(section: Section) -> Mapping[str, tuple[float, int]]:
             right[name] += outcome.is_right(section.main.across)
     largest_first = sorted(rows, key=lambda name: (-rows[name], name))
     return {name: (100 * right[name] / rows[name], rows[name]) for name in largest_first}
+
+
+def symptoms_of(run: ModeRun) -> Iterator[str]:
+    """Signs that a score says more about the set-up than about the model."""
+    scored = [row for section in run.sections for row in section.outcomes if row.is_scored]
+    if scored and all(row.margin("captions") == 0 for row in scored):
+        yield (
+            "Every row is a tie: the model gives different captions the same score. Check that "
+            "its tokenizer and its text config (the end-of-text token above all) belong together."
+            if not any(row.details.keys() & {"true_first", "unreadable"} for row in scored)
+            else "Every row is a tie: no answer depends on which caption is which."
+        )
+    ordered = [row.details for row in scored if "true_first" in row.details]
+    if len(ordered) >= _FEWEST_ROWS:
+        lead = sum(row["true_first"] - row["true_second"] for row in ordered) / len(ordered)
+        if abs(lead) >= _ONE_LETTER:
+            yield (
+                f"The model nearly always answers {'A' if lead > 0 else 'B'}, whichever caption "
+                "that is, so this score may understate it. Try --vlm-scorer yes."
+            )
+
+
+@cache
+def chance_of(guessing: Guessing, across: Across, shape: Shape) -> float:
+    """The probability that a model that guesses gets one row right."""
+    if guessing == "yes-no":
+        return 0.5 ** (shape.images * shape.captions)
+    if guessing != "ranking":
+        return (0.5 if guessing == "pairwise" else 0.25) ** len(contests(shape, "captions"))
+    beaten: dict[Cell, frozenset[Cell]] = {}
+    for winner, loser in contests(shape, across):
+        beaten[winner] = beaten.get(winner, frozenset()) | {loser}
+    return _all_win(tuple(beaten.values()))
+
+
+@cache
+def _all_win(losers: tuple[frozenset[Cell], ...]) -> float:
+    """Given each winner's losers: the highest of them all must be a winner, and so on down."""
+    if not losers:
+        return 1.0
+    ways = sum(
+        count * _all_win(losers[:place] + losers[place + 1 :])
+        for own, count in Counter(losers).items()
+        for place in [losers.index(own)]
+    )
+    return ways / (len(losers) + len(frozenset().union(*losers)))
 
 
 def _chance(measured: Measurement) -> float:

@@ -11,9 +11,8 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import Rules
 from pytest_vlmcomp.examples.measure import Measure, Shape
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.results.chance import chance_of
 from pytest_vlmcomp.results.measurements import measurements_of
-from pytest_vlmcomp.results.metrics import breakdown, metrics_of
+from pytest_vlmcomp.results.metrics import breakdown, chance_of, metrics_of
 from pytest_vlmcomp.results.names import metric_names
 from pytest_vlmcomp.results.outcome import Outcome
 from tests.support.runs import (

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_vlmcomp.results.symptoms import symptoms_of
+from pytest_vlmcomp.results.metrics import symptoms_of
 from tests.support.runs import CHOICE, make_mode_run, make_outcome, make_section
 
 
