@@ -7,11 +7,10 @@ import pytest
 from pytest_vlmcomp.models.devices import check_capacity, divide_cores, gpu_count
 from pytest_vlmcomp.plugin.collection import Collection
 from pytest_vlmcomp.plugin.console import Console, as_usage_error, quieten
-from pytest_vlmcomp.plugin.entry import VLM_KEY
 from pytest_vlmcomp.plugin.exchange import Exchange
 from pytest_vlmcomp.plugin.invocation import read_invocation, read_specs
 from pytest_vlmcomp.plugin.options import option_or_ini
-from pytest_vlmcomp.plugin.vlm import Vlm
+from pytest_vlmcomp.plugin.vlm import VLM_KEY, Vlm
 
 
 def activate(config: pytest.Config) -> None:

@@ -12,9 +12,9 @@ import pytest
 from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, benchmark_name, runs_by_default
 from pytest_vlmcomp.errors import UsageError, VlmcompError, unknown_name
 from pytest_vlmcomp.examples.example import Example
-from pytest_vlmcomp.plugin.entry import MARKER
 from pytest_vlmcomp.plugin.exchange import Exchange, Selection
 from pytest_vlmcomp.plugin.invocation import Invocation, given_paths
+from pytest_vlmcomp.plugin.options import MARKER
 from pytest_vlmcomp.plugin.progress import uncaptured
 from pytest_vlmcomp.plugin.scope import benchmark_of, is_asked_for, is_given_by_path
 from pytest_vlmcomp.plugin.table_eval import TableEval

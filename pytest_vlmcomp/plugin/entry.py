@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_vlmcomp.plugin.options import add_options, claim_short_names, option_or_ini
+from pytest_vlmcomp.plugin.options import MARKER, add_options, claim_short_names, option_or_ini
 
 if TYPE_CHECKING:
     from pytest_vlmcomp.plugin.vlm import Vlm
 
-MARKER = "vlm_benchmark"
-VLM_KEY: pytest.StashKey[Vlm] = pytest.StashKey()
 _NO_MODEL = (
     "Say which model to evaluate, such as --model siglip. "
     "If this project has a --model option of its own, use --vlm-model."
@@ -73,6 +71,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 @pytest.fixture(scope="session")
 def vlm(pytestconfig: pytest.Config) -> Generator[Vlm]:
     """The model under test. `vlm.evaluate(example)` returns the example's Outcome."""
+    from pytest_vlmcomp.plugin.vlm import VLM_KEY
+
     if VLM_KEY not in pytestconfig.stash:
         pytest.fail(_NO_MODEL, pytrace=False)
     yield pytestconfig.stash[VLM_KEY]

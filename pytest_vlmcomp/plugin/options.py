@@ -4,6 +4,7 @@ from typing import Any
 
 import pytest
 
+MARKER = "vlm_benchmark"
 SHORT_NAMES = {"--model": "--vlm-model", "--shots": "--vlm-shots"}
 
 # Name, metavar (None for a switch), help. Each is also an ini key, `vlm_data` for `--vlm-data`.

@@ -8,9 +8,9 @@ import pytest
 
 from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, benchmark_name, names_table
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.plugin.entry import MARKER
 from pytest_vlmcomp.plugin.exchange import Selection
 from pytest_vlmcomp.plugin.invocation import given_paths, project_folder
+from pytest_vlmcomp.plugin.options import MARKER
 from pytest_vlmcomp.tables.reference import TableRef
 
 _KEYWORDS = ("columns", "split", "revision", "name")

@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 from pytest_vlmcomp.examples.example import Example
-from pytest_vlmcomp.plugin.entry import MARKER
+from pytest_vlmcomp.plugin.options import MARKER
 
 
 class TableEval(pytest.Module):

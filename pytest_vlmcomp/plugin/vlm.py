@@ -115,3 +115,6 @@ class Vlm:
             )
             self._evaluators[name] = Evaluator(resident, settings)
         return self._evaluators[name]
+
+
+VLM_KEY = pytest.StashKey[Vlm]()
