@@ -1,4 +1,4 @@
-"""Choosing a device and a dtype. Torch is imported only where there may be a GPU."""
+"""Devices, dtypes, threads and memory. Torch is imported only where there may be a GPU."""
 
 import ctypes
 import gc
@@ -7,9 +7,14 @@ import os
 import platform
 import re
 import sys
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
+from typing import Any, TypeVar
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.models.spec import ModelSpec, Runtime, backend_of
@@ -18,6 +23,7 @@ DTYPES = ("float32", "bfloat16", "float16")
 WORKING_BYTES = 1 << 30
 """What a process needs on a card besides the weights: its context and a small batch."""
 
+_Result = TypeVar("_Result")
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|_ALLOC_FAILED", re.IGNORECASE)
 
 
@@ -59,6 +65,26 @@ def divide_cores(workers: int) -> None:
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def prefetched(
+    prepare: Callable[[Any], _Result], items: Iterable[object], ahead: int
+) -> Iterator[Iterator[_Result]]:
+    """`map` in threads, with at most `ahead` results waiting. An error surfaces at its own item."""
+    pool = ThreadPoolExecutor(min(ahead, 8), "vlmcomp-images")
+    jobs = (pool.submit(prepare, item) for item in items)
+
+    def results() -> Iterator[_Result]:
+        while waiting:
+            waiting.extend(islice(jobs, 1))
+            yield waiting.popleft().result()
+
+    try:
+        waiting = deque(islice(jobs, ahead))
+        yield results()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def check_capacity(spec: ModelSpec, device: str | None, dtype: str | None, workers: int) -> None:

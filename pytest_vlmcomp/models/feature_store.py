@@ -134,7 +134,7 @@ class Shelf:
         return self.store.holds(self.tower + key)
 
     def recall(
-        self, keys: Iterable[str], compute: Callable[[Sequence[str]], Sequence[bytes]]
+        self, keys: Iterable[str], compute: Callable[[Sequence[str]], Iterable[bytes]]
     ) -> dict[str, bytes]:
         """Those that are stored. The check comes first, so no score rests on what fails it."""
         entries = self.store.get(self.tower + key for key in keys)

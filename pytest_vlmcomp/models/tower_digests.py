@@ -23,7 +23,7 @@ _BOOKKEEPING = {"name_or_path", "_name_or_path", "architectures", "use_cache", "
 """Settings that saving or training a checkpoint rewrites. The tensors have their own dtypes."""
 
 
-def tower_digest(model: nn.Module, leaving_out: Collection[str], settings: object) -> str | None:
+def tower_digest(model: nn.Module, leaving_out: Collection[str], *settings: object) -> str | None:
     """Of `settings` and all of the model but the modules and tensors with those dotted names.
 
     The modules that contain those count without their attributes, which may describe them. None if
@@ -71,7 +71,7 @@ def _plain(value: Any) -> object:
     if isinstance(value, type):
         return _code(value)
     if hasattr(value, "to_dict"):
-        return _plain(value.to_dict())
+        return _plain([value.to_dict(), getattr(value, "_attn_implementation", None)])
     return re.sub(r" at 0x\w+", "", repr(value))
 
 

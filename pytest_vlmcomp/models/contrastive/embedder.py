@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Protocol
@@ -15,17 +13,19 @@ from numpy.typing import NDArray
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.picture import Picture, source_digest
+from pytest_vlmcomp.files.storage import digest_of
+from pytest_vlmcomp.models.devices import prefetched
+from pytest_vlmcomp.models.feature_store import FeatureStore, Shelf
 from pytest_vlmcomp.models.protocols import CountsUsage, HasNotes
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 Vectors = NDArray[np.float32]
-_Recent = LRUCache[Hashable, Vectors]
+_ByKey = dict[Any, Vectors]
 
 MAX_PICTURES = 8_192
 MAX_CAPTIONS = 32_768
-DECODING_THREADS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +59,9 @@ class DualEncoder(Protocol):
 
     def embed_prepared(self, prepared: Sequence[Any]) -> Vectors: ...
 
+    def shelves(self, store: FeatureStore) -> Iterable[Shelf | None]:
+        """The image tower's and the text tower's. None for one that nothing identifies."""
+
 
 @dataclass(frozen=True, slots=True)
 class Embeddings:
@@ -69,14 +72,42 @@ class Embeddings:
     truncated: frozenset[str]
 
 
+class _Known:
+    """What one tower has embedded: lately in this process, and in any run that shares its shelf."""
+
+    def __init__(self, size: int) -> None:
+        self._recent = LRUCache[Any, Vectors](size)
+        self.shelf: Shelf | None = None
+
+    def recall(self, keys: Collection[Any], embed: Callable[[list[Any]], Vectors]) -> _ByKey:
+        found = {key: self._recent[key] for key in keys if key in self._recent}
+        if self.shelf:
+            rest = {digest_of(key): key for key in keys if key not in found}
+            stored = self.shelf.recall(rest, lambda some: map(bytes, embed([*map(rest.get, some)])))
+            found |= self._units({rest[n]: np.frombuffer(stored[n], np.float32) for n in stored})
+        return found
+
+    def keep(self, keys: Sequence[Any], vectors: Vectors) -> _ByKey:
+        fresh = dict(zip(keys, vectors, strict=True))
+        if self.shelf and np.isfinite(vectors).all():  # NaN would fail a later run's check.
+            self.shelf.keep({digest_of(key): bytes(vector) for key, vector in fresh.items()})
+        return self._units(fresh)
+
+    def _units(self, vectors: _ByKey) -> _ByKey:
+        # A zero vector has no cosine. It becomes NaN, which fails its own rows.
+        with np.errstate(all="ignore"):
+            units = {key: vector / np.linalg.norm(vector) for key, vector in vectors.items()}
+        self._recent.update(units)
+        return units
+
+
 class Embedder:
     """A ContrastiveModel that remembers its most recent embeddings."""
 
     def __init__(self, encoder: DualEncoder, notes: Sequence[str] = ()) -> None:
         self.encoder = encoder
         self._notes = tuple(notes)
-        self._pictures = _Recent(MAX_PICTURES)
-        self._captions = _Recent(MAX_CAPTIONS)
+        self._pictures, self._captions = _Known(MAX_PICTURES), _Known(MAX_CAPTIONS)
 
     @property
     def notes(self) -> Sequence[str]:
@@ -84,6 +115,9 @@ class Embedder:
 
     def take_usage(self) -> Mapping[str, int]:
         return self.encoder.take_usage() if isinstance(self.encoder, CountsUsage) else {}
+
+    def reuse_features(self, store: FeatureStore) -> None:
+        self._pictures.shelf, self._captions.shelf = self.encoder.shelves(store)
 
     def encode_images(self, images: Sequence[Image]) -> Vectors:
         return self.encoder.embed_prepared([self.encoder.prepare(image) for image in images])
@@ -94,42 +128,23 @@ class Embedder:
     def embed(self, pictures: Iterable[Picture], captions: Iterable[str]) -> Embeddings:
         """Raises PictureError, and keeps what it had embedded by then."""
         keys = {p: (source_digest(p), p.crop) for p in dict.fromkeys(pictures)}
-        seen: dict[Any, Vectors] = {
-            k: self._pictures[k] for k in keys.values() if k in self._pictures
-        }
-        unseen = {key: picture for picture, key in keys.items() if key not in seen}
-        pool = ThreadPoolExecutor(DECODING_THREADS, "vlmcomp-decode")
-        try:
-            jobs = (pool.submit(self._prepare, picture) for picture in unseen.values())
-            # Pictures are decoded while the captions, and then earlier pictures, are embedded.
-            ahead = deque(islice(jobs, 2 * self.encoder.image_batch))
+        opens = {key: picture.open for picture, key in keys.items()}
+        seen = self._pictures.recall(opens, lambda ks: self.encode_images([opens[k]() for k in ks]))
+        unseen, size = [key for key in opens if key not in seen], self.encoder.image_batch
+        # Pictures are decoded while the captions, and then earlier pictures, are embedded.
+        with prefetched(lambda key: self.encoder.prepare(opens[key]()), unseen, 2 * size) as ready:
             vectors, truncated = self._embed_captions(list(dict.fromkeys(captions)))
-            seen |= self._embed_pictures(list(unseen), ahead, jobs)
-        finally:
-            pool.shutdown(cancel_futures=True)
+            for start in range(0, len(unseen), size):
+                embedded = self.encoder.embed_prepared(list(islice(ready, size)))
+                seen |= self._pictures.keep(unseen[start : start + size], embedded)
         return Embeddings({p: seen[key] for p, key in keys.items()}, vectors, truncated)
-
-    def _prepare(self, picture: Picture) -> Any:
-        return self.encoder.prepare(picture.open())
-
-    def _embed_pictures(
-        self, keys: Sequence[Hashable], ahead: deque[Future[Any]], jobs: Iterator[Future[Any]]
-    ) -> dict[Hashable, Vectors]:
-        found: dict[Hashable, Vectors] = {}
-        size = self.encoder.image_batch
-        for start in range(0, len(keys), size):
-            batch = keys[start : start + size]
-            prepared = [ahead.popleft().result() for _ in batch]
-            ahead.extend(islice(jobs, size))
-            found |= _keep(self._pictures, batch, self.encoder.embed_prepared(prepared))
-        return found
 
     def _embed_captions(self, texts: Sequence[str]) -> tuple[dict[str, Vectors], frozenset[str]]:
         tokens = dict(zip(texts, self.encoder.tokenize(texts) if texts else (), strict=True))
-        seen = {t.key: self._captions[t.key] for t in tokens.values() if t.key in self._captions}
+        seen = self._captions.recall([t.key for t in tokens.values()], self.encoder.embed_tokens)
         unseen = {t.key: t.size for t in tokens.values() if t.key not in seen}
         for batch in _batches(unseen, self.encoder.text_batch):
-            seen |= _keep(self._captions, batch, self.encoder.embed_tokens(batch))
+            seen |= self._captions.keep(batch, self.encoder.embed_tokens(batch))
         truncated = frozenset(text for text, t in tokens.items() if t.truncated)
         return {text: seen[t.key] for text, t in tokens.items()}, truncated
 
@@ -149,14 +164,6 @@ def _batches(sizes: Mapping[Any, int], capacity: int) -> Iterator[list[Any]]:
         used += sizes[key]
     if batch:
         yield batch
-
-
-def _keep(recent: _Recent, keys: Sequence[Hashable], vectors: Vectors) -> dict[Hashable, Vectors]:
-    # A zero vector has no cosine. It becomes NaN, which fails its own rows.
-    with np.errstate(all="ignore"):
-        found = {key: v / np.linalg.norm(v) for key, v in zip(keys, vectors, strict=True)}
-    recent.update(found)
-    return found
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,6 +192,9 @@ class _UserEncoder:
 
     def embed_prepared(self, prepared: Sequence[Any]) -> Vectors:
         return self._call("encode_images", list(prepared))
+
+    def shelves(self, store: FeatureStore) -> Iterable[None]:
+        return None, None
 
     def _call(self, method: str, inputs: Sequence[Any]) -> Vectors:
         output = getattr(self.model, method)(inputs)

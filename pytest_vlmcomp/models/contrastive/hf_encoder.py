@@ -20,10 +20,14 @@ from pytest_vlmcomp.models.contrastive.torch_encoder import (
     TorchEncoder,
     with_lean_towers,
 )
+from pytest_vlmcomp.models.tower_digests import tower_digest
+
+_NOT_IMAGE = ("text_model", "text_projection", "logit_scale", "logit_bias")
+_NOT_TEXT = ("vision_model", "visual_projection", "logit_scale", "logit_bias")
 
 
 def hf_encoder(model: Any, processor: Any) -> TorchEncoder:
-    config, tokenizer = model.config, processor.tokenizer
+    config, tokenizer, pictures = model.config, processor.tokenizer, processor.image_processor
     vision, length = config.vision_config, config.text_config.max_position_embeddings
     is_clip, is_siglip = config.model_type == "clip", config.model_type.startswith("siglip")
     encoder = TorchEncoder(
@@ -32,10 +36,12 @@ def hf_encoder(model: Any, processor: Any) -> TorchEncoder:
         image_tokens=getattr(vision, "num_patches", None)
         or (vision.image_size // vision.patch_size) ** 2,
         token_ids=partial(_token_ids, tokenizer, length, is_siglip, tokenizer.pad_token_id),
-        preprocess=lambda image: processor.image_processor(images=[image], return_tensors="pt"),
+        preprocess=lambda image: pictures(images=[image], return_tensors="pt"),
         # No attention mask: CLIP is causal, and SigLIP was trained to attend to its padding.
         plain_text=lambda ids: model.get_text_features(input_ids=ids).pooler_output,
         plain_image=lambda pixels: model.get_image_features(**pixels).pooler_output,
+        image_digest=partial(tower_digest, model, _NOT_IMAGE, type(pictures), pictures),
+        text_digest=partial(tower_digest, model, _NOT_TEXT),
     )
     if not (is_clip or is_siglip):  # Any text model, such as BERT. RoBERTa reserves two positions.
         length = min(length, tokenizer.model_max_length)

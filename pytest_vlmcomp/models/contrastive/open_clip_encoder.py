@@ -19,7 +19,13 @@ from pytest_vlmcomp.models.contrastive.lean_towers import (
     run_pooled,
 )
 from pytest_vlmcomp.models.contrastive.torch_encoder import Pixels, TorchEncoder, with_lean_towers
+from pytest_vlmcomp.models.tower_digests import tower_digest
 
+_NOT_IMAGE = (
+    *("text", "transformer", "token_embedding", "positional_embedding", "attn_mask", "ln_final"),
+    *("text_projection", "logit_scale", "logit_bias"),
+)
+_NOT_TEXT = ("visual", "logit_scale", "logit_bias")
 _WHOLE = "image"
 """The key of a picture that is one tensor. NaFlex towers take several."""
 
@@ -30,6 +36,8 @@ def open_clip_encoder(model: Any, transform: Any, tokenizer: Any) -> TorchEncode
     first = next((weight for weight in weights if weight.ndim == 4), weights[-1])
     patches = getattr(getattr(model.visual, "trunk", None), "patch_embed", None)
     grid = getattr(patches or model.visual, "grid_size", None) or (16, 16)
+    # CLIP keeps its text tower's settings on the whole model.
+    settings = {name: value for name, value in vars(model).items() if name[0] != "_"}
     encoder = TorchEncoder(
         device=first.device,
         dtype=first.dtype,
@@ -38,6 +46,8 @@ def open_clip_encoder(model: Any, transform: Any, tokenizer: Any) -> TorchEncode
         preprocess=partial(_preprocess, transform),
         plain_text=model.encode_text,
         plain_image=lambda pixels: model.encode_image(pixels.get(_WHOLE, pixels)),
+        image_digest=partial(tower_digest, model, _NOT_IMAGE, transform),
+        text_digest=partial(tower_digest, model, _NOT_TEXT, settings),
     )
     return with_lean_towers(encoder, partial(_text_tower, model), partial(_image_tower, model))
 

@@ -1,6 +1,6 @@
 """A contrastive model in torch, run by its lean towers wherever a probe shows them to be exact."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +14,8 @@ from pytest_vlmcomp.models.accelerator import attention_for_any_shape, send
 from pytest_vlmcomp.models.contrastive.embedder import Tokens, Vectors
 from pytest_vlmcomp.models.contrastive.lean_towers import Ids, TextTower
 from pytest_vlmcomp.models.devices import is_out_of_memory
+from pytest_vlmcomp.models.feature_store import FeatureStore, Shelf
+from pytest_vlmcomp.models.tower_digests import within_rounding
 
 Pixels = Mapping[str, Tensor]
 """One or more pictures, as the image tower's arguments."""
@@ -39,6 +41,9 @@ class TorchEncoder:
     preprocess: Callable[[Image.Image], Pixels]
     plain_text: Callable[[Tensor], Tensor]
     plain_image: Callable[[Pixels], Tensor]
+    image_digest: Callable[..., str | None]
+    """A `tower_digest` that still takes more settings."""
+    text_digest: Callable[..., str | None]
     lean_text: TextTower | None = None
     lean_image: Callable[[Pixels], Tensor] | None = None
     notes: tuple[str, ...] = ()
@@ -78,15 +83,23 @@ class TorchEncoder:
         with attention_for_any_shape():
             return _vectors((self.lean_image or self.plain_image)(pixels))
 
+    def shelves(self, store: FeatureStore) -> Iterator[Shelf | None]:
+        def agree(*values: bytes) -> bool:
+            stored, fresh = (torch.frombuffer(bytearray(v), dtype=torch.float32) for v in values)
+            return within_rounding(stored, fresh, self.dtype)
+
+        # A transform need not describe all that it does, so what it makes of a picture counts too.
+        for digest in self.image_digest(self.preprocess(_noise())), self.text_digest():
+            yield Shelf(store, digest, agree) if digest else None
+
 
 def with_lean_towers(
     encoder: TorchEncoder, text: Callable[[], Any], image: Callable[[], Any]
 ) -> TorchEncoder:
     """Add each lean tower that can be built and gives what the model's own forward pass gives."""
     ids = [row for row, _ in encoder.token_ids(_PROBE_CAPTIONS)]
-    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 32, 3), dtype=np.uint8))
     encoder = _probed(encoder, "text", text, lambda e: e.embed_tokens(ids))
-    return _probed(encoder, "image", image, lambda e: e.embed_prepared([e.prepare(noise)]))
+    return _probed(encoder, "image", image, lambda e: e.embed_prepared([e.prepare(_noise())]))
 
 
 def _probed(
@@ -107,6 +120,10 @@ def _probed(
             raise
     note = f"The {tower} tower runs the plain, slower way: the short cut differed on a probe."
     return replace(plain, notes=(*plain.notes, note))
+
+
+def _noise() -> Image.Image:
+    return Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 48, 3), dtype=np.uint8))
 
 
 def _vectors(output: Tensor) -> Vectors:

@@ -1,11 +1,9 @@
 """Prompts, answers and pictures as token ids."""
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from pytest_vlmcomp.errors import ExampleError, UsageError
 from pytest_vlmcomp.examples.picture import BLANK, Picture, source_digest
@@ -14,8 +12,6 @@ from pytest_vlmcomp.models.generative.chat import Chat
 from pytest_vlmcomp.prompting.prompt import Prompt, Reply
 
 Tokens = tuple[int, ...]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 PER_TOKEN = {"input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids"}
 
 
@@ -189,20 +185,3 @@ class PromptEncoder:
 def _view(picture: Picture, crowded: bool) -> View:
     digest = digest_of([source_digest(picture), picture.crop, crowded])
     return View(-1 - int(digest, 16), picture, crowded)
-
-
-def prefetched(
-    prepare: Callable[[Item], Result], items: Iterable[Item], ahead: int
-) -> Generator[Result, None, None]:
-    """`map`, with at most `ahead` results waiting. An error surfaces at its own item."""
-    pool = ThreadPoolExecutor(ahead, thread_name_prefix="vlmcomp-images")
-    waiting: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            waiting.append(pool.submit(prepare, item))
-            if len(waiting) > ahead:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Collection, Generator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,8 +10,9 @@ from cachetools import LRUCache
 from torch import Tensor
 
 from pytest_vlmcomp.models.accelerator import send
+from pytest_vlmcomp.models.devices import prefetched
 from pytest_vlmcomp.models.feature_store import FeatureStore, Shelf
-from pytest_vlmcomp.models.generative.encoding import Expansion, PromptEncoder, View, prefetched
+from pytest_vlmcomp.models.generative.encoding import Expansion, PromptEncoder, View
 from pytest_vlmcomp.models.generative.network import Network
 from pytest_vlmcomp.models.tower_digests import tower_digest, within_rounding
 
@@ -58,7 +59,7 @@ class FeatureCache:
         config = {k: v for k, v in model.config.to_dict().items() if k not in _LANGUAGE_SETTINGS}
         classes = type(processor), type(processor.image_processor)
         controls = processor.tokenizer.get_added_vocab()
-        if tower := tower_digest(model, names, [config, processor.to_dict(), classes, controls]):
+        if tower := tower_digest(model, names, config, processor.to_dict(), classes, controls):
             self._shelf = Shelf(store, tower, self._agree)
 
     def stream(
@@ -68,7 +69,7 @@ class FeatureCache:
         missing = {view.id: view for views in wanted for view in views if not self._has(view)}
         ahead = 8 if self._network.device.type == "cuda" else 1
         found: dict[int, Features] = {}
-        with closing(prefetched(self._encoder.expand, list(missing.values()), ahead)) as prepared:
+        with prefetched(self._encoder.expand, list(missing.values()), ahead) as prepared:
             for views in wanted:
                 # The last set is still at hand, so demonstrations outlast even a full cache.
                 previous, found = found, {}

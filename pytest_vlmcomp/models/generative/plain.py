@@ -1,7 +1,7 @@
 """Whole prompts in padded batches, through the processor and model as they are meant to be used."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from PIL.Image import Image
 from transformers import GenerationConfig
 
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.models.generative.encoding import PER_TOKEN, PromptEncoder, Question, prefetched
+from pytest_vlmcomp.models.devices import prefetched
+from pytest_vlmcomp.models.generative.encoding import PER_TOKEN, PromptEncoder, Question
 from pytest_vlmcomp.models.generative.head import Head
 from pytest_vlmcomp.models.generative.network import Network, States
 from pytest_vlmcomp.prompting.prompt import Reply
@@ -58,7 +59,7 @@ class PlainPath:
             return {picture: picture.open() for picture in dict.fromkeys(pictures)}
 
         batches = self._cut(questions, budget, extra)
-        with closing(prefetched(decode, batches, ahead=2)) as decoded:
+        with prefetched(decode, batches, ahead=2) as decoded:
             for members, images in zip(batches, decoded, strict=True):
                 batch = [questions[index] for index in members]
                 shown = [[images[picture] for picture in one.prompt.pictures] for one in batch]
