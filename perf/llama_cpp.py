@@ -3,16 +3,14 @@
     python -m perf.llama_cpp DATA [--shots 0] [--images 3] [--repeats 3]
 
 DATA holds `sugarcrepe/` and `demos/`, and `.ci/install-servers` must have run. Both sides get the
-same prompts and threads, and start each repeat with empty caches. Ours runs in the dtype of the
-server's files: float32, unless VLMCOMP_TEST_GGUF names a folder converted with `--outtype bf16`.
+same prompts, dtype and threads, and start each repeat with empty caches. For bfloat16,
+VLMCOMP_TEST_GGUF must name a folder converted with `--outtype bf16`.
 The server runs with whichever of a few settings is quickest on a trial, and gets its prompts in the
 order that suits its cache. The demonstrations, which are paid once a run, are timed apart. Exits 1
 below the target.
 """
 
-import argparse
 import base64
-import statistics
 import sys
 import tempfile
 import time
@@ -24,15 +22,9 @@ from pathlib import Path
 import requests
 import torch
 
-from perf.generative import calls_on_first_images
-from pytest_vlmcomp.examples.picture import BLANK
-from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations
+from perf.generative import choice_with, warm_smolvlm
+from perf.racing import median_ratio, parser_for, seconds_of, typical_rows
 from pytest_vlmcomp.prompting.prompt import Part, Prompt
-from pytest_vlmcomp.prompting.shots import draw_shots
-from pytest_vlmcomp.prompting.templates import Templates
-from pytest_vlmcomp.scoring.choice import Choice
-from pytest_vlmcomp.scoring.scorer import Setup
-from tests.support.contrastive_scoring import loaded
 from tests.support.real_servers import llama_server
 
 TARGET = 2
@@ -80,29 +72,15 @@ def time_server(scratch: str, setting: tuple[str, int], prompts: list[Prompt]):
     return middle - start, seconds, cached / (cached + run)
 
 
-def time_ours(dtype: str, prompts: list[Prompt]) -> tuple[float, float]:
-    model = loaded("smolvlm", dtype=dtype)
-    # Weights are read from disk on first use, which belongs to loading. The server warms up too.
-    model.answer_log_probs([Prompt((), (BLANK, "?"))], "AB")
-    start = time.perf_counter()
-    model.answer_log_probs([replace(prompts[0], query=("?",))], "AB")
-    middle = time.perf_counter()
-    model.answer_log_probs(prompts, "AB")
-    return middle - start, time.perf_counter() - middle
-
-
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    parser = parser_for(__doc__, images=3)
     parser.add_argument("--shots", type=int, default=0)
-    parser.add_argument("--images", type=int, default=3, help="Use the first N images.")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--setting", type=int, help="an index into SETTINGS, in place of the trial")
     args = parser.parse_args()
-    data = args.data.resolve()
-    rows = [row for call in calls_on_first_images(data, args.images) for row in call]
+    rows = typical_rows(args.data, args.images, args.seed)
 
     def prompts_with(shots: int) -> list[Prompt]:
-        scorer = Choice(Setup(Templates(draw_shots(load_demonstrations("real", data), shots, 0))))
+        scorer = choice_with(shots, args.data)
         prompts = [prompt for row in rows for prompt in scorer.prompts(row)]
         return sorted(prompts, key=lambda prompt: (prompt.pictures[-1].name, prompt.text))
 
@@ -112,25 +90,25 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         with serving(scratch, SETTINGS[0]) as url:
             weights = requests.get(f"{url}/models", timeout=60).json()["data"][0]["meta"]
-        dtype = {4: "float32", 2: "bfloat16"}[round(weights["size"] / weights["n_params"])]
-        best = min(SETTINGS, key=lambda setting: time_server(scratch, setting, trial)[1])
-        print(
-            f"{len(prompts)} prompts on {args.images} images, {args.shots} shots, {dtype}, "
-            f"{torch.get_num_threads()} threads; the server with -fa {best[0]} -np {best[1]}"
-        )
-        ratios = []
-        for _ in range(args.repeats):
-            their_prefix, theirs, cached = time_server(scratch, best, prompts)
-            our_prefix, ours = time_ours(dtype, prompts)
-            ratios.append(theirs / ours)
+        if round(weights["size"] / weights["n_params"]) != getattr(torch, args.dtype).itemsize:
+            sys.exit(f"The server's weights are not in {args.dtype}.")
+        if args.setting is None:
+            times = [round(time_server(scratch, setting, trial)[1], 1) for setting in SETTINGS]
+            print(f"Seconds on the trial: {dict(zip(SETTINGS, times, strict=True))}")
+            args.setting = times.index(min(times))
+
+        def once(_: int) -> tuple[float, float]:
+            their_prefix, theirs, cached = time_server(scratch, SETTINGS[args.setting], prompts)
+            model, opening = warm_smolvlm(args.dtype), replace(prompts[0], query=("?",))
+            our_prefix = seconds_of(lambda: model.answer_log_probs([opening], "AB"))
             print(
-                f"  server {their_prefix:.1f} + {theirs:.1f} s, {cached:.0%} of tokens from its "
-                f"cache; ours {our_prefix:.1f} + {ours:.1f} s",
-                flush=True,
+                f"  {cached:.0%} of the server's tokens from its cache; the demonstrations "
+                f"{their_prefix:.1f} s against {our_prefix:.1f} s, then",
+                end="",
             )
-    ratio = statistics.median(ratios)
-    print(f"After the demonstrations: {ratio:.2f} times as fast (target: {TARGET})")
-    return int(ratio < TARGET)
+            return theirs, seconds_of(lambda: model.answer_log_probs(prompts, "AB"))
+
+        return median_ratio(f"Against llama.cpp (target {TARGET})", args.repeats, once) < TARGET
 
 
 if __name__ == "__main__":
