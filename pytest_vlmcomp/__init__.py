@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from pytest_vlmcomp.errors import VlmcompError
     from pytest_vlmcomp.examples.example import Example
     from pytest_vlmcomp.examples.picture import Picture
+    from pytest_vlmcomp.gate.comparing import Comparison, compare
+    from pytest_vlmcomp.gate.verdict import Change, Verdict
     from pytest_vlmcomp.models.protocols import (
         AnsweringModel,
         ContrastiveModel,
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AnsweringModel",
+    "Change",
+    "Comparison",
     "ContrastiveModel",
     "Evaluation",
     "Example",
@@ -43,8 +47,10 @@ __all__ = [
     "Picture",
     "Prompt",
     "Reply",
+    "Verdict",
     "VlmcompError",
     "add_callback",
+    "compare",
     "evaluate",
     "load_model",
     "read_run",
@@ -55,6 +61,8 @@ _MODULES = {
     "examples.example": ("Example",),
     "examples.picture": ("Picture",),
     "errors": ("VlmcompError",),
+    "gate.comparing": ("Comparison", "compare"),
+    "gate.verdict": ("Change", "Verdict"),
     "models.protocols": (
         "AnsweringModel",
         "ContrastiveModel",

@@ -10,7 +10,7 @@ import pytest
 
 from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
 from pytest_vlmcomp.errors import UsageError, VlmcompError
-from pytest_vlmcomp.gate.baseline import parse_points
+from pytest_vlmcomp.gate.baseline import points_of
 from pytest_vlmcomp.gate.judging import (
     GateOptions,
     check_baseline,
@@ -44,12 +44,13 @@ class Controller:
         self._console = console
         self._config = config
         self._invocation = invocation
+        limit = option_or_ini(config, "no-worse-than")
         self._gate = GateOptions(
             path_option(config, "baseline-dir") or project_folder(config) / "baselines",
             option_or_ini(config, "baseline"),
             strict=bool(option_or_ini(config, "strict")),
             update=bool(config.getoption("vlm_update_baseline")),
-            no_worse_than=_points(config, "no-worse-than"),
+            no_worse_than=None if limit is None else points_of("--vlm-no-worse-than", limit),
         )
         if self._gate.update and invocation.settings.shard:
             raise UsageError(
@@ -231,11 +232,3 @@ class Controller:
             verbose=self._config.get_verbosity() > 0,
             command=shlex.join(["pytest", *map(str, self._config.invocation_params.args)]),
         )
-
-
-def _points(config: pytest.Config, name: str) -> float | None:
-    text = option_or_ini(config, name)
-    try:
-        return None if text is None else parse_points(text)
-    except ValueError as error:
-        raise UsageError(f"--vlm-{name}: {error}.") from error

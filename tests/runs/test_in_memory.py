@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import pytest_vlmcomp
-from pytest_vlmcomp import VlmcompError, evaluate, load_model, read_run
+from pytest_vlmcomp import VlmcompError, compare, evaluate, load_model, read_run
 from pytest_vlmcomp.cli.main import main
 from tests.support.fake_models import Chooser, Encoder
 from tests.support.project import CHOOSER, ENCODER
@@ -124,4 +124,5 @@ def test_a_saved_run_is_read_back_and_keeps_no_verdicts_of_the_last(project):
     result.save("out")
     assert not (project.path / "out" / "verdicts.json").exists()
     assert read_run("out") == result
+    assert {v.reason for v in compare(before, "out", no_worse_than=0.1).verdicts} >= {"identical"}
     assert result.run.runs[0].model_facts == before.run.runs[0].model_facts
