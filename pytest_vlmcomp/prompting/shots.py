@@ -63,36 +63,40 @@ def flipped(shot: Shot) -> Shot:
     return Shot(swapped, not shot.true_first)
 
 
-def first_unseen(
-    candidates: Iterable[Demonstration], count: int, seen: Sequence[Picture] = ()
-) -> list[Demonstration]:
-    """At most `count`, whose images differ from each other and from those seen."""
-    chosen: list[Demonstration] = []
-    for candidate in candidates:
-        if len(chosen) == count:
-            break
-        others = (*seen, *(each.image for each in chosen))
-        if not any(is_same_image(candidate.image, other) for other in others):
-            chosen.append(candidate)
-    return chosen
+class Recogniser:
+    """Knows an image by its bytes or its COCO number, whatever the crop."""
+
+    def __init__(self) -> None:
+        self._marks = cache(_marks)
+
+    def is_same(self, one: Picture, other: Picture) -> bool:
+        (number, size), (other_number, other_size) = self._marks(one), self._marks(other)
+        if number and number == other_number:
+            return True
+        with suppress(PictureError):  # A missing image fails its own items later.
+            return size == other_size and source_digest(one) == source_digest(other)
+        return False
+
+    def first_unseen(
+        self, candidates: Iterable[Demonstration], count: int, seen: Sequence[Picture] = ()
+    ) -> list[Demonstration]:
+        """At most `count`, whose images differ from each other and from those seen."""
+        chosen: list[Demonstration] = []
+        for candidate in candidates:
+            if len(chosen) == count:
+                break
+            others = (*seen, *(each.image for each in chosen))
+            if not any(self.is_same(candidate.image, other) for other in others):
+                chosen.append(candidate)
+        return chosen
 
 
-def is_same_image(one: Picture, other: Picture) -> bool:
-    """By its bytes or its COCO number, whatever the crop."""
-    numbers = [found and found[1] for found in map(_COCO_NUMBER.search, (one.name, other.name))]
-    if numbers[0] and numbers[0] == numbers[1]:
-        return True
-    with suppress(PictureError):  # A missing image fails its own items later.
-        return _size(one) == _size(other) and source_digest(one) == source_digest(other)
-    return False
-
-
-def _size(image: Picture) -> int | None:
-    """Spares reading files that cannot be equal. None for what is not a file."""
-    try:
-        return Path(image.location).stat().st_size
-    except (OSError, ValueError):
-        return None
+def _marks(image: Picture) -> tuple[list[str], int | None]:
+    """Its COCO number, and its size, which spares reading files that cannot be equal."""
+    size = None
+    with suppress(OSError, ValueError):
+        size = Path(image.location).stat().st_size
+    return _COCO_NUMBER.findall(image.name), size
 
 
 @cache

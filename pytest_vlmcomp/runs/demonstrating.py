@@ -21,12 +21,11 @@ from pytest_vlmcomp.prompting.demonstration_sets import check_readable, load_dem
 from pytest_vlmcomp.prompting.prompt import Demonstration, Shot
 from pytest_vlmcomp.prompting.shots import (
     DemonstrationSet,
+    Recogniser,
     Seed,
     draw_shots,
     drawn_order,
-    first_unseen,
     flipped,
-    is_same_image,
     lettered,
 )
 from pytest_vlmcomp.results.run import Mode
@@ -56,6 +55,7 @@ class Demonstrator:
         rows = (row for subset in benchmark.subsets for row in subset.examples)
         self._asked = list(dict.fromkeys(row.images for row in rows))
         self._load = cache(lambda ref: load_demonstrations(ref, settings.data_dir))
+        self._images = Recogniser()
         self._vectors = cache(self._embed)
 
     def draw(self, ref: str | None, mode: Mode) -> Draw:
@@ -81,16 +81,19 @@ class Demonstrator:
             return _ablated(lettered(chosen, seed), mode)
 
         pool = demos.demonstrations if in_order else drawn_order(demos, seed)
+        usual = shots_of(self._images.first_unseen(pool, mode.shots))
         if mode.nearest:
             weights, vectors = self._vectors(mode.nearest, demos)
             chosen = self._nearest(pool, mode.shots, vectors)
         else:
             # The spare ones stand in for a row's own images.
-            weights, pool = "", first_unseen(pool, mode.shots + max(2, *map(len, self._asked)))
+            weights, pool = (
+                "",
+                self._images.first_unseen(pool, mode.shots + max(2, *map(len, self._asked))),
+            )
             for demonstration in pool:
                 check_readable(demonstration.image, f"The {demos.name!r} demonstrations")
-            chosen = {own: first_unseen(pool, mode.shots, own) for own in self._asked}
-        usual = shots_of(first_unseen(pool, mode.shots))
+            chosen = {own: self._images.first_unseen(pool, mode.shots, own) for own in self._asked}
         whole = shots_digest(lettered(pool, seed))
         others = {own: shots for own in chosen if (shots := shots_of(chosen[own])) != usual}
         return Draw(usual, digest_of([shots_digest(usual), whole, mode.nearest, weights]), others)
@@ -106,7 +109,7 @@ class Demonstrator:
             # A row whose image cannot be read fails later, whatever it is shown.
             similarity = sum((known @ vectors[i] for i in own if i in vectors), known[:, 0] * 0)
             ranked = (firsts[place] for place in np.argsort(-similarity, kind="stable"))
-            chosen[own] = first_unseen(ranked, count, own)[::-1]
+            chosen[own] = self._images.first_unseen(ranked, count, own)[::-1]
         return chosen
 
     def _embed(self, name: str, demos: DemonstrationSet) -> tuple[str, Vectors]:
@@ -138,7 +141,7 @@ class Demonstrator:
     def _refuse_leaks(self, shots: Sequence[Shot]) -> None:
         for image in dict.fromkeys(image for own in self._asked for image in own):
             for shown in (shot.demonstration.image for shot in shots):
-                if is_same_image(shown, image):
+                if self._images.is_same(shown, image):
                     raise UsageError(
                         f"The demonstration image {shown.name} is also in {self._benchmark.name} "
                         f"(as {image.name}), which gives answers away. Use another demonstration."
