@@ -1,27 +1,31 @@
-"""What the plugin itself costs: per item, on a cached run, and when it is not used.
+"""What the plugin itself costs: per item, on a cached run, in memory, and when it is not used.
 
-    python perf/plugin.py items
-    python perf/plugin.py cached DATA
-    python perf/plugin.py unused
+    python -m perf.plugin items [--rows N] [--against CHECKOUT]
+    python -m perf.plugin cached DATA [--model siglip] [--against CHECKOUT]
+    python -m perf.plugin memory DATA
+    python -m perf.plugin unused
 
-Every figure is for a whole pytest process. DATA holds `sugarcrepe/`.
+Every figure is for a whole pytest process. DATA holds `sugarcrepe/`. With `--against`, another
+version's source takes turns with this one's.
 """
 
 import argparse
 import csv
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image
 
 ALL_ROWS = 90_606
 ROWS_PER_IMAGE = 5
-EVALS = Path(__file__).parents[1] / "evals"
+ROOT = Path(__file__).parents[1]
 
 FREE_MODEL = """
 class Free:
@@ -47,9 +51,10 @@ def test_rows(vlm, example): pass
 """
 
 
-def run_pytest(folder: Path, *args: str) -> tuple[float, float]:
+def run_pytest(folder: Path, *args: str, source: Path = ROOT) -> tuple[float, float]:
     """Seconds, and peak memory in MB."""
-    environment = os.environ | {"PYTHONPATH": str(folder), "VLMCOMP_HOME": str(folder / "home")}
+    path = f"{source}{os.pathsep}{folder}"
+    environment = os.environ | {"PYTHONPATH": path, "VLMCOMP_HOME": str(folder / "home")}
     start = time.perf_counter()
     process = subprocess.Popen(
         [sys.executable, "-m", "pytest", *args],
@@ -63,7 +68,8 @@ def run_pytest(folder: Path, *args: str) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
-def write_project(folder: Path, rows: int) -> None:
+def write_project(folder: Path, rows: int, each: int = ROWS_PER_IMAGE, photos=()) -> None:
+    """`each` rows an image. A photo is used again with other bytes after its end."""
     (folder / "images").mkdir(parents=True)
     (folder / "free.py").write_text(FREE_MODEL)
     (folder / "test_rows.py").write_text(EVAL_FILE)
@@ -71,35 +77,75 @@ def write_project(folder: Path, rows: int) -> None:
         table = csv.writer(file)
         table.writerow(["id", "subset", "image", "caption", "negative_caption"])
         for row in range(rows):
-            image = f"images/{row // ROWS_PER_IMAGE}.png"
-            if row % ROWS_PER_IMAGE == 0:
+            image = f"images/{row // each}.{'jpg' if photos else 'png'}"
+            if photos and row % each == 0:
+                photo = photos[row // each % len(photos)]
+                (folder / image).write_bytes(photo.read_bytes() + str(row).encode())
+            elif row % each == 0:
                 Image.new("RGB", (2, 2), row).save(folder / image)
             captions = f"a dog on horse number {row}", f"a horse on dog number {row}"
             table.writerow([row, f"part{row % 7}", image, *captions])
 
 
-def items(folder: Path) -> None:
-    args = ("test_rows.py", "--model=py:free:Free", "--vlm-no-cache")
-    for rows in (ALL_ROWS // 10, ALL_ROWS):
-        write_project(folder / str(rows), rows)
-        run_pytest(folder / str(rows), *args, "--vlm-update-baseline")
-        seconds, megabytes = run_pytest(folder / str(rows), *args, "--vlm-strict")
-        each = 1000 * seconds / rows
-        print(f"{rows:,} items, gated: {seconds:.1f} s, {each:.2f} ms each, {megabytes:.0f} MB")
-        (folder / "test_empty.py").write_text(EMPTY_TESTS.format(rows=rows))
-        floor, megabytes = run_pytest(folder, "test_empty.py", "-p", "no:vlmcomp")
-        print(f"  as many empty tests: {1000 * floor / rows:.2f} ms each, {megabytes:.0f} MB")
+def gated(
+    folders: dict[Path, Path], args: list[str], repeats: int
+) -> Iterator[tuple[float, float]]:
+    """For each source in its own folder, the median seconds and megabytes of a gated run."""
+    for source, folder in folders.items():
+        run_pytest(folder, *args, "--vlm-update-baseline", source=source)
+    turns = [
+        [run_pytest(folder, *args, "--vlm-strict", source=s) for s, folder in folders.items()]
+        for _ in range(repeats)
+    ]
+    for runs in zip(*turns, strict=True):
+        yield statistics.median(s for s, _ in runs), statistics.median(mb for _, mb in runs)
 
 
-def cached(folder: Path, data: Path) -> None:
-    args = [str(EVALS), "--model=siglip", "--vlm-benchmark=sugarcrepe", f"--vlm-data={data}"]
-    args += ["--vlm-baseline-dir=baselines", "--vlm-out=out", "-p", "no:cacheprovider"]
-    run_pytest(folder, *args, "--vlm-update-baseline")
-    times = [run_pytest(folder, *args, "--vlm-strict")[0] for _ in range(5)]
-    print(f"Cached and gated: {statistics.median(times):.1f} s (median of {len(times)})")
+def items(scratch: Path, args: argparse.Namespace) -> None:
+    folders = {source: scratch / str(n) for n, source in enumerate([ROOT, *args.against])}
+    for folder in folders.values():
+        write_project(folder, args.rows)
+    found = gated(folders, ["test_rows.py", "--model=py:free:Free", "--vlm-no-cache"], args.repeats)
+    for name, (seconds, megabytes) in zip(folders, found, strict=True):
+        print(
+            f"{name}: {1000 * seconds / args.rows:.2f} ms an item, {megabytes:.0f} MB", flush=True
+        )
+    (scratch / "test_empty.py").write_text(EMPTY_TESTS.format(rows=args.rows))
+    seconds, megabytes = run_pytest(scratch, "test_empty.py", "-p", "no:vlmcomp")
+    print(f"Empty tests: {1000 * seconds / args.rows:.2f} ms an item, {megabytes:.0f} MB")
 
 
-def unused(folder: Path) -> None:
+def cached(scratch: Path, args: argparse.Namespace) -> None:
+    folders = {source: scratch / str(n) for n, source in enumerate([ROOT, *args.against])}
+    for source, folder in folders.items():
+        shutil.copytree(source / "evals", folder / "evals")
+    options = ["evals", f"--model={args.model}", "--vlm-benchmark=sugarcrepe"]
+    found = gated(folders, [*options, f"--vlm-data={args.data}"], args.repeats)
+    for name, (seconds, _) in zip(folders, found, strict=True):
+        print(f"{name}: cached and gated in {seconds:.2f} s")
+
+
+def memory(scratch: Path, args: argparse.Namespace) -> None:
+    """The same rows on DATA's photos and on ten times as many.
+
+    The models are small and random, with features as large as SigLIP-B's and SmolVLM-256M's.
+    """
+    from tests.support.tiny_contrastive import tiny_open_clip
+    from tests.support.tiny_generative import tiny_llava
+
+    photos = sorted((args.data / "sugarcrepe" / "val2017").iterdir())
+    clip = tiny_open_clip(scratch / "clip", embed_dim=768)
+    llava = tiny_llava(scratch / "llava", hidden_size=2304, head_dim=8, num_hidden_layers=1)
+    for each in (10, 1):
+        write_project(folder := scratch / str(each), 10 * len(photos), each, photos)
+        for model in (f"open_clip:local-dir:{clip}", f"hf:{llava}"):
+            _, peak = run_pytest(folder, "test_rows.py", f"--model={model}", "--vlm-dtype=float32")
+            print(
+                f"{Path(model).name}, {10 // each * len(photos)} images: {peak:.0f} MB", flush=True
+            )
+
+
+def unused(folder: Path, _: argparse.Namespace) -> None:
     (folder / "test_nothing.py").write_text("def test_nothing(): pass")
     pairs = [(run_pytest(folder)[0], run_pytest(folder, "-p", "no:vlmcomp")[0]) for _ in range(20)]
     extra = statistics.median(with_it - without for with_it, without in pairs)
@@ -108,17 +154,22 @@ def unused(folder: Path) -> None:
 
 
 def main() -> None:
+    def absolute(text: str) -> Path:
+        return Path(text).resolve()
+
+    measures = {measure.__name__: measure for measure in (items, cached, memory, unused)}
     parser = argparse.ArgumentParser(description=__doc__)
-    commands = parser.add_subparsers(dest="what", required=True)
-    commands.add_parser("items")
-    commands.add_parser("cached").add_argument("data", type=Path)
-    commands.add_parser("unused")
+    parser.add_argument("what", choices=measures)
+    parser.add_argument("data", type=absolute, nargs="?")
+    parser.add_argument("--against", type=absolute, action="append", default=[])
+    parser.add_argument("--rows", type=int, default=ALL_ROWS)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--model", default="siglip")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        if args.what == "cached":
-            cached(Path(name), args.data.resolve())
-        else:
-            {"items": items, "unused": unused}[args.what](Path(name))
+    if args.what in ("cached", "memory") and not args.data:
+        parser.error(f"{args.what} needs DATA")
+    with tempfile.TemporaryDirectory() as scratch:
+        measures[args.what](Path(scratch), args)
 
 
 if __name__ == "__main__":

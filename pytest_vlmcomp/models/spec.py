@@ -3,14 +3,18 @@
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from contextlib import suppress
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
 from pytest_vlmcomp.discovery import declared_in
+from pytest_vlmcomp.files.storage import digest_of, file_digest
 from pytest_vlmcomp.models.checkpoints import Checkpoint
 
 Kind = Literal["contrastive", "generative"]
+TORCH_LIBRARIES = ("torch", "torchvision", "transformers", "tokenizers", "sentencepiece")
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +111,26 @@ def backends() -> Mapping[str, Backend]:
 
 def backend_of(spec: ModelSpec) -> Backend:
     return backends()[spec.backend]
+
+
+def hidden(value: object) -> str:
+    return f"sha256:{digest_of(value)}"
+
+
+@cache
+def versions(*distributions: str) -> Mapping[str, str]:
+    found = {}
+    for name in distributions:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+@cache
+def code_digest(*folders: str) -> str:
+    """Of this package's source, so that a correction never replays what it corrects."""
+    files = (file for name in folders for file in (Path(__file__).parents[1] / name).rglob("*.py"))
+    return digest_of(list(map(file_digest, sorted(files))))
 
 
 def name_of(text: str) -> str:

@@ -15,7 +15,7 @@ import xxhash
 from torch import Tensor, nn
 
 from pytest_vlmcomp.files.storage import digest_of, file_digest
-from pytest_vlmcomp.models.identity import versions
+from pytest_vlmcomp.models.spec import code_digest, versions
 
 _LIBRARIES = ("torch", "torchvision", "transformers", "timm", "open_clip_torch", "pillow", "numpy")
 _ADAPTER_SWITCHES = ("_active_adapter", "_disable_adapters")
@@ -43,8 +43,9 @@ def tower_digest(model: nn.Module, leaving_out: Collection[str], *settings: obje
     # The state holds quantisers' scales, but not every buffer.
     state = {**model.state_dict(), **dict(model.named_buffers())}
     tensors = {name: tensor for name, tensor in state.items() if counts(name)}
+    code = versions(*_LIBRARIES), code_digest("examples", "models")
     try:
-        return digest_of(_plain([modules, tensors, settings, versions(*_LIBRARIES), _own_code()]))
+        return digest_of(_plain([modules, tensors, settings, code]))
     except (OSError, RuntimeError, TypeError):
         return None
 
@@ -85,18 +86,6 @@ def _content(tensor: Any) -> object:
 @cache
 def _code(kind: type) -> list[str]:
     """A checkpoint's own code has no version."""
-    return [kind.__module__, kind.__qualname__, _source(Path(inspect.getfile(kind)))]
+    return [kind.__module__, kind.__qualname__, file_digest(Path(inspect.getfile(kind)))]
 
 
-@cache
-def _own_code() -> list[str]:
-    """How pictures are decoded and towers are run."""
-    package = Path(__file__).parents[1]
-    return [
-        _source(p)
-        for name in ("examples", "models")
-        for p in sorted(package.glob(f"{name}/**/*.py"))
-    ]
-
-
-_source = cache(file_digest)

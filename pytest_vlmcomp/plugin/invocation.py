@@ -14,7 +14,7 @@ import pytest
 from pytest_vlmcomp.benchmarks.catalogue import benchmark_name, names_table
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.storage import cache_home
-from pytest_vlmcomp.models.resolve import resolve_specs
+from pytest_vlmcomp.models.presets import resolve_specs
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.plugin.options import SHORT_NAMES, SINGLE_VALUED, key_of, option_or_ini
 from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS

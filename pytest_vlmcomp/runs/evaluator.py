@@ -10,9 +10,10 @@ from pytest_vlmcomp.examples.picture import BLANK, PictureError
 from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.models.feature_store import FeatureStore
 from pytest_vlmcomp.models.protocols import CountsUsage, HasNotes, ReusesFeatures
+from pytest_vlmcomp.models.spec import code_digest
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Mode
-from pytest_vlmcomp.runs.fingerprints import code_digest, content_digest, shots_digest
+from pytest_vlmcomp.runs.fingerprints import content_digest, shots_digest
 from pytest_vlmcomp.runs.isolation import Isolator
 from pytest_vlmcomp.runs.resident import Resident
 from pytest_vlmcomp.runs.settings import Settings
@@ -42,7 +43,8 @@ class Evaluator:
         self.resident = resident
         self._settings = settings
         self._isolator = Isolator(settings.batch_size)
-        self._model_digest = digest_of([dict(resident.identity.facts), code_digest()])
+        code = code_digest("examples", "prompting", "models", "scoring")
+        self._model_digest = digest_of([dict(resident.identity.facts), code])
         self._cache = None
         if settings.cache_dir is not None and resident.identity.cacheable:
             self._cache = ScoreCache(settings.cache_dir, settings.cache_megabytes)

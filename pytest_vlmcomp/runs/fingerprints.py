@@ -26,15 +26,6 @@ def content_digest(example: Example) -> str:
     return digest_of(content)
 
 
-@cache
-def code_digest() -> str:
-    """Of the source that makes a score, so that a correction never replays what it corrects."""
-    package = Path(__file__).parents[1]
-    folders = (package / name for name in ("examples", "prompting", "models", "scoring"))
-    files = sorted(file for folder in folders for file in folder.rglob("*.py"))
-    return digest_of(list(map(file_digest, files)))
-
-
 def without_demonstrations(templates: Templates) -> Templates:
     """The same wording round placeholders, so that a change of demonstrations shows as that."""
     return replace(templates, shots=(_SPECIMEN_SHOT,) * len(templates.shots), by_row={})

@@ -14,7 +14,7 @@ from pytest_vlmcomp.examples.example import ProtocolName
 from pytest_vlmcomp.models import loading
 from pytest_vlmcomp.models.devices import choose_runtime
 from pytest_vlmcomp.models.protocols import ContrastiveModel
-from pytest_vlmcomp.models.resolve import resolve_specs
+from pytest_vlmcomp.models.presets import resolve_specs
 from pytest_vlmcomp.models.spec import Identity, Kind, ModelSpec
 from pytest_vlmcomp.results import store
 from pytest_vlmcomp.results.metrics import Metric, metrics_of

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.examples.example import ProtocolName
-from pytest_vlmcomp.models.resolve import resolve_specs
+from pytest_vlmcomp.models.presets import resolve_specs
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.scoring.cache import DEFAULT_MEGABYTES
 from pytest_vlmcomp.scoring.choosing import is_contrastive, scorers

@@ -11,7 +11,7 @@ import pytest
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.picture import Picture, PictureError
 from pytest_vlmcomp.models.contrastive import embedder
-from pytest_vlmcomp.models.contrastive.embedder import Embedder, Tokens, embedder_of
+from pytest_vlmcomp.models.contrastive.embedder import Embedder, Tokenized, embedder_of
 from pytest_vlmcomp.scoring.cosine import score_cosine
 from tests.support.contrastive_scoring import CAPTIONS, noise_rows
 
@@ -39,7 +39,7 @@ class Staged:
         self.changed = threading.Condition()
 
     def tokenize(self, texts):
-        return [Tokens(text, 1) for text in texts]
+        return [Tokenized(text, 1) for text in texts]
 
     def prepare(self, image):
         with self.changed:

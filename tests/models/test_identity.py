@@ -9,7 +9,7 @@ import pytest
 from pytest_vlmcomp.models import checkpoints
 from pytest_vlmcomp.models import identity as identity_module
 from pytest_vlmcomp.models.backends import hf
-from pytest_vlmcomp.models.identity import identity_of
+from pytest_vlmcomp.models.loading import identity_of
 from pytest_vlmcomp.models.loading import load_model
 from pytest_vlmcomp.models.spec import Runtime
 from tests.support.contrastive_scoring import identity, spec_of

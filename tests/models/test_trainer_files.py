@@ -10,7 +10,7 @@ import pytest
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models.loading import files_used
-from pytest_vlmcomp.models.resolve import resolve_specs
+from pytest_vlmcomp.models.presets import resolve_specs
 from tests.support.adapters import save_lora
 from tests.support.contrastive_scoring import cosines, identity, loaded, spec_of
 from tests.support.tiny_contrastive import tiny_open_clip

@@ -7,7 +7,7 @@ from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.models.devices import choose_runtime
 from pytest_vlmcomp.models.loading import identify, load_model
-from pytest_vlmcomp.models.resolve import resolve_specs
+from pytest_vlmcomp.models.presets import resolve_specs
 from pytest_vlmcomp.scoring.cosine import score_cosine
 
 CAPTIONS = (

@@ -70,12 +70,12 @@ VISION = {
 }
 
 
-def tiny_llava(folder, seed=0, context=4096) -> Path:
+def tiny_llava(folder, seed=0, context=4096, **text) -> Path:
     tokenizer = llama_style_tokenizer()
     images = tf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
     config = tf.LlavaConfig(
         vision_config=tf.CLIPVisionConfig(**VISION),
-        text_config=tf.LlamaConfig(**_text(tokenizer, context)),
+        text_config=tf.LlamaConfig(**_text(tokenizer, context) | text),
         image_token_index=tokenizer.convert_tokens_to_ids("<image>"),
         image_seq_length=16,
     )

@@ -16,7 +16,7 @@ from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.files.storage import cache_home
 from pytest_vlmcomp.models import checkpoints
 from pytest_vlmcomp.models.checkpoints import WEIGHT_SUFFIXES, Checkpoint, absolute
-from pytest_vlmcomp.models.identity import TORCH_LIBRARIES, versions
+from pytest_vlmcomp.models.spec import TORCH_LIBRARIES, versions
 from pytest_vlmcomp.models.spec import Backend, Identity, ModelSpec, Runtime, name_of
 from pytest_vlmcomp.wording import some
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.files.storage import digest_of, file_digest
 from pytest_vlmcomp.models.devices import choose_runtime
-from pytest_vlmcomp.models.identity import versions
+from pytest_vlmcomp.models.spec import versions
 from pytest_vlmcomp.models.spec import Backend, Identity, Kind, ModelSpec, Runtime
 
 _CONTRASTIVE = ("encode_images", "encode_texts")

@@ -29,7 +29,7 @@ MAX_CAPTIONS = 32_768
 
 
 @dataclass(frozen=True, slots=True)
-class Tokens:
+class Tokenized:
     key: Any
     """All that the model sees of a caption. Hashable; keys that sort together batch well."""
     size: int
@@ -45,12 +45,12 @@ class DualEncoder(Protocol):
 
     @property
     def text_batch(self) -> int:
-        """The largest sum of `Tokens.size` in one call."""
+        """The largest sum of `Tokenized.size` in one call."""
 
     @property
     def notes(self) -> Sequence[str]: ...
 
-    def tokenize(self, texts: Sequence[str]) -> Sequence[Tokens]: ...
+    def tokenize(self, texts: Sequence[str]) -> Sequence[Tokenized]: ...
 
     def embed_tokens(self, keys: Sequence[Any]) -> Vectors: ...
 
@@ -181,8 +181,8 @@ class _UserEncoder:
     def take_usage(self) -> Mapping[str, int]:
         return self.model.take_usage() if isinstance(self.model, CountsUsage) else {}
 
-    def tokenize(self, texts: Sequence[str]) -> Sequence[Tokens]:
-        return [Tokens((len(text), text), 1) for text in texts]
+    def tokenize(self, texts: Sequence[str]) -> Sequence[Tokenized]:
+        return [Tokenized((len(text), text), 1) for text in texts]
 
     def embed_tokens(self, keys: Sequence[Any]) -> Vectors:
         return self._call("encode_texts", [text for _, text in keys])

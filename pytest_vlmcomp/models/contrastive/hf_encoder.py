@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from pytest_vlmcomp.models.contrastive.lean_towers import (
+from pytest_vlmcomp.models.contrastive.torch_encoder import (
     Ids,
     Layer,
     TextTower,

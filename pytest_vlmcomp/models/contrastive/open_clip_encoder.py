@@ -10,7 +10,7 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from pytest_vlmcomp.models.accelerator import linear
-from pytest_vlmcomp.models.contrastive.lean_towers import (
+from pytest_vlmcomp.models.contrastive.torch_encoder import (
     Ids,
     Layer,
     Step,

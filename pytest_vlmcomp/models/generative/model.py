@@ -1,4 +1,4 @@
-"""Image-text-to-text models from transformers."""
+"""Image-text-to-text models from transformers, sharing work if a probe shows that to be exact."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,12 +13,39 @@ from pytest_vlmcomp.errors import ExampleError, UsageError
 from pytest_vlmcomp.models.accelerator import send
 from pytest_vlmcomp.models.feature_store import FeatureStore
 from pytest_vlmcomp.models.generative.encoding import PromptEncoder, Question, Tokens
-from pytest_vlmcomp.models.generative.head import Head
+from pytest_vlmcomp.models.generative.network import Head
 from pytest_vlmcomp.models.generative.network import Network
 from pytest_vlmcomp.models.generative.plain import PlainPath
-from pytest_vlmcomp.models.generative.probe import obstacle_to_sharing
 from pytest_vlmcomp.models.generative.shared import SharedPath
 from pytest_vlmcomp.prompting.prompt import Prompt, Reply
+from functools import partial
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from pytest_vlmcomp.errors import VlmcompError
+from pytest_vlmcomp.examples.picture import Picture
+from pytest_vlmcomp.files.storage import cache_home, digest_of, write_text
+from pytest_vlmcomp.models.checkpoints import remembered
+from pytest_vlmcomp.models.spec import code_digest
+from pytest_vlmcomp.models.devices import is_out_of_memory
+from pytest_vlmcomp.models.generative.encoding import PromptEncoder, Question
+from pytest_vlmcomp.models.generative.network import Network
+from pytest_vlmcomp.models.generative.plain import PlainPath
+from pytest_vlmcomp.models.generative.shared import SharedPath
+from pytest_vlmcomp.prompting.prompt import Prompt
+
+_TOLERANCES = {torch.bfloat16: 0.06, torch.float16: 0.02}
+_ENDINGS = (
+    "a red cube to the left of a blue ball, which lies under a small green table by the window?",
+    "two dogs that chase one cat up a tall tree, while nobody in the garden looks at them?",
+)
+_LAST_TOKENS = 16
 
 
 class HfGenerative:
@@ -33,10 +60,16 @@ class HfGenerative:
         context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self._encoder = PromptEncoder(processor, context, _stop_tokens(model, processor))
         self._network = Network(model)
-        self._head = Head(self._network)
+        self._path: PlainPath | SharedPath = PlainPath(self._network, self._encoder)
         self.notes: tuple[str, ...] = ()
-        plain = PlainPath(self._network, self._encoder, self._head)
-        self._path = self._probed_path(plain, probe_key) if share else plain
+        plain = self._path
+        if share and (obstacle := _obstacle_to_sharing(self._network, self._encoder, probe_key)):
+            self.notes = (
+                "Every prompt runs whole, which is slower: work cannot be shared between prompts "
+                f"on this model ({obstacle}).",
+            )
+        elif share:
+            self._path = SharedPath(self._network, self._encoder)
         # Replies that grow side by side would each need a state of their own in every such layer.
         self._generating = plain if self._network.recurrent else self._path
 
@@ -118,21 +151,6 @@ class HfGenerative:
         totals = {(index, reply): sum(next(each) for _ in reply) for index, reply in order}
         return [totals[place, reply] for place, (_, reply) in zip(places, pairs, strict=True)]
 
-    def _probed_path(self, plain: PlainPath, key: str | None) -> PlainPath | SharedPath:
-        parts = self._network, self._encoder, self._head
-        with self._network.borrowed():
-            # The probe has a path of its own, so that nothing of it stays in memory.
-            obstacle = obstacle_to_sharing(
-                self._network, self._encoder, plain, SharedPath(*parts), key
-            )
-        if obstacle is None:
-            return SharedPath(*parts)
-        self.notes = (
-            "Every prompt runs whole, which is slower: work cannot be shared between prompts on "
-            f"this model ({obstacle}).",
-        )
-        return plain
-
 
 def _distinct(questions: Sequence[Question]) -> tuple[list[Question], list[int]]:
     """Questions that tokenise alike run once, so they tie exactly. Also each one's place."""
@@ -145,3 +163,62 @@ def _stop_tokens(model: Any, processor: Any) -> set[int]:
     configured = model.generation_config.eos_token_id
     stops = configured if isinstance(configured, list) else [configured]
     return {token for token in (*stops, processor.tokenizer.eos_token_id) if token is not None}
+
+
+def _obstacle_to_sharing(network: Network, encoder: PromptEncoder, key: str | None) -> str | None:
+    """Why this model must take the plain path, or None. A pass is remembered under `key`."""
+    try:
+        with network.borrowed():
+            probe = partial(_probe, network, encoder)
+            remembered(["probe", key, code_digest("models")], probe) if key else probe()
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+    return None
+
+
+def _probe(network: Network, encoder: PromptEncoder) -> float:
+    """The relative difference of the hidden states of a prompt with one demonstration."""
+    _refuse_long_range_features(network)
+    plain, shared = PlainPath(network, encoder), SharedPath(network, encoder)
+    with tempfile.TemporaryDirectory() as folder:
+        # Of two shapes, since a processor may fit each picture to the others of its prompt.
+        shown, picture = _noise(Path(folder), 112, 140), _noise(Path(folder), 168, 112)
+        prefix = ("Look at this.\n", shown, ". It shows noise.\n")
+        raw = not encoder.chat.has_template
+        prompts = [Prompt(prefix, ("Now ", picture, f"Is it {end}"), raw) for end in _ENDINGS]
+        # The later branch of the trie is the one that a wrong mask or position would disturb.
+        questions = sorted(encoder.questions(prompts), key=lambda question: question.tokens)
+        ours, expected = _last_states(shared, questions), _last_states(plain, questions[-1:])
+    if ours.shape != expected.shape:
+        raise ValueError(f"a test prompt came to {len(ours)} tokens in place of {len(expected)}")
+    errors = (ours - expected).norm(dim=-1) / expected.norm(dim=-1).clamp(min=1e-12)
+    difference = float(torch.maximum(errors.mean(), errors[-_LAST_TOKENS:].mean()))
+    if not difference <= _TOLERANCES.get(network.dtype, 0.002):
+        raise ValueError(f"hidden states differed by {difference:.1%} on a test prompt")
+    return difference
+
+
+def _last_states(path: PlainPath | SharedPath, questions: list[Question]) -> Tensor:
+    last = len(questions) - 1
+    (states,) = (states for states in path.states(questions) if last in states.rows)
+    return torch.cat([states.stem, states.hidden[states.rows[last].tolist()]]).float()
+
+
+def _noise(folder: Path, width: int, height: int) -> Picture:
+    pixels = np.random.default_rng(width).integers(0, 256, (8, 12, 3), dtype=np.uint8)
+    path = folder / f"{width}.png"
+    Image.fromarray(pixels).resize((width, height)).save(path)
+    return Picture(path.name, str(path))
+
+
+def _refuse_long_range_features(network: Network) -> None:
+    """These act only on prompts longer than the probe's."""
+    config = network.model.get_decoder().config
+    kinds = set(getattr(config, "layer_types", None) or ())
+    known = {"full_attention", "sliding_attention", *(x.layer_type for x in network.recurrent)}
+    if unknown := kinds - known:
+        raise NotImplementedError(f"it has {min(unknown)} layers")
+    if (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope":
+        raise NotImplementedError("its position encoding depends on the length of the prompt")

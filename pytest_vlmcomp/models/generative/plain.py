@@ -12,14 +12,14 @@ from transformers import GenerationConfig
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.models.devices import prefetched
 from pytest_vlmcomp.models.generative.encoding import PER_TOKEN, PromptEncoder, Question
-from pytest_vlmcomp.models.generative.head import Head
+from pytest_vlmcomp.models.generative.network import Head
 from pytest_vlmcomp.models.generative.network import Network, States
 from pytest_vlmcomp.prompting.prompt import Reply
 
 
 class PlainPath:
-    def __init__(self, network: Network, encoder: PromptEncoder, head: Head) -> None:
-        self._network, self._encoder, self._head = network, encoder, head
+    def __init__(self, network: Network, encoder: PromptEncoder) -> None:
+        self._network, self._encoder = network, encoder
         self._padding = encoder.processor.tokenizer.pad_token_id
 
     def states(self, questions: Sequence[Question]) -> Iterator[States]:

@@ -12,7 +12,7 @@ from pytest_vlmcomp.models.accelerator import send
 from pytest_vlmcomp.models.generative.attention import Block
 from pytest_vlmcomp.models.generative.encoding import PromptEncoder, Question, Tokens
 from pytest_vlmcomp.models.generative.features import FeatureCache, Features
-from pytest_vlmcomp.models.generative.head import Head
+from pytest_vlmcomp.models.generative.network import Head
 from pytest_vlmcomp.models.generative.network import Indices, Network, States
 from pytest_vlmcomp.models.generative.stem import Stem
 from pytest_vlmcomp.models.generative.trie import Trie, build_trie, common_length, width_of
@@ -42,8 +42,8 @@ class _Batch:
 
 
 class SharedPath:
-    def __init__(self, network: Network, encoder: PromptEncoder, head: Head) -> None:
-        self._network, self._encoder, self._head = network, encoder, head
+    def __init__(self, network: Network, encoder: PromptEncoder) -> None:
+        self._network, self._encoder = network, encoder
         self.features = FeatureCache(network, encoder)
         self._stems = FIFOCache[Prompt, Stem](_STEMS)
 
