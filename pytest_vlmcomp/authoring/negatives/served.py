@@ -14,7 +14,7 @@ from pytest_vlmcomp.examples.example import words_of
 from pytest_vlmcomp.models.served.address import read_address
 from pytest_vlmcomp.models.served.endpoint import Endpoint
 from pytest_vlmcomp.models.served.faults import Rejected, Unanswered
-from pytest_vlmcomp.models.spec import ModelSpec
+from pytest_vlmcomp.models.spec import ModelSpec, backend_of
 from pytest_vlmcomp.tables.cells import tidy
 
 _KINDS = {
@@ -37,7 +37,7 @@ _MOST_NEW_WORDS = 3
 
 class ServedProposer:
     def __init__(self, spec: ModelSpec, memo: Memo, seed: int) -> None:
-        if spec.backend != "openai":
+        if not backend_of(spec).is_remote:
             raise UsageError(f"--writer takes a served model, as openai:NAME, not {spec.text!r}.")
         self._endpoint = Endpoint(read_address(spec.base_url, "--base-url"))
         self._spec, self._memo, self._seed = spec, memo, seed
