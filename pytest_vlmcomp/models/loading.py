@@ -1,23 +1,15 @@
 """Identifying and loading a model, whatever its back end. Identities key the score cache."""
 
-from pytest_vlmcomp.errors import UsageError, VlmcompError
-from pytest_vlmcomp.models.devices import is_out_of_memory
-from pytest_vlmcomp.models.in_memory import wrap_in_memory
-from pytest_vlmcomp.models.spec import Identity, ModelSpec, Runtime, backend_of
 import json
 import os
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from pytest_vlmcomp.files.storage import digest_of
+from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.models.checkpoints import Checkpoint
+from pytest_vlmcomp.models.devices import is_out_of_memory
 from pytest_vlmcomp.models.spec import Identity, ModelSpec, Runtime, backend_of, hidden, versions
-
-__all__ = ["files_used", "identify", "load_model", "pending_download", "wrap_in_memory"]
 
 # What scores are about to be filed under, to be compared with what is really loaded.
 _identified: dict[tuple[str, Runtime], Identity] = {}

@@ -1,15 +1,8 @@
 """From what the user typed, and the presets that it can name, to complete model specs."""
 
 import glob
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
-
-from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.models.checkpoints import WEIGHT_SUFFIXES, numeric_order
-from pytest_vlmcomp.models.spec import ModelSpec, backend_of, name_of
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
@@ -20,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, RootModel, field_v
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.files.yaml_files import read_yaml
-from pytest_vlmcomp.models.checkpoints import id_or_path
+from pytest_vlmcomp.models.checkpoints import WEIGHT_SUFFIXES, id_or_path, numeric_order
 from pytest_vlmcomp.models.spec import Kind, ModelSpec, backend_of, backends, name_of
 
 BUILT_IN_FILE = Path(__file__).with_name("presets.yaml")

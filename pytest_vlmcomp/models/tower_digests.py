@@ -87,5 +87,3 @@ def _content(tensor: Any) -> object:
 def _code(kind: type) -> list[str]:
     """A checkpoint's own code has no version."""
     return [kind.__module__, kind.__qualname__, file_digest(Path(inspect.getfile(kind)))]
-
-

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
 
 from pytest_vlmcomp.examples.example import Example, ProtocolName
 from pytest_vlmcomp.examples.picture import BLANK, source_digest
-from pytest_vlmcomp.files.storage import digest_of, file_digest
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.prompting.prompt import Demonstration, Shot
 from pytest_vlmcomp.prompting.templates import Templates
 from pytest_vlmcomp.results.run import Method

@@ -13,8 +13,9 @@ from pytest_vlmcomp.errors import DataUnavailable, UsageError, VlmcompError
 from pytest_vlmcomp.examples.example import ProtocolName
 from pytest_vlmcomp.models import loading
 from pytest_vlmcomp.models.devices import choose_runtime
-from pytest_vlmcomp.models.protocols import ContrastiveModel
+from pytest_vlmcomp.models.in_memory import wrap_in_memory
 from pytest_vlmcomp.models.presets import resolve_specs
+from pytest_vlmcomp.models.protocols import ContrastiveModel
 from pytest_vlmcomp.models.spec import Identity, Kind, ModelSpec
 from pytest_vlmcomp.results import store
 from pytest_vlmcomp.results.metrics import Metric, metrics_of
@@ -170,7 +171,7 @@ def _borrowed(model: object, processor: object) -> Iterator[LoadedModel]:
     if isinstance(model, LoadedModel):
         yield model
         return
-    with loading.wrap_in_memory(model, processor) as wrapped:
+    with wrap_in_memory(model, processor) as wrapped:
         kind: Kind = "contrastive" if isinstance(wrapped, ContrastiveModel) else "generative"
         spec = ModelSpec("model", "model", "py", "", kind)
         yield LoadedModel(spec, Identity({}, cacheable=False), wrapped)

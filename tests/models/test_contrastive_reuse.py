@@ -172,7 +172,7 @@ def test_a_users_model_is_not_stored(rows, tmp_path):
 
 
 def test_memory_does_not_grow_with_ten_times_the_images(tmp_path, monkeypatch):
-    monkeypatch.setattr(embedder, "MAX_PICTURES", 20)
+    monkeypatch.setattr(embedder, "MAX_PICTURES", 16 * 20)
     model = load(tiny_open_clip(tmp_path / "wide", embed_dim=4096))  # 16 kB a vector.
     rows, held = noise_rows(tmp_path, 200, [("a", "b")]), []
     with closing(FeatureStore(tmp_path / "store", 10)) as store:

@@ -7,7 +7,7 @@ import pytest
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models import devices
-from pytest_vlmcomp.models.loading import wrap_in_memory
+from pytest_vlmcomp.models.in_memory import wrap_in_memory
 from pytest_vlmcomp.models.spec import Runtime
 from tests.support.contrastive_scoring import cosines, loaded, spec_of, transformers_cosines
 

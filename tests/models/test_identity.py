@@ -6,11 +6,10 @@ import shutil
 
 import pytest
 
-from pytest_vlmcomp.models import checkpoints
-from pytest_vlmcomp.models import identity as identity_module
+from pytest_vlmcomp.models import checkpoints, loading
+from pytest_vlmcomp.models import spec as spec_module
 from pytest_vlmcomp.models.backends import hf
-from pytest_vlmcomp.models.loading import identity_of
-from pytest_vlmcomp.models.loading import load_model
+from pytest_vlmcomp.models.loading import identity_of, load_model
 from pytest_vlmcomp.models.spec import Runtime
 from tests.support.contrastive_scoring import identity, spec_of
 
@@ -110,11 +109,11 @@ def test_the_dtype_and_the_kind_of_device_show_but_not_which_card(folder):
 
 @pytest.mark.parametrize("library", ["torch", "transformers", "pillow", "pytest-vlmcomp"])
 def test_an_upgraded_library_shows(folder, monkeypatch, library):
-    before, version = identity(f"hf:{folder}"), identity_module.metadata.version
-    monkeypatch.setattr(identity_module, "versions", identity_module.versions.__wrapped__)
-    monkeypatch.setattr(hf, "versions", identity_module.versions)
+    before, version = identity(f"hf:{folder}"), spec_module.metadata.version
+    for module in (loading, hf):
+        monkeypatch.setattr(module, "versions", spec_module.versions.__wrapped__)
     monkeypatch.setattr(
-        identity_module.metadata, "version", lambda name: "99" if name == library else version(name)
+        spec_module.metadata, "version", lambda name: "99" if name == library else version(name)
     )
     assert changed(before, identity(f"hf:{folder}")) == {library}
 

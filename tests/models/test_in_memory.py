@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.models.loading import wrap_in_memory
+from pytest_vlmcomp.models.in_memory import wrap_in_memory
 from pytest_vlmcomp.prompting.prompt import Prompt
 from tests.support.adapters import save_lora
 from tests.support.contrastive_scoring import cosines, open_clip_cosines, transformers_cosines

@@ -12,8 +12,7 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models.backends.open_clip import tag_of
 from pytest_vlmcomp.models.contrastive.open_clip_encoder import open_clip_encoder
 from pytest_vlmcomp.models.loading import pending_download
-from pytest_vlmcomp.models.presets import read_presets
-from pytest_vlmcomp.models.presets import resolve_specs
+from pytest_vlmcomp.models.presets import read_presets, resolve_specs
 from pytest_vlmcomp.scoring.cosine import score_cosine
 from tests.support.contrastive_scoring import cosines, identity, loaded, open_clip_cosines, spec_of
 from tests.support.tiny_contrastive import tiny_open_clip

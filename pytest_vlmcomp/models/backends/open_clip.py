@@ -16,8 +16,15 @@ from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.files.storage import cache_home
 from pytest_vlmcomp.models import checkpoints
 from pytest_vlmcomp.models.checkpoints import WEIGHT_SUFFIXES, Checkpoint, absolute
-from pytest_vlmcomp.models.spec import TORCH_LIBRARIES, versions
-from pytest_vlmcomp.models.spec import Backend, Identity, ModelSpec, Runtime, name_of
+from pytest_vlmcomp.models.spec import (
+    TORCH_LIBRARIES,
+    Backend,
+    Identity,
+    ModelSpec,
+    Runtime,
+    name_of,
+    versions,
+)
 from pytest_vlmcomp.wording import some
 
 _LOCAL_DIR, _HF_HUB = _FOLDERS = ("local-dir:", "hf-hub:")

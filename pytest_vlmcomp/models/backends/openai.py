@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pytest_vlmcomp.models.spec import hidden
-from pytest_vlmcomp.models.spec import Backend, Identity, ModelSpec, Runtime
+from pytest_vlmcomp.models.spec import Backend, Identity, ModelSpec, Runtime, hidden
 
 
 def _complete(spec: ModelSpec) -> list[ModelSpec]:

@@ -11,8 +11,7 @@ from pathlib import Path
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.files.storage import digest_of, file_digest
 from pytest_vlmcomp.models.devices import choose_runtime
-from pytest_vlmcomp.models.spec import versions
-from pytest_vlmcomp.models.spec import Backend, Identity, Kind, ModelSpec, Runtime
+from pytest_vlmcomp.models.spec import Backend, Identity, Kind, ModelSpec, Runtime, versions
 
 _CONTRASTIVE = ("encode_images", "encode_texts")
 _GENERATIVE = ("answer_log_probs", "generate", "reply_log_probs", "mean_logits")

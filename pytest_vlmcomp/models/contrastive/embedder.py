@@ -26,6 +26,7 @@ _ByKey = dict[Any, Vectors]
 
 MAX_PICTURES = 8_192
 MAX_CAPTIONS = 32_768
+"""Held in memory. With a feature store to fall back on, a sixteenth as many are."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,9 +76,8 @@ class Embeddings:
 class _Known:
     """What one tower has embedded: lately in this process, and in any run that shares its shelf."""
 
-    def __init__(self, size: int) -> None:
-        self._recent = LRUCache[Any, Vectors](size)
-        self.shelf: Shelf | None = None
+    def __init__(self, size: int, shelf: Shelf | None = None) -> None:
+        self._recent, self.shelf = LRUCache[Any, Vectors](size // 16 if shelf else size), shelf
 
     def recall(self, keys: Collection[Any], embed: Callable[[list[Any]], Vectors]) -> _ByKey:
         found = {key: self._recent[key] for key in keys if key in self._recent}
@@ -117,7 +117,8 @@ class Embedder:
         return self.encoder.take_usage() if isinstance(self.encoder, CountsUsage) else {}
 
     def reuse_features(self, store: FeatureStore) -> None:
-        self._pictures.shelf, self._captions.shelf = self.encoder.shelves(store)
+        shelves = self.encoder.shelves(store)
+        self._pictures, self._captions = map(_Known, (MAX_PICTURES, MAX_CAPTIONS), shelves)
 
     def encode_images(self, images: Sequence[Image]) -> Vectors:
         return self.encoder.embed_prepared([self.encoder.prepare(image) for image in images])

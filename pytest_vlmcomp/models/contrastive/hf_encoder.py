@@ -8,16 +8,14 @@ from typing import Any
 from torch import Tensor
 
 from pytest_vlmcomp.models.contrastive.torch_encoder import (
+    FILLER,
     Ids,
     Layer,
+    Pixels,
     TextTower,
+    TorchEncoder,
     are_stock,
     run_pooled,
-)
-from pytest_vlmcomp.models.contrastive.torch_encoder import (
-    FILLER,
-    Pixels,
-    TorchEncoder,
     with_lean_towers,
 )
 from pytest_vlmcomp.models.tower_digests import tower_digest

@@ -13,12 +13,14 @@ from pytest_vlmcomp.models.accelerator import linear
 from pytest_vlmcomp.models.contrastive.torch_encoder import (
     Ids,
     Layer,
+    Pixels,
     Step,
     TextTower,
+    TorchEncoder,
     are_stock,
     run_pooled,
+    with_lean_towers,
 )
-from pytest_vlmcomp.models.contrastive.torch_encoder import Pixels, TorchEncoder, with_lean_towers
 from pytest_vlmcomp.models.tower_digests import tower_digest
 
 _NOT_IMAGE = (

@@ -4,23 +4,16 @@ A tower is read at one position, so a lean one's last layer computes only that o
 it also skips the padding, and computes the tokens that captions start with in common only once.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from types import MethodType
-
-import torch
-from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
-
-from pytest_vlmcomp.models.accelerator import send
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import MethodType
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 
 from pytest_vlmcomp.models.accelerator import attention_for_any_shape, send

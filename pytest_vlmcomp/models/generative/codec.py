@@ -55,7 +55,7 @@ class Expansion:
         return int(self.core.stop - self.core.start)
 
 
-class PromptEncoder:
+class PromptCodec:
     def __init__(self, processor: Any, context: int | None, stops: Iterable[int]) -> None:
         self.processor = processor
         self.chat = Chat(processor)

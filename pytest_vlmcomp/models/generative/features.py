@@ -12,7 +12,7 @@ from torch import Tensor
 from pytest_vlmcomp.models.accelerator import send
 from pytest_vlmcomp.models.devices import prefetched
 from pytest_vlmcomp.models.feature_store import FeatureStore, Shelf
-from pytest_vlmcomp.models.generative.encoding import Expansion, PromptEncoder, View
+from pytest_vlmcomp.models.generative.codec import Expansion, PromptCodec, View
 from pytest_vlmcomp.models.generative.network import Network
 from pytest_vlmcomp.models.tower_digests import tower_digest, within_rounding
 
@@ -45,15 +45,15 @@ class Features:
 
 
 class FeatureCache:
-    """Keeps the most recently used features, up to `CACHE_BYTES`, and all in a feature store."""
+    """Keeps the latest features, up to `CACHE_BYTES`: a sixteenth of that with a store."""
 
-    def __init__(self, network: Network, encoder: PromptEncoder) -> None:
-        self._network, self._encoder = network, encoder
+    def __init__(self, network: Network, codec: PromptCodec) -> None:
+        self._network, self._codec = network, codec
         self._kept = LRUCache[int, Features](CACHE_BYTES, lambda kept: kept.embeddings.nbytes)
         self._shelf: Shelf | None = None
 
     def reuse(self, store: FeatureStore) -> None:
-        model, processor = self._network.model, self._encoder.processor
+        model, processor = self._network.model, self._codec.processor
         language = model.get_decoder(), model.get_output_embeddings()
         names = [name for name, module in model.named_modules() if module in language]
         config = {k: v for k, v in model.config.to_dict().items() if k not in _LANGUAGE_SETTINGS}
@@ -61,6 +61,7 @@ class FeatureCache:
         controls = processor.tokenizer.get_added_vocab()
         if tower := tower_digest(model, names, config, processor.to_dict(), classes, controls):
             self._shelf = Shelf(store, tower, self._agree)
+            self._kept = LRUCache(CACHE_BYTES // 16, self._kept.getsizeof)
 
     def stream(
         self, wanted: Sequence[Sequence[View]]
@@ -69,7 +70,7 @@ class FeatureCache:
         missing = {view.id: view for views in wanted for view in views if not self._has(view)}
         ahead = 8 if self._network.device.type == "cuda" else 1
         found: dict[int, Features] = {}
-        with prefetched(self._encoder.expand, list(missing.values()), ahead) as prepared:
+        with prefetched(self._codec.expand, list(missing.values()), ahead) as prepared:
             for views in wanted:
                 # The last set is still at hand, so demonstrations outlast even a full cache.
                 previous, found = found, {}
@@ -86,14 +87,14 @@ class FeatureCache:
         return view.id in self._kept or bool(self._shelf and self._shelf.holds(str(view.id)))
 
     def _fresh(self, view: View, expansion: Expansion | None = None) -> Features:
-        features = self._embed(expansion or self._encoder.expand(view))
+        features = self._embed(expansion or self._codec.expand(view))
         if self._shelf:
             self._shelf.keep({str(view.id): _packed(features)})
         return features
 
     def _stored(self, view: View) -> Features | None:
         def compute(_: object) -> list[bytes]:
-            return [_packed(self._embed(self._encoder.expand(view)))]
+            return [_packed(self._embed(self._codec.expand(view)))]
 
         if not (self._shelf and (found := self._shelf.recall([str(view.id)], compute))):
             return None

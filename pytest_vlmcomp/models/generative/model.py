@@ -1,44 +1,30 @@
 """Image-text-to-text models from transformers, sharing work if a probe shows that to be exact."""
 
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
-import torch
-from torch import Tensor
-
-from pytest_vlmcomp.errors import ExampleError, UsageError
-from pytest_vlmcomp.models.accelerator import send
-from pytest_vlmcomp.models.feature_store import FeatureStore
-from pytest_vlmcomp.models.generative.encoding import PromptEncoder, Question, Tokens
-from pytest_vlmcomp.models.generative.network import Head
-from pytest_vlmcomp.models.generative.network import Network
-from pytest_vlmcomp.models.generative.plain import PlainPath
-from pytest_vlmcomp.models.generative.shared import SharedPath
-from pytest_vlmcomp.prompting.prompt import Prompt, Reply
 from functools import partial
-import tempfile
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from pytest_vlmcomp.errors import VlmcompError
+from pytest_vlmcomp.errors import ExampleError, UsageError
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.files.storage import cache_home, digest_of, write_text
+from pytest_vlmcomp.models.accelerator import send
 from pytest_vlmcomp.models.checkpoints import remembered
-from pytest_vlmcomp.models.spec import code_digest
 from pytest_vlmcomp.models.devices import is_out_of_memory
-from pytest_vlmcomp.models.generative.encoding import PromptEncoder, Question
+from pytest_vlmcomp.models.feature_store import FeatureStore
+from pytest_vlmcomp.models.generative.codec import PromptCodec, Question, Tokens
 from pytest_vlmcomp.models.generative.network import Network
 from pytest_vlmcomp.models.generative.plain import PlainPath
 from pytest_vlmcomp.models.generative.shared import SharedPath
-from pytest_vlmcomp.prompting.prompt import Prompt
+from pytest_vlmcomp.models.spec import code_digest
+from pytest_vlmcomp.prompting.prompt import Prompt, Reply
 
 _TOLERANCES = {torch.bfloat16: 0.06, torch.float16: 0.02}
 _ENDINGS = (
@@ -58,18 +44,18 @@ class HfGenerative:
             raise UsageError(f"{type(model).__name__} is an encoder-decoder, which is unsupported.")
         self.model, self.processor = model, processor
         context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-        self._encoder = PromptEncoder(processor, context, _stop_tokens(model, processor))
+        self._codec = PromptCodec(processor, context, _stop_tokens(model, processor))
         self._network = Network(model)
-        self._path: PlainPath | SharedPath = PlainPath(self._network, self._encoder)
+        self._path: PlainPath | SharedPath = PlainPath(self._network, self._codec)
         self.notes: tuple[str, ...] = ()
         plain = self._path
-        if share and (obstacle := _obstacle_to_sharing(self._network, self._encoder, probe_key)):
+        if share and (obstacle := _obstacle_to_sharing(self._network, self._codec, probe_key)):
             self.notes = (
                 "Every prompt runs whole, which is slower: work cannot be shared between prompts "
                 f"on this model ({obstacle}).",
             )
         elif share:
-            self._path = SharedPath(self._network, self._encoder)
+            self._path = SharedPath(self._network, self._codec)
         # Replies that grow side by side would each need a state of their own in every such layer.
         self._generating = plain if self._network.recurrent else self._path
 
@@ -83,21 +69,21 @@ class HfGenerative:
             self._path.features.reuse(store)
 
     def render(self, prompt: Prompt) -> str:
-        return self._encoder.chat.render(prompt)
+        return self._codec.chat.render(prompt)
 
     def check_fits(self, prompts: Sequence[Prompt]) -> None:
         for prompt in prompts:
             # A broken picture or caption fails its own example when that is scored.
             with suppress(ExampleError):
-                (question,) = self._encoder.questions([prompt])
-                self._encoder.require_fit(question, self._encoder.length(question))
+                (question,) = self._codec.questions([prompt])
+                self._codec.require_fit(question, self._codec.length(question))
 
     def answer_log_probs(
         self, prompts: Sequence[Prompt], answers: Sequence[str]
     ) -> list[list[float]]:
         pairs = [
-            (question, self._encoder.reply_tokens(question.prompt, answer))
-            for question in self._encoder.questions(prompts)
+            (question, self._codec.reply_tokens(question.prompt, answer))
+            for question in self._codec.questions(prompts)
             for answer in answers
         ]
         totals = iter(self._total_log_probs(pairs))
@@ -105,28 +91,28 @@ class HfGenerative:
 
     def reply_log_probs(self, prompts: Sequence[Prompt], replies: Sequence[str]) -> list[float]:
         pairs = [
-            (question, self._encoder.reply_tokens(question.prompt, reply))
-            for question, reply in zip(self._encoder.questions(prompts), replies, strict=True)
+            (question, self._codec.reply_tokens(question.prompt, reply))
+            for question, reply in zip(self._codec.questions(prompts), replies, strict=True)
         ]
         totals = self._total_log_probs(pairs)
         return [total / len(tokens) for total, (_, tokens) in zip(totals, pairs, strict=True)]
 
     def mean_logits(self, prompts: Sequence[Prompt], answer: str) -> list[float]:
-        questions, places = _distinct(self._encoder.questions(prompts))
-        tokens = [self._encoder.word_token(question.prompt, answer) for question in questions]
+        questions, places = _distinct(self._codec.questions(prompts))
+        tokens = [self._codec.word_token(question.prompt, answer) for question in questions]
         means: dict[int, Tensor] = {}
         with self._network.borrowed():
             for states in self._path.states(questions):
                 past, hidden = len(states.stem), torch.cat([states.stem, states.hidden])
                 needed = {tokens[index] for index in states.rows}
-                logits = {token: self._head.logit(hidden, token) for token in needed}
+                logits = {token: self._network.head.logit(hidden, token) for token in needed}
                 for index, rows in states.rows.items():
                     own = send(np.concatenate([np.arange(past), past + rows]), hidden.device)
                     means[index] = logits[tokens[index]][own].mean()
         return torch.stack([means[place] for place in places]).tolist() if places else []
 
     def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Reply]:
-        questions, places = _distinct(self._encoder.questions(prompts))
+        questions, places = _distinct(self._codec.questions(prompts))
         with self._network.borrowed():
             replies = dict(self._generating.generate(questions, max_new_tokens))
         return [replies[place] for place in places]
@@ -144,7 +130,7 @@ class HfGenerative:
                 read = [(index, reply) for index in states.rows for reply in replies[index]]
                 rows = np.concatenate([states.rows[index][-len(reply) :] for index, reply in read])
                 tokens = np.concatenate([reply for _, reply in read])
-                values.append(self._head.log_probs(states.hidden, rows, tokens))
+                values.append(self._network.head.log_probs(states.hidden, rows, tokens))
                 order += read
         # Results leave the device only here, so that it is not waited for batch by batch.
         each = iter(torch.cat(values).tolist() if values else ())
@@ -165,11 +151,11 @@ def _stop_tokens(model: Any, processor: Any) -> set[int]:
     return {token for token in (*stops, processor.tokenizer.eos_token_id) if token is not None}
 
 
-def _obstacle_to_sharing(network: Network, encoder: PromptEncoder, key: str | None) -> str | None:
+def _obstacle_to_sharing(network: Network, codec: PromptCodec, key: str | None) -> str | None:
     """Why this model must take the plain path, or None. A pass is remembered under `key`."""
     try:
         with network.borrowed():
-            probe = partial(_probe, network, encoder)
+            probe = partial(_probe, network, codec)
             remembered(["probe", key, code_digest("models")], probe) if key else probe()
     except Exception as error:
         if is_out_of_memory(error):
@@ -178,18 +164,18 @@ def _obstacle_to_sharing(network: Network, encoder: PromptEncoder, key: str | No
     return None
 
 
-def _probe(network: Network, encoder: PromptEncoder) -> float:
+def _probe(network: Network, codec: PromptCodec) -> float:
     """The relative difference of the hidden states of a prompt with one demonstration."""
     _refuse_long_range_features(network)
-    plain, shared = PlainPath(network, encoder), SharedPath(network, encoder)
+    plain, shared = PlainPath(network, codec), SharedPath(network, codec)
     with tempfile.TemporaryDirectory() as folder:
         # Of two shapes, since a processor may fit each picture to the others of its prompt.
         shown, picture = _noise(Path(folder), 112, 140), _noise(Path(folder), 168, 112)
         prefix = ("Look at this.\n", shown, ". It shows noise.\n")
-        raw = not encoder.chat.has_template
+        raw = not codec.chat.has_template
         prompts = [Prompt(prefix, ("Now ", picture, f"Is it {end}"), raw) for end in _ENDINGS]
         # The later branch of the trie is the one that a wrong mask or position would disturb.
-        questions = sorted(encoder.questions(prompts), key=lambda question: question.tokens)
+        questions = sorted(codec.questions(prompts), key=lambda question: question.tokens)
         ours, expected = _last_states(shared, questions), _last_states(plain, questions[-1:])
     if ours.shape != expected.shape:
         raise ValueError(f"a test prompt came to {len(ours)} tokens in place of {len(expected)}")

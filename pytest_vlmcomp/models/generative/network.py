@@ -9,17 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-
-from pytest_vlmcomp.models.accelerator import attention_for_any_shape, send
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-import numpy as np
-import torch
-from torch import Tensor
 from torch.nn.functional import linear
 
-from pytest_vlmcomp.models.accelerator import send
+from pytest_vlmcomp.models.accelerator import attention_for_any_shape, send
 
 Indices = NDArray[np.int64]
 _ROWS = 256

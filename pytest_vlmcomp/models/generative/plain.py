@@ -11,16 +11,15 @@ from transformers import GenerationConfig
 
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.models.devices import prefetched
-from pytest_vlmcomp.models.generative.encoding import PER_TOKEN, PromptEncoder, Question
-from pytest_vlmcomp.models.generative.network import Head
+from pytest_vlmcomp.models.generative.codec import PER_TOKEN, PromptCodec, Question
 from pytest_vlmcomp.models.generative.network import Network, States
 from pytest_vlmcomp.prompting.prompt import Reply
 
 
 class PlainPath:
-    def __init__(self, network: Network, encoder: PromptEncoder) -> None:
-        self._network, self._encoder = network, encoder
-        self._padding = encoder.processor.tokenizer.pad_token_id
+    def __init__(self, network: Network, codec: PromptCodec) -> None:
+        self._network, self._codec = network, codec
+        self._padding = codec.processor.tokenizer.pad_token_id
 
     def states(self, questions: Sequence[Question]) -> Iterator[States]:
         # Padding on the right moves no token, so every architecture gets its usual positions.
@@ -38,18 +37,18 @@ class PlainPath:
         budget = self._network.generation_budget
         for members, inputs in self._batches(questions, "left", budget, wanted):
             lengths = inputs["attention_mask"].sum(1).tolist()
-            rooms = [self._encoder.room(length, wanted) for length in lengths]
-            with self._head.in_float32(), _greedy(self._network.model):
+            rooms = [self._codec.room(length, wanted) for length in lengths]
+            with self._network.head.in_float32(), _greedy(self._network.model):
                 output = self._network.model.generate(
                     **self._network.place(inputs),
                     max_new_tokens=max(rooms),
-                    eos_token_id=sorted(self._encoder.stops) or None,
+                    eos_token_id=sorted(self._codec.stops) or None,
                     pad_token_id=self._padding,
                     use_cache=True,
                 )
             replies = output[:, inputs["input_ids"].shape[1] :].tolist()
             for index, tokens, room in zip(members, replies, rooms, strict=True):
-                yield index, self._encoder.reply(tokens[:room])
+                yield index, self._codec.reply(tokens[:room])
 
     def _batches(
         self, questions: Sequence[Question], side: str, budget: int, extra: int
@@ -63,10 +62,10 @@ class PlainPath:
             for members, images in zip(batches, decoded, strict=True):
                 batch = [questions[index] for index in members]
                 shown = [[images[picture] for picture in one.prompt.pictures] for one in batch]
-                inputs = self._encoder.processor(
+                inputs = self._codec.processor(
                     text=[question.text for question in batch],
                     images=shown if images else None,
-                    add_special_tokens=self._encoder.adds_start_token(batch[0].text),
+                    add_special_tokens=self._codec.adds_start_token(batch[0].text),
                     padding=len(batch) > 1,
                     padding_side=side,
                     return_tensors="pt",
@@ -75,12 +74,12 @@ class PlainPath:
 
     def _cut(self, questions: Sequence[Question], budget: int, extra: int) -> list[list[int]]:
         """Batches of like prompts, in order of length. Every prompt is checked before any runs."""
-        lengths = [self._encoder.length(question) for question in questions]
+        lengths = [self._codec.length(question) for question in questions]
         # Processors pad pictures to the largest of a batch, which can change what a model sees.
-        kinds = [(question.prompt.raw, self._encoder.sizes(question)) for question in questions]
+        kinds = [(question.prompt.raw, self._codec.sizes(question)) for question in questions]
         batches: list[list[int]] = []
         for index in sorted(range(len(questions)), key=lambda i: (kinds[i], lengths[i])):
-            self._encoder.require_fit(questions[index], lengths[index])
+            self._codec.require_fit(questions[index], lengths[index])
             if (
                 batches
                 and self._padding is not None

@@ -10,9 +10,8 @@ from cachetools import FIFOCache
 
 from pytest_vlmcomp.models.accelerator import send
 from pytest_vlmcomp.models.generative.attention import Block
-from pytest_vlmcomp.models.generative.encoding import PromptEncoder, Question, Tokens
+from pytest_vlmcomp.models.generative.codec import PromptCodec, Question, Tokens
 from pytest_vlmcomp.models.generative.features import FeatureCache, Features
-from pytest_vlmcomp.models.generative.network import Head
 from pytest_vlmcomp.models.generative.network import Indices, Network, States
 from pytest_vlmcomp.models.generative.stem import Stem
 from pytest_vlmcomp.models.generative.trie import Trie, build_trie, common_length, width_of
@@ -42,9 +41,9 @@ class _Batch:
 
 
 class SharedPath:
-    def __init__(self, network: Network, encoder: PromptEncoder) -> None:
-        self._network, self._encoder = network, encoder
-        self.features = FeatureCache(network, encoder)
+    def __init__(self, network: Network, codec: PromptCodec) -> None:
+        self._network, self._codec = network, codec
+        self.features = FeatureCache(network, codec)
         self._stems = FIFOCache[Prompt, Stem](_STEMS)
 
     def states(self, questions: Sequence[Question]) -> Iterator[States]:
@@ -60,14 +59,14 @@ class SharedPath:
                 replies = self._decode(stem, batch, wanted)
             finally:
                 stem.forget_replies()
-            yield from zip(batch.rows, map(self._encoder.reply, replies), strict=True)
+            yield from zip(batch.rows, map(self._codec.reply, replies), strict=True)
 
     def _decode(self, stem: Stem, batch: _Batch, wanted: int) -> list[list[int]]:
         """Grow every leaf of the batch by a token a pass, until each stops or has no room."""
         past, device, paths = len(stem.hidden), self._network.device, list(batch.rows.values())
         leaves = np.array([path[-1] for path in paths])
         lengths = np.array([past + len(path) for path in paths])
-        rooms = [self._encoder.room(length, wanted) for length in lengths]
+        rooms = [self._codec.room(length, wanted) for length in lengths]
         starts = stem.next_position + np.concatenate([t.positions.max(0) for t in batch.tries])
         ancestors = np.zeros((len(paths), past + batch.size), dtype=bool)
         for row, path in enumerate(paths):
@@ -78,9 +77,9 @@ class SharedPath:
         hidden = stem.run(batch.tries, batch.pictures, keep=True)
         hidden = hidden[send(leaves, hidden.device)]
         replies: list[list[int]] = [[] for _ in paths]
-        active, stops = np.arange(len(paths)), self._encoder.stops
+        active, stops = np.arange(len(paths)), self._codec.stops
         for step in range(wanted):
-            chosen = self._head.logits(hidden).argmax(-1).tolist()
+            chosen = self._network.head.logits(hidden).argmax(-1).tolist()
             for row, token in zip(active.tolist(), chosen, strict=True):
                 replies[row].append(token)
             going = np.flatnonzero(
@@ -128,7 +127,7 @@ class SharedPath:
         """What questions on the same pictures share before their own picture, and the rest."""
         first = next(iter(group.values()))
         edges = [pictures[view.id].edges for view in first.views]
-        prompts = {i: self._encoder.with_edges(question, edges) for i, question in group.items()}
+        prompts = {i: self._codec.with_edges(question, edges) for i, question in group.items()}
         sample = min(prompts.values())
         places = [place for place, item in enumerate(sample) if item < 0]
         own = places[sum(not isinstance(part, str) for part in first.prompt.prefix) :]
@@ -137,7 +136,7 @@ class SharedPath:
         picture_tokens = width_of(sample, pictures) - len(sample)
         for index, question in group.items():
             total = len(prompts[index]) + picture_tokens + len(question.forced)
-            self._encoder.require_fit(question, total)
+            self._codec.require_fit(question, total)
         return sample[:length], {i: prompts[i][length:] + group[i].forced for i in group}
 
 

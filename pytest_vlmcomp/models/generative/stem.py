@@ -1,22 +1,10 @@
 """The beginning that a mode's prompts share, and forward passes that go on from it."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
-
-import numpy as np
-import torch
-from torch import Tensor
-
-from pytest_vlmcomp.models.accelerator import send
-from pytest_vlmcomp.models.generative.attention import Block, Memory, attending
-from pytest_vlmcomp.models.generative.encoding import Tokens
-from pytest_vlmcomp.models.generative.features import Features
-from pytest_vlmcomp.models.generative.network import Indices, Network
-from pytest_vlmcomp.models.generative.trie import Trie, build_trie, common_length, width_of
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -25,7 +13,11 @@ from torch import Tensor, nn
 from transformers import cache_utils
 
 from pytest_vlmcomp.models.accelerator import send
-from pytest_vlmcomp.models.generative.trie import Trie
+from pytest_vlmcomp.models.generative.attention import Block, Memory, attending
+from pytest_vlmcomp.models.generative.codec import Tokens
+from pytest_vlmcomp.models.generative.features import Features
+from pytest_vlmcomp.models.generative.network import Indices, Network
+from pytest_vlmcomp.models.generative.trie import Trie, build_trie, common_length, width_of
 
 Carried = Mapping[nn.Module, Any]
 """Each layer's state after some tokens, in a transformers cache that is never changed."""

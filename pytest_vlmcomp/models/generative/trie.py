@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_vlmcomp.models.generative.encoding import Tokens
+from pytest_vlmcomp.models.generative.codec import Tokens
 from pytest_vlmcomp.models.generative.features import Features
 from pytest_vlmcomp.models.generative.network import Indices
 

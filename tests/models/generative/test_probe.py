@@ -7,7 +7,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from pytest_vlmcomp.models.generative import attention, recurrence, shared
+from pytest_vlmcomp.models.generative import attention, shared, stem
 from pytest_vlmcomp.models.generative.model import HfGenerative
 from pytest_vlmcomp.models.generative.trie import build_trie
 from tests.support import tiny_generative
@@ -99,7 +99,7 @@ def test_without_the_private_switch_of_attention_whole_prompts_run(load, prompts
 
 
 def test_without_the_cache_of_linear_attention_whole_prompts_run(load, monkeypatch):
-    monkeypatch.setattr(recurrence, "cache_utils", SimpleNamespace())
+    monkeypatch.setattr(stem, "cache_utils", SimpleNamespace())
     model, processor = load("qwen3_5")
     assert not HfGenerative(model, processor).shares
     assert not any("forward" in vars(module) for module in model.get_decoder().modules())

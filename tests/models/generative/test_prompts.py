@@ -6,7 +6,7 @@ import pytest
 
 from pytest_vlmcomp.errors import ExampleError, UsageError
 from pytest_vlmcomp.models.generative.chat import Chat
-from pytest_vlmcomp.models.generative.encoding import PromptEncoder
+from pytest_vlmcomp.models.generative.codec import PromptCodec
 from pytest_vlmcomp.models.generative.model import HfGenerative
 from pytest_vlmcomp.prompting.prompt import Prompt
 from tests.support.generative_prompts import all_scores, few_shot
@@ -41,7 +41,7 @@ def test_pictures_stay_in_their_places_in_one_turn(load, pictures, name, expecte
 @pytest.mark.parametrize("name", BUILDERS)
 def test_a_prompt_is_what_the_familys_own_processor_makes_of_it(load, pictures, name):
     _, processor = load(name)
-    encoder = PromptEncoder(processor, None, ())
+    codec = PromptCodec(processor, None, ())
     for shown, system in [(pictures[:1], None), (pictures[:2], "Be brief.")]:
         content = [{"type": "image", "image": picture.open()} for picture in shown]
         turns = [{"role": "user", "content": [*content, {"type": "text", "text": "Does it?"}]}]
@@ -49,19 +49,19 @@ def test_a_prompt_is_what_the_familys_own_processor_makes_of_it(load, pictures, 
             turns.insert(0, {"role": "system", "content": [{"type": "text", "text": system}]})
         options = {"add_generation_prompt": True}
         options |= {"enable_thinking": False} if name == "qwen3_5" else {}
-        (question,) = encoder.questions([Prompt((), (*shown, "Does it?"), system=system)])
+        (question,) = codec.questions([Prompt((), (*shown, "Does it?"), system=system)])
         assert question.text == processor.apply_chat_template(turns, **options)
         (ids,) = processor.apply_chat_template(turns, tokenize=True, **options)
-        assert encoder.length(question) == len(ids)
+        assert codec.length(question) == len(ids)
 
 
 @pytest.mark.parametrize("switch", ["enable_thinking", "thinking"])
 def test_thinking_is_turned_off(load, pictures, switch):
     _, processor = load("qwen")
     processor.chat_template = THINKING_TEMPLATE.replace("enable_thinking", switch)
-    encoder, (prompt,) = PromptEncoder(processor, None, ()), few_shot([], pictures[:1], ["a"])
-    assert encoder.chat.render(prompt).endswith("assistant\n<think>\n\n</think>\n\n")
-    assert processor.decode(encoder.reply_tokens(prompt, "A")) == "A"
+    codec, (prompt,) = PromptCodec(processor, None, ()), few_shot([], pictures[:1], ["a"])
+    assert codec.chat.render(prompt).endswith("assistant\n<think>\n\n</think>\n\n")
+    assert processor.decode(codec.reply_tokens(prompt, "A")) == "A"
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_a_raw_prompt_needs_no_template(load, pictures):
 @pytest.mark.parametrize("name", ["llava", "gemma3"])
 def test_the_start_token_is_there_once(load, pictures, name):
     _, processor = load(name)
-    (question,) = PromptEncoder(processor, None, ()).questions(few_shot([], pictures[:1], ["a"]))
+    (question,) = PromptCodec(processor, None, ()).questions(few_shot([], pictures[:1], ["a"]))
     assert question.tokens[0] == processor.tokenizer.bos_token_id
     assert question.tokens.count(processor.tokenizer.bos_token_id) == 1
 
@@ -133,10 +133,10 @@ def test_the_start_token_is_there_once(load, pictures, name):
 )
 def test_an_answer_is_spelt_as_it_would_follow_the_prompt(load, name, raw_ending, reply, word):
     _, processor = load(name)
-    encoder, spell = PromptEncoder(processor, None, ()), processor.tokenizer.convert_ids_to_tokens
+    codec, spell = PromptCodec(processor, None, ()), processor.tokenizer.convert_ids_to_tokens
     prompt = Prompt((), (raw_ending or "a dog?",), raw=bool(raw_ending))
-    assert "".join(spell(list(encoder.reply_tokens(prompt, "Yes")))) == reply
-    assert spell(encoder.word_token(prompt, "Yes")) == word
+    assert "".join(spell(list(codec.reply_tokens(prompt, "Yes")))) == reply
+    assert spell(codec.word_token(prompt, "Yes")) == word
 
 
 @pytest.mark.parametrize("control", ["<image>", "</s>"])

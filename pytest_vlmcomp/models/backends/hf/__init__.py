@@ -11,8 +11,15 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.models.backends.hf import files
 from pytest_vlmcomp.models.checkpoints import Checkpoint, bytes_loaded, id_or_path, shards_of
-from pytest_vlmcomp.models.spec import TORCH_LIBRARIES, versions
-from pytest_vlmcomp.models.spec import Backend, Identity, Kind, ModelSpec, Runtime
+from pytest_vlmcomp.models.spec import (
+    TORCH_LIBRARIES,
+    Backend,
+    Identity,
+    Kind,
+    ModelSpec,
+    Runtime,
+    versions,
+)
 
 _QUANTIZERS = (
     "torchao",
