@@ -46,12 +46,12 @@ def pairs_of(old, new, clusters):
     return Pairs(old > 0, new > 0, weights, clusters, [(np.arange(len(old)), old, new)])
 
 
-def outcome(pairs):
+def outcome(pairs, limit=LIMIT):
     """`passed`, `assumed` for a pass that names its assumption, or `failed`."""
     bound = bound_of(pairs)
-    if not bound.rules_out(LIMIT, pairs.images):
+    if not bound.rules_out(limit, pairs.images):
         return "failed"
-    return "assumed" if bound.with_outright_failures > LIMIT else "passed"
+    return "assumed" if bound.with_outright_failures > limit else "passed"
 
 
 def correlated(rng, clusters):
@@ -111,7 +111,7 @@ def read_variants(path):
     return margins, np.unique([row["filename"] for row in rows], return_inverse=True)[1]
 
 
-def pass_rate(old, new, photos, drawn, runs):
+def pass_rate(old, new, photos, drawn, runs, limit=LIMIT):
     """On photos drawn with replacement."""
     rng = np.random.default_rng(drawn)
     rows_of = [np.flatnonzero(photos == photo) for photo in range(photos.max() + 1)]
@@ -119,7 +119,7 @@ def pass_rate(old, new, photos, drawn, runs):
     for _ in range(runs):
         chosen = [rows_of[photo] for photo in rng.integers(len(rows_of), size=drawn)]
         rows, clusters = np.concatenate(chosen), np.repeat(np.arange(drawn), list(map(len, chosen)))
-        passes += outcome(pairs_of(old[rows], new[rows], clusters)) != "failed"
+        passes += outcome(pairs_of(old[rows], new[rows], clusters), limit) != "failed"
     return passes / runs
 
 
@@ -128,24 +128,34 @@ def print_row(*cells):
 
 
 def cell(shares):
-    return f"{100 * (1 - shares['failed']):.1f} ({100 * shares['passed']:.1f})"
+    return f"{100 * (shares['passed'] + shares['assumed']):.1f} ({100 * shares['passed']:.1f})"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--variants", type=Path, metavar="CSV")
-    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--wide", action="store_true")
     args = parser.parse_args()
     if args.variants:
         margins, photos = read_variants(args.variants)
         old = margins.pop("float32")
-        print_row("Form", "Change", "At worst", "Verdict", "25 photos", "50", "178")
+        print_row(
+            "Form",
+            "Change",
+            "At worst",
+            "Verdict",
+            "25 photos",
+            "50",
+            "178",
+            "178, at its own loss",
+        )
         for form, new in margins.items():
             pairs = pairs_of(old, new, photos)
             rates = (f"{pass_rate(old, new, photos, n, args.runs):.1%}" for n in (25, 50, 178))
+            own = pass_rate(old, new, photos, 178, args.runs, pairs.drop)
             figures = f"{-pairs.drop:+.2f}", f"{-bound_of(pairs).loss:+.2f}"
-            print_row(form, *figures, outcome(pairs), *rates)
+            print_row(form, *figures, outcome(pairs), *rates, f"{own:.1%}")
     settings = [USUAL]
     if args.wide:
         for place, choices in enumerate((MODELS, SCORERS, LAYOUTS)):

@@ -2,7 +2,7 @@
 
     python perf/gate_speed.py
 
-Outcomes are simulated: 70% right, with 3% of rows flipping between the record and the run.
+Outcomes are simulated: 70% right, with noise that flips 3% of rows between the record and the run.
 """
 
 import tempfile
@@ -14,6 +14,7 @@ import numpy as np
 from gate_power import aro, sugarcrepe
 
 from pytest_vlmcomp.examples.example import Example, Rules
+from pytest_vlmcomp.examples.measure import usual_measures
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.gate.judging import GateOptions, gate_run
@@ -25,11 +26,11 @@ from pytest_vlmcomp.results.store import read_run, write_run
 METHOD = Method("cosine", "standard", digest_of("prompts"), None, "ranking")
 
 
-def section(name, images, groups, right, images_per_row=1):
+def section(name, images, groups, margins, images_per_row=1):
     benchmark, subset = name.split("/")
     is_macro = len(set(groups)) > 1
     outcomes = []
-    for row, (image, group, is_right) in enumerate(zip(images, groups, right, strict=True)):
+    for row, (image, group, margin) in enumerate(zip(images, groups, margins, strict=True)):
         files = [f"{image}-{k}.jpg" for k in range(images_per_row)]
         example = Example(
             benchmark,
@@ -39,26 +40,27 @@ def section(name, images, groups, right, images_per_row=1):
             (f"the horse is eating the grass {row}", f"the grass is eating the horse {row}"),
             group=f"group {group}" if is_macro else None,
         )
-        own, other = (0.13125467, 0.12754812) if is_right else (0.12754812, 0.13125467)
+        own, other = 0.125 + float(margin), 0.125
         scores = ((own, other), (other, own))[:images_per_row]
         outcomes.append(Outcome(example, scores, content=digest_of([name, row])))
-    return Section(benchmark, subset, Rules(macro=is_macro), METHOD, tuple(outcomes))
+    measures = usual_measures(subset, example.shape)
+    return Section(benchmark, subset, Rules(macro=is_macro), measures, METHOD, tuple(outcomes))
 
 
-def simulated_run(flipping):
+def simulated_run(noise):
     rng = np.random.default_rng(0)
 
-    def right(rows):
-        return (rng.random(rows) < 0.7) ^ (rng.random(rows) < flipping)
+    def margins(rows):
+        return 0.01 * (rng.normal(0.524, 1, rows) + noise * rng.standard_normal(rows))
 
     sections = [
-        section(m.name, layout.images[m.rows], m.weights, right(len(m.weights)))
+        section(m.name, layout.images[m.rows], m.weights, margins(len(m.weights)))
         for layout in (sugarcrepe(rng), aro(rng))
         for m in layout.metrics
         if not m.is_total
     ]
     sections.append(
-        section("winoground/pairs", range(400), [0] * 400, right(400), images_per_row=2)
+        section("winoground/pairs", range(400), [0] * 400, margins(400), images_per_row=2)
     )
     names = {s.benchmark: () for s in sections}
     for part in sections:
@@ -74,7 +76,7 @@ def timed(label):
 
 
 def main():
-    base, candidate = simulated_run(0.0), simulated_run(0.03)
+    base, candidate = simulated_run(0.0), simulated_run(0.11)
     print(f"{sum(len(part.outcomes) for part in base.runs[0].sections):,} examples")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -82,6 +84,8 @@ def main():
             gate_run(base, GateOptions(folder, update=True))
         with timed("gate"):
             (judgement,) = gate_run(candidate, GateOptions(folder))
+        with timed("gate, with proofs"):
+            gate_run(candidate, GateOptions(folder, no_worse_than=1))
         with timed("metrics"):
             metrics_of(candidate.runs[0])
         with timed("write the run"):

@@ -65,7 +65,7 @@ def compare(
 
 def _picked(source: "Evaluation | Run | str | PathLike[str]", model: str | None) -> Run:
     if isinstance(source, str | PathLike):
-        source = read_run(Path(source))
+        source = read_run(Path(source).expanduser())
     run = source if isinstance(source, Run) else source.run
     if model is None:
         return run

@@ -19,6 +19,8 @@ _HEAVY_TIES = 0.25
 """The share of the close calls that one value may hold."""
 _SURPRISING = 0.02
 """Flips that the margins' moves would give more seldom than this are not explained by them."""
+_LARGE_MOVES = 0.2
+"""Where a typical move costs more credit, partial credit saves too little to risk its bias."""
 _SLIGHT = 0.02
 """Noise, as a share of the mean margin's size. 8-bit weights add about half as much to SigLIP."""
 
@@ -184,6 +186,8 @@ def _smoothed(
     flips = np.count_nonzero(was_right != is_right)
     if flips and pdtrc(flips - 1, np.abs(losses).sum()) < _SURPRISING:
         return None
+    if losses @ losses > _LARGE_MOVES * np.abs(losses).sum():
+        losses = was_right.astype(np.float64) - is_right
     return losses, min(1.0, float(np.abs(old - new).max()) / (2 * width))
 
 

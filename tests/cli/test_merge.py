@@ -65,6 +65,17 @@ def test_the_shards_baseline_options_hold_unless_others_are_given(merge):
     assert merge(pets(), second=pets(gating=Gating(strict=True)))[0] == 1
 
 
+def test_the_whole_is_proved_as_the_shards_were_told(merge):
+    merge(pets(), "--vlm-update-baseline")
+    worse = "0" + "1" * 19
+    assert merge(pets(worse))[0] == 0
+    assert merge(pets(worse), "--no-worse-than=1")[0] == 1
+    told = pets(worse, gating=Gating(no_worse_than=0))
+    assert [merge(told, *options)[0] for options in ([], ["--no-worse-than=50"])] == [1, 0]
+    code, output = merge(pets(worse), second=told)
+    assert (code, "differ in --vlm-no-worse-than: 0.0 and none" in output) == (4, True)
+
+
 def test_shards_with_different_baselines_need_a_choice(merge):
     write("baselines/main/0-shot.yaml", "thresholds: {pets/all: 60}")
     second = pets(gating=Gating(baseline="main"))

@@ -124,6 +124,12 @@ def test_other_files_may_lie_beside_a_record(gate, name):
     assert not gate.judge(make_section("10")).failed
 
 
+def test_the_file_of_an_experiments_mode_may_lie_beside_a_record(gate):
+    gate.record(make_section("1"))
+    (gate.yaml_path.parent / "0-shot+prompt-short.yaml").write_text("tolerance: 1")
+    assert not gate.judge(make_section("1")).failed
+
+
 def test_a_dangling_link_is_not_taken_for_no_baseline(gate):
     gate.record(make_section("10"))
     gate.yaml_path.symlink_to("gone.yaml")

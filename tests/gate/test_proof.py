@@ -233,3 +233,5 @@ def test_siglips_variants(shared):
     assert gate_proof.pass_rate(old, forms["int8"], photos, 50, runs=200) >= 0.9
     for form in ("int4", "bgr"):
         assert gate_proof.pass_rate(old, forms[form], photos, 25, runs=200) <= 0.05
+    # Partial credit alone reads int4's loss of 3.2 points as much less.
+    assert gate_proof.pass_rate(old, forms["int4"], photos, 178, runs=200, limit=3.2) <= 0.05

@@ -45,6 +45,16 @@ def test_a_regression_fails_its_metric(recorded, workers):
     assert failed == {"sugarcrepe/swap_att", "sugarcrepe/all"}
 
 
+def test_an_undecided_total_fails_and_the_command_line_wins(project, workers):
+    project.make_sugarcrepe(images=20)
+    project.write(f"{FOLDER}/0-shot.yaml", "no_worse_than: 1\n")
+    assert "with these 140 rows" in output(project.run("--vlm-update-baseline"))
+    project.setenv("FAKE_WRONG", r"swap_att 1\.")
+    result = project.run(*workers)
+    assert (result.ret, "Undecided at 1 point" in output(result)) == (1, True)
+    assert project.run("--vlm-no-worse-than=20", *workers).ret == 0
+
+
 def test_a_small_drop_warns_and_max_drop_fails_it(recorded):
     recorded.setenv("FAKE_WRONG", r"swap_att 1\.")
     result = recorded.run()
