@@ -18,6 +18,8 @@ def _isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HF_HOME", HF_HOME)
     for name in ("VLMCOMP_DATA", "OPENAI_BASE_URL", "OPENAI_API_KEY", "GITHUB_STEP_SUMMARY"):
         monkeypatch.delenv(name, raising=False)
+    # Or each of hundreds of processes would compile the package and pytest's plugins again.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
 
 
 HF_HOME = os.environ.get("HF_HOME", str(Path.home() / ".cache" / "huggingface"))

@@ -8,6 +8,8 @@ from xml.etree import ElementTree
 
 from PIL import Image
 
+from tests.support.forking import run_pytest
+
 ROOT = Path(__file__).parents[2]
 SUBSETS = (
     "add_att",
@@ -66,8 +68,8 @@ class Project:
     def run(self, *args, model=ENCODER, paths=("evals",), out="out"):
         (self.path / "log.jsonl").unlink(missing_ok=True)
         model_args = [f"--model={model}"] if model else []
-        return self.pytester.runpytest_subprocess(
-            *paths, *model_args, f"--vlm-out={out}", "--junitxml=junit.xml", *args
+        return run_pytest(
+            self.pytester, *paths, *model_args, f"--vlm-out={out}", "--junitxml=junit.xml", *args
         )
 
     def results(self, out="out"):
