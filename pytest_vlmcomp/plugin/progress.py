@@ -51,6 +51,7 @@ def preview(invocation: Invocation, selection: Selection) -> Iterator[str]:
 
 # A batch's rows are reported in a burst. A longer pause than this means that one was being scored.
 _PAUSE_SECONDS = 0.05
+_BURST_SECONDS = 3
 _FIRST_LOG_SECONDS, _LOG_SECONDS = 10, 300
 
 
@@ -82,7 +83,7 @@ class Progress:
     def advance(self, cached: bool) -> None:
         now = time.monotonic()
         # A log gets few lines, so each must say how long is left.
-        is_due = now > self._due and (self._is_live or self._computed > 0)
+        is_due = now > self._due and (self._is_live or self._rate(now) is not None)
         if is_due and self._done and (now - self._last > _PAUSE_SECONDS or self._done % 256 == 0):
             self._due = now + (0.2 if self._is_live else _LOG_SECONDS)
             self._show(self._line(now))
@@ -97,11 +98,15 @@ class Progress:
             self._show("")
             self._terminal.write("\r")
 
+    def _rate(self, now: float) -> float | None:
+        """None during the first batch's burst of rows, which says nothing of it."""
+        seconds = now - (self._first_computed or now)
+        return self._computed / seconds if seconds > _BURST_SECONDS else None
+
     def _line(self, now: float) -> str:
         line = f"{self._done:,} of {self._total:,} rows"
-        if self._first_computed is None:
+        if (rate := self._rate(now)) is None:
             return f"{line}, measuring the rate"
-        rate = self._computed / (now - self._first_computed)
         left = timedelta(seconds=round((self._total - self._done) / rate))
         return f"{line}, {rate:,.1f} rows/s, {left} left"
 

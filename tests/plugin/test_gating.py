@@ -59,7 +59,7 @@ def test_a_small_drop_warns_and_max_drop_fails_it(recorded):
     recorded.setenv("FAKE_WRONG", r"swap_att 1\.")
     result = recorded.run()
     assert result.ret == 0
-    assert result.parseoutcomes()["warnings"] == 1
+    assert result.parseoutcomes()["warnings"] == 2
     recorded.write(f"{FOLDER}/0-shot.yaml", "max_drop: 5\n")
     assert recorded.run().ret == 1
 
@@ -119,7 +119,7 @@ def test_stopping_at_the_first_failure_passes_no_metric(recorded):
 def test_strict_fails_without_a_baseline(project):
     result = project.run("--vlm-strict")
     assert result.ret == 1
-    assert f"there is neither {FOLDER}/0-shot.yaml nor" in output(result)
+    assert f"There is neither {FOLDER}/0-shot.yaml nor" in output(result)
 
 
 def test_a_candidate_is_judged_against_another_models_record(recorded):

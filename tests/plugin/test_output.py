@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.forking import run_pytest
 from tests.support.project import CHOOSER, ENCODER, output
 
 PROOF = "--vlm-no-worse-than=1"
@@ -37,7 +38,7 @@ def test_a_green_run_fits_20_lines(recorded, workers):
         "To see the examples: vlmcomp report out",
     ]
     result.stdout.re_match_lines(
-        [r"sugarcrepe/all +100.0 +100.0\* +\+0.0 ", r"Also passed: add_att \+0.0"]
+        [r"sugarcrepe/all +100.0 +100.0\* +\+0.0 ", r"Also passed: add_obj \+0.0"]
     )
     result.assert_outcomes(passed=288)
 
@@ -74,8 +75,8 @@ def test_a_warning_is_said_once_and_details_need_v(recorded):
     recorded.write("evals/deep/empty", "")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir("evals/deep")
-        full = recorded.pytester.runpytest_subprocess(
-            "..", f"--model={ENCODER}", "--vlm-baseline=base", "-v", "-rA"
+        full = run_pytest(
+            recorded.pytester, "..", f"--model={ENCODER}", "--vlm-baseline=base", "-v", "-rA"
         )
     assert "protocol standard" in output(full)
     assert "PASSED gate::" in output(full)
