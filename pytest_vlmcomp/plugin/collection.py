@@ -18,6 +18,7 @@ from pytest_vlmcomp.plugin.options import MARKER
 from pytest_vlmcomp.plugin.progress import uncaptured
 from pytest_vlmcomp.plugin.scope import benchmark_of, is_asked_for, is_given_by_path
 from pytest_vlmcomp.plugin.table_eval import TableEval
+from pytest_vlmcomp.reports.printable import for_log
 from pytest_vlmcomp.runs.planning import plan_benchmark
 from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE
 from pytest_vlmcomp.runs.showing import is_named
@@ -157,10 +158,8 @@ class Collection:
                     # Modes share their examples. A copy's identity tells which one an item is for.
                     example = copy.copy(row.example)
                     self._rows[id(example)] = row
-                    yield (
-                        example,
-                        f"{offer.model.name}-{offer.mode.name}-{example.subset}-{example.id}",
-                    )
+                    name = f"{offer.model.name}-{offer.mode.name}-{example.subset}-{example.id}"
+                    yield example, for_log(name) if "##" in name else name
 
     def _check_names(self, session: pytest.Session) -> None:
         if self._error is not None:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.forking import run_pytest
+
 STORED = Path(__file__).with_name("format-1")
 COMMANDS = json.loads((STORED / "commands.json").read_text())
 
@@ -40,7 +42,7 @@ def metrics(run):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_same_command_gives_the_same_run_and_passes_its_baseline(pytester, folder, name):
     options = (f"--vlm-baseline={name}", "--vlm-strict", "--vlm-out=now")
-    assert pytester.runpytest_subprocess(*COMMANDS[name].split(), *options).ret == 0
+    assert run_pytest(pytester, *COMMANDS[name].split(), *options).ret == 0
 
     then, now = rows(folder / "runs" / name), rows(folder / "now")
     assert list(now) == list(then)
