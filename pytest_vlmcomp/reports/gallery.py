@@ -56,7 +56,8 @@ class Gallery:
         scores: list[str | None] = [None] * len(self.rows)
         remarks = {}
         for outcome, number in zip(outcomes, numbers.values(), strict=True):
-            scores[number] = " ".join([f"{s:#.4g}" for row in outcome.scores or () for s in row])
+            cells: tuple[float, ...] = sum(outcome.scores or (), ())
+            scores[number] = ("%#.4g " * len(cells)) % cells
             if outcome.details or outcome.error:
                 remarks[number] = _remarks(outcome)
         self.conditions.append(

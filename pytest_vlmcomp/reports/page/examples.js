@@ -54,7 +54,8 @@ function casesOf(model, against) {
       const kind = margin === null ? "unscored" : listing.isCounted ? outcome : "not counted";
       const hasFall = then.isOneScale && before !== null;
       const order = (margin - (hasFall ? before : 0)) * (kind === "fixed" ? -1 : 1);
-      return { condition, other, listing, numbers, kind, right, margin, before, hasFall, order, rank: KINDS.indexOf(kind) };
+      const number = numbers.length === 1 ? numbers[0] : undefined; // Filters spare a look into the list.
+      return { condition, other, listing, numbers, number, kind, right, margin, before, hasFall, order, rank: KINDS.indexOf(kind) };
     });
     cases.set(listing, own);
   }
@@ -126,7 +127,7 @@ function select({ model, against, metric, outcome, q, having }) {
     const isWanted = isIn(metric, listing);
     let matching = 0;
     for (const item of own) {
-      if (found && !item.numbers.some((number) => found[number])) continue;
+      if (found && !(found[item.number] ?? item.numbers.some((number) => found[number]))) continue;
       if (having && !item.numbers.some((number) => hasTrait(number, trait))) continue;
       if (!outcome || item.kind === outcome) matching++;
       if (isWanted) pool.push(item), byKind[item.kind].push(item);

@@ -67,7 +67,7 @@ function addTraits(row) {
     for (const place of inA) names.push(`word:${words[a][place]}`);
     for (const place of inB) names.push(`word:${words[b][place]}`);
   }
-  for (const name of names) held.push(traits.get(name) ?? traits.set(name, traits.size).size - 1);
+  for (const name of new Set(names)) held.push(traits.get(name) ?? traits.set(name, traits.size).size - 1);
   starts.push(held.length);
 }
 
@@ -78,16 +78,11 @@ function hasTrait(number, trait) {
 
 function tally(cases) {
   const counts = new Uint32Array(traits.size);
-  const lastSeenIn = new Int32Array(traits.size).fill(-1);
-  cases.forEach(({ numbers }, place) => {
-    for (const number of numbers) {
-      for (let at = starts[number]; at < starts[number + 1]; at++) {
-        const trait = held[at];
-        if (lastSeenIn[trait] !== place) counts[trait]++;
-        lastSeenIn[trait] = place;
-      }
-    }
-  });
+  for (const { number, numbers } of cases) {
+    if (number === undefined) {
+      for (const trait of new Set(numbers.flatMap((n) => held.slice(starts[n], starts[n + 1])))) counts[trait]++;
+    } else for (let at = starts[number]; at < starts[number + 1]; at++) counts[held[at]]++;
+  }
   return counts;
 }
 
