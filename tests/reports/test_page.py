@@ -62,7 +62,7 @@ def red_run():
         scored("pets/cats", cats),
         with_outcomes(make_section("10x=", "pets/dogs"), details={"replies": ["It is B"]}),
         started="2026-03-04T05:06:07+00:00",
-        commit="1a2b3c4",
+        commit="1a2b3c4" + "d" * 33,
     )
     broken = [("cats", str(n)) for n in range(10)]
     failure = verdict("pets/cats", "failed", "regressed", broken=broken)
@@ -92,7 +92,7 @@ def test_the_first_screen_has_every_failure_with_its_change(browser, show, size)
     last = browser.box("#verdicts tr:nth-child(9) .change")
     assert last["right"] <= size[0]
     assert last["bottom"] <= size[1]
-    assert "2026-03-04 05:06 UTC · commit 1a2b3c4" in browser.texts(".run")[0]
+    assert "2026-03-04 05:06 UTC · commit 1a2b3c4 · " in browser.texts(".run")[0]
     assert browser.texts(".group")[0].endswith("against baseline tiny (tiny, 2026-01-02)")
 
 
@@ -304,7 +304,6 @@ def test_hostile_text_stays_text(browser, show, monkeypatch, largest_plain):
         ".absent",
         "[popover]",
         "#tables tbody th",
-        "code",
     ):
         assert printable(HOSTILE) in browser.texts(selector)[0], selector
 
