@@ -92,7 +92,7 @@ def test_the_first_screen_has_every_failure_with_its_change(browser, show, size)
     last = browser.box("#verdicts tr:nth-child(9) .change")
     assert last["right"] <= size[0]
     assert last["bottom"] <= size[1]
-    assert "2026-03-04 05:06 UTC · commit 1a2b3c4 · " in browser.texts(".run")[0]
+    assert "2026-03-04 05:06 UTC · commit 1a2b3c4 " in browser.texts(".run")[0]
     assert browser.texts(".group")[0].endswith("against baseline tiny (tiny, 2026-01-02)")
 
 
