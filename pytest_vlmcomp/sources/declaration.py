@@ -179,9 +179,11 @@ class SubsetRequest:
                 self._get(folders[-1])
             entries = file.read(own, layout.parse, self.rows)
             subset = self._built(layout, entries, folders)
-            return replace(subset, is_sample=own is not None and not file.is_official(own))
+            if own is None and (file.revision or not file.digest):
+                return subset
+            return replace(subset, is_sample=not file.is_official(own or file.cached))
 
-        origin = file.origin if file.revision else file.origin + UNPINNED
+        origin = file.origin if file.revision or file.digest else file.origin + UNPINNED
         label = f"{own.name} in the data folder" if own else origin
         return Source(label, lambda: (own or file.cached).is_file() and has_images, read)
 

@@ -81,6 +81,7 @@ def karpathy_captions(name):
         file, images = aro.CAPTIONS[name], "val2014" if name == "coco_order" else "flickr30k-images"
         put(folder / "aro" / images / "1.jpg", PHOTO)
         rows = json.dumps([{"image": f"{images}/1.jpg", "caption": ["a b"]}]).encode()
+        monkeypatch.setitem(aro.MD5, "coco_order", hashlib.md5(rows).hexdigest())
         url = f"{aro.KARPATHY_URL}/{file}"
         return Served(f"aro/{name}", mirrored(server, url, rows), data_dir=folder)
 
