@@ -14,9 +14,11 @@ from pytest_vlmcomp.examples.picture import Picture
 JUDGES = ("fewer letters", "fewer words", *(name.partition("/")[2] for name in (MASKED, CAUSAL)))
 """Ways to pick a caption without seeing the photo, cheapest first."""
 
+_SLACK = (0.06, 0.09, 0.09, 0.06)
+"""By judge, how far wins and losses may differ, as a share of all rows: 0.06 is 47 to 53%."""
+_KIND_SLACK = 0.15
 _MOST_NATS = 4.5
-_LEAST_CONTRADICTION = 0.8
-_TRIES = 2
+_LEAST_CONTRADICTION = 0.9
 
 _UNGRAMMATICAL = "ungrammatical or implausible"
 _COMPATIBLE = "not contradicted by the true caption"
@@ -70,17 +72,17 @@ class Balance:
             self._leans.update({(part, judge): win for judge, win in _wins(candidate)})
 
     def _cost(self, candidate: Candidate) -> float:
-        """A likely caption first, as few false ones beat their true one."""
-        return max(candidate.leads[-1], -1) + sum(each**2 for each in self._strains(candidate))
+        """A rare kind first, and a likely caption, as few false ones beat their true one."""
+        share = self._rows[candidate.kind] / (self._rows["all"] + 1)
+        strain = sum(each**2 for each in self._strains(candidate))
+        return 8 * share + max(candidate.leads[-1], -1) + strain
 
     def _strains(self, candidate: Candidate) -> list[float]:
         """Each lean as a share of its limit, were the candidate added."""
-        kind = candidate.kind
-        limits = {kind: 3 + self._rows[kind] / 7, "all": 4 + self._rows["all"] / 16}
         return [
-            abs(self._leans[part, judge] + win) / limit
-            for part, limit in limits.items()
+            abs(self._leans[part, judge] + win) / (3 + slack * self._rows[part])
             for judge, win in _wins(candidate)
+            for part, slack in ((candidate.kind, _KIND_SLACK), ("all", _SLACK[judge]))
         ]
 
 
@@ -99,20 +101,17 @@ class Chooser:
 
     def choose(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """At most one row for each caption, which may be from an earlier call's candidates."""
+        screened = self._screened(candidates)
+        picked = deepcopy(self._balance).admit(screened)
+        self._spare += self._weighed(picked)
         rows: list[Candidate] = []
-        untried = self._screened(candidates)
-        for _ in range(_TRIES):
-            picked = deepcopy(self._balance).admit(untried)
-            self._spare += self._weighed(picked)
-            while fitting := deepcopy(self._balance).admit(self._spare):
-                unread = [c for c in fitting if c not in self._sound]
-                self._sound.update(self._false(unread))
-                rows += self._balance.admit([c for c in fitting if c in self._sound])
-                done, wrong = {row.true for row in rows}, set(fitting) - self._sound
-                self._spare = [c for c in self._spare if c.true not in done and c not in wrong]
-            done = {row.true for row in rows}
-            untried = [c for c in untried if c.true not in done and c not in picked]
-        self.dropped[_GUESSABLE] += len(untried)
+        while fitting := deepcopy(self._balance).admit(self._spare):
+            self._sound.update(self._false([c for c in fitting if c not in self._sound]))
+            rows += self._balance.admit([c for c in fitting if c in self._sound])
+            done, unsound = {row.true for row in rows}, set(fitting) - self._sound
+            self._spare = [c for c in self._spare if c.true not in done and c not in unsound]
+        tried = {candidate.true for candidate in picked}
+        self.dropped[_GUESSABLE] += sum(candidate.true not in tried for candidate in screened)
         return rows
 
     def forget(self) -> None:

@@ -95,9 +95,9 @@ OBJECTS = _read(
     | *banana | *apple | orange | *carrot
     ball *baseball *football *basketball | frisbee disc | kite | *balloon
     racket racquet | *bat | *broom | *shovel | *guitar | *umbrella
-    skateboard | surfboard | snowboard ski | *bicycle *bike | *horse
+    skateboard | surfboard | snowboard ski | *bicycle *bike
     *laptop *computer *television tv monitor | *phone cellphone *camera | *book *newspaper
-    *couch *sofa *bench chair | *bed | *table *desk counter | *toilet | *piano
+    *couch *sofa bench chair | *bed | *table *desk counter | *toilet | *piano
     *kitchen | *bathroom | *bedroom living-room | *office *classroom | *garage | *church
     *beach *ocean *lake *river water | *street *road *highway sidewalk | *desert \
     | *field *park grass *forest court | *mountain hill slope | *roof

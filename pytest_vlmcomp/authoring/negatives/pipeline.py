@@ -26,7 +26,7 @@ _ORDER = (
     "replace_object",
 )
 """A caption gets the first kind that works, so the kinds that fewest captions allow come first."""
-_ATTEMPTS = 3
+_ATTEMPTS = 2
 
 Propose = Callable[[Sequence[str], str, int], list[list[str]]]
 """Gives each caption's candidates of one kind, and others at each further attempt."""

@@ -42,7 +42,7 @@ class LocalProposer:
             words = self._parses[caption]
             found: list[Any] = shuffled(_RULES[kind](words), generator)
             if kind == "replace_object":
-                found += shuffled((n for n in _things(words) if not _other_objects(n)), generator)
+                found += shuffled(filter(_is_unlisted, _things(words)), generator)
             if found[attempt:]:
                 places[caption] = found[attempt]
         unlisted = {
@@ -121,6 +121,11 @@ def _stands_alone(text: str, start: int, end: int) -> bool:
 
 def _other_objects(noun: Any) -> list[str]:
     return contrasts.OBJECTS.get(_name(noun).text.lower()) or contrasts.OBJECTS.get(noun.lower_, [])
+
+
+def _is_unlisted(noun: Any) -> bool:
+    """The masked model proposes what replaces such a thing."""
+    return contrasts.is_specific(noun.lower_) and not _other_objects(noun)
 
 
 def _replaced_objects(words: Any) -> Places:

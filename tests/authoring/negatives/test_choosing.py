@@ -44,7 +44,7 @@ def test_judges_that_would_win_are_held_at_chance(fakes, models, monkeypatch):
         chooser.forget()
     assert len({row.true for row in rows}) == len(rows) > 150
     for judge in zip(*(row.leads for row in rows), strict=True):
-        assert 0.45 <= blind_score(judge) <= 0.55
+        assert 0.44 <= blind_score(judge) <= 0.56
 
 
 def test_a_tie_is_half_right():
