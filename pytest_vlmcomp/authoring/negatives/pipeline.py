@@ -67,7 +67,7 @@ def make_rows(captions: Sequence[Caption], propose: Propose, models: LanguageMod
     chooser, rows = Chooser(models), []
     without_row = Counter(filter(None, (_fault_of(caption.text) for caption in captions)))
     usable = [caption for caption in captions if not _fault_of(caption.text)]
-    with tqdm(desc="Writing false captions", total=len(usable), unit=" captions") as progress:
+    with tqdm(desc="Writing", total=len(usable), unit=" captions", smoothing=0) as progress:
         for start in range(0, len(usable), _BLOCK):
             waiting, offered = usable[start : start + _BLOCK], set()
             for attempt, kind in product(range(_ATTEMPTS), _ORDER):
