@@ -2,15 +2,21 @@
 
     python -m perf.llama_cpp DATA [--shots 0] [--images 3] [--repeats 3]
 
-DATA holds `sugarcrepe/` and `demos/`, and `.ci/install-servers` must have run. Both sides get the
-same prompts, dtype and threads, and start each repeat with empty caches. For bfloat16,
-VLMCOMP_TEST_GGUF must name a folder converted with `--outtype bf16`.
-The server runs with whichever of a few settings is quickest on a trial, and gets its prompts in the
-order that suits its cache. The demonstrations, which are paid once a run, are timed apart. Exits 1
-below the target.
+DATA holds `sugarcrepe/` and `demos/`, and `.ci/install-servers` must have run. Its llama-server is
+built without AVX2, so VLMCOMP_TEST_LLAMA_SERVER must name one that was built for this machine. For
+bfloat16, VLMCOMP_TEST_GGUF must name a folder converted with `--outtype bf16`.
+
+Both sides get the same prompts, dtype and threads, see each image as one tile, and start each
+repeat with empty caches. The server runs with whichever of a few settings is quickest on a trial,
+and gets its prompts in the order that suits its cache. The demonstrations, which are paid once a
+run, are timed apart. Exits 1 below the target.
 """
 
 import base64
+import os
+import re
+import statistics
+import struct
 import sys
 import tempfile
 import time
@@ -25,7 +31,7 @@ import torch
 from perf.generative import choice_with, warm_smolvlm
 from perf.racing import median_ratio, parser_for, seconds_of, typical_rows
 from pytest_vlmcomp.prompting.prompt import Part, Prompt
-from tests.support.real_servers import llama_server
+from tests.support.real_servers import TOOLS, llama_server
 
 TARGET = 2
 SETTINGS = (("off", 1), ("on", 1), ("off", 2))
@@ -48,14 +54,23 @@ def ask(url: str, prompt: Prompt, slot: int) -> dict[str, int]:
     return reply.json()["timings"]
 
 
+def with_one_tile(scratch: str) -> None:
+    """The server shows an image whole and again in tiles, unless its longest edge is set to 0."""
+    gguf = Path(os.getenv("VLMCOMP_TEST_GGUF") or TOOLS / "smolvlm-gguf")
+    data, key = bytearray((gguf / "mmproj.gguf").read_bytes()), b"clip.vision.preproc_image_size"
+    struct.pack_into("<I", data, data.index(key) + len(key) + 4, 0)  # After the value's type.
+    Path(scratch, "mmproj.gguf").write_bytes(data)
+
+
 def serving(scratch: str, setting: tuple[str, int]):
     threads, (flash, slots) = torch.get_num_threads(), setting
     options = ("-fa", flash, "-np", slots, "--ctx-size", 2048 * slots, "-t", threads)
+    options += ("--mmproj", Path(scratch, "mmproj.gguf"))
     return llama_server(Path(scratch), *map(str, options))
 
 
 def time_server(scratch: str, setting: tuple[str, int], prompts: list[Prompt]):
-    """Seconds for the demonstrations and for the rest, and the share of tokens from its cache."""
+    """Seconds for the demonstrations and for the rest, and a prompt's tokens from its cache."""
     by_image = [list(group) for _, group in groupby(prompts, lambda prompt: prompt.pictures)]
     slots, opening = range(setting[1]), replace(prompts[0], query=("?",))
     with serving(scratch, setting) as url, ThreadPoolExecutor(len(slots)) as pool:
@@ -68,8 +83,8 @@ def time_server(scratch: str, setting: tuple[str, int], prompts: list[Prompt]):
         middle = time.perf_counter()
         counts = [count for own in pool.map(serve, slots) for count in own]
         seconds = time.perf_counter() - middle
-    cached, run = (sum(count[name] for count in counts) for name in ("cache_n", "prompt_n"))
-    return middle - start, seconds, cached / (cached + run)
+    cached, run = (statistics.mean(c[name] for c in counts) for name in ("cache_n", "prompt_n"))
+    return middle - start, seconds, f"{cached:.0f} of {cached + run:.0f}"
 
 
 def main() -> int:
@@ -88,10 +103,13 @@ def main() -> int:
     by_image = [list(own)[:3] for _, own in groupby(prompts_with(0), lambda one: one.pictures)]
     trial = [prompt for own in by_image[:2] for prompt in own]
     with tempfile.TemporaryDirectory() as scratch:
+        with_one_tile(scratch)
         with serving(scratch, SETTINGS[0]) as url:
             weights = requests.get(f"{url}/models", timeout=60).json()["data"][0]["meta"]
         if round(weights["size"] / weights["n_params"]) != getattr(torch, args.dtype).itemsize:
             sys.exit(f"The server's weights are not in {args.dtype}.")
+        if not re.search("(AVX2|NEON) = 1", Path(scratch, "server.log").read_text()):
+            sys.exit("This llama-server was built without AVX2 or NEON, and would lose unfairly.")
         if args.setting is None:
             times = [round(time_server(scratch, setting, trial)[1], 1) for setting in SETTINGS]
             print(f"Seconds on the trial: {dict(zip(SETTINGS, times, strict=True))}")
@@ -102,7 +120,7 @@ def main() -> int:
             model, opening = warm_smolvlm(args.dtype), replace(prompts[0], query=("?",))
             our_prefix = seconds_of(lambda: model.answer_log_probs([opening], "AB"))
             print(
-                f"  {cached:.0%} of the server's tokens from its cache; the demonstrations "
+                f"  {cached} tokens from the server's cache; the demonstrations "
                 f"{their_prefix:.1f} s against {our_prefix:.1f} s, then",
                 end="",
             )
