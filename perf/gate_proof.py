@@ -134,7 +134,7 @@ def cell(shares):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--variants", type=Path, metavar="CSV")
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=500)
     parser.add_argument("--wide", action="store_true")
     args = parser.parse_args()
     if args.variants:

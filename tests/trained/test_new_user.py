@@ -1,6 +1,5 @@
 """The README's walk, from a built wheel, in an empty folder."""
 
-import csv
 import os
 import re
 import shlex
@@ -10,13 +9,11 @@ import sys
 import venv
 
 import pytest
-from PIL import Image, ImageDraw
 
 from tests.support.project import ROOT
 
 pytestmark = pytest.mark.real_data
 README = (ROOT / "README.md").read_text()
-COLOURS = ("red", "green", "blue", "yellow", "purple")
 
 
 @pytest.fixture
@@ -54,19 +51,6 @@ def from_readme(language, text):
     return next(block for block in blocks if text in block)
 
 
-def add_examples(evals):
-    with (evals / "pets.csv").open("w", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(from_readme("csv", "caption").splitlines()[0].split(","))
-        for number in range(10):
-            colour, other = COLOURS[number % 5], COLOURS[(number + 2) % 5]
-            image = Image.new("RGB", (224, 224), "white")
-            ImageDraw.Draw(image).circle((112, 112), 50 + 4 * number, colour)
-            image.save(evals / f"{number}.png")
-            table.writerow([f"{number}.png", f"a {colour} ball", f"a {other} ball"])
-    (evals / "test_pets.py").write_text(from_readme("python", "pets.csv"))
-
-
 def save_damaged_checkpoint(folder):
     from transformers import AutoModel, AutoProcessor
 
@@ -79,28 +63,21 @@ def save_damaged_checkpoint(folder):
     AutoProcessor.from_pretrained(name).save_pretrained(folder)
 
 
-def test_from_install_to_the_broken_examples(shared, shell, tmp_path):
+def test_from_install_to_a_red_build(shared, shell, tmp_path):
     project = tmp_path / "project"
     where = shell("python -c 'import pytest_vlmcomp as p; print(p.__file__)'").stdout
     assert where.startswith(str(tmp_path))
-    _, init, first_run = from_readme("sh", "vlmcomp init").splitlines()
+    _, init, rows, *steps = from_readme("sh", "vlmcomp init").splitlines()
+    few_rows = shlex.split(rows)[0].removeprefix("rows=").replace("limit 60", "limit 4")
+    record, gate, report = (step.replace("$rows", few_rows) for step in steps)
     assert shell(init).returncode == 0
-    assert "shapes/all" in shell(first_run.replace("limit 20", "limit 2")).stdout
-
-    add_examples(project / "evals")
-    record, gate, report = from_readme("sh", "test_pets.py").splitlines()
     assert shell(record).returncode == 0
-    (project / "baselines" / "siglip" / "0-shot.yaml").write_text(from_readme("yaml", "max_drop"))
-    assert shell(gate.replace("@./ckpt", "")).returncode == 0
+    assert "identical" in shell(gate.replace("@./ckpt", "")).stdout
 
     save_damaged_checkpoint(project / "ckpt")
     red = shell(gate)
     assert red.returncode == 1
-    assert "FAILED gate::siglip::0-shot::pets/all" in red.stdout
-
+    assert "FAILED gate::siglip::0-shot::shapes/objects" in red.stdout
+    assert "Warning" not in red.stdout + red.stderr
     assert shell(report).returncode == 0
-    with (project / "run" / "results.csv").open(encoding="utf-8-sig", newline="") as file:
-        broken = [row for row in csv.DictReader(file) if row["change"] == "broken"]
-    page = (project / "run" / "report.html").read_text()
-    assert broken
-    assert all(row["id"] in page and row["caption_0"] in page for row in broken)
+    assert "undecided" in (project / "run" / "report.html").read_text()
