@@ -36,7 +36,7 @@ class _Answer(NamedTuple):
 def judge_metric(evidence: Evidence, baseline: Baseline, level: float, strict: bool) -> Verdict:
     """`level` is this metric's share of the false-alarm rate."""
     measured, pairs, limit = evidence.measured, evidence.pairs, evidence.no_worse_than
-    bound = pairs and _bound(evidence, pairs)
+    bound = _bound(evidence, pairs) if pairs else None
     change = _change(evidence, pairs, bound, baseline, level) if pairs and bound else None
     answers = list(_answers(evidence, baseline, change, bound, level))
     status, reason, text, _, rest = answers[0]

@@ -119,7 +119,7 @@ def cases_to_decide(pairs: Pairs, limit: float) -> int | None:
             is_decided = min(smooth.at_most(times), flips.at_most(times)) <= limit
         if is_decided:
             cases = math.ceil(times * len(pairs.old))
-            return cases + -cases % int(10 ** max(0, len(str(cases)) - 2))
+            return int(cases + -cases % 10 ** max(0, len(str(cases)) - 2))
     return None
 
 

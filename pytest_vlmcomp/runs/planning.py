@@ -45,7 +45,7 @@ def plan_benchmark(
 def _wordings(files: Sequence[Path | None]) -> dict[str | None, Wording]:
     """By the name that each gives its modes."""
     named = {
-        file and safe_name(file.stem)[:MAX_NAME]: read_wording(file) if file else Wording()
+        safe_name(file.stem)[:MAX_NAME] if file else None: read_wording(file) if file else Wording()
         for file in files
     }
     if len(named) < len(files):

@@ -53,7 +53,8 @@ class Balance:
 
     def admit(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Adds at most one for each caption, for as long as one leaves every judge near chance."""
-        waiting, admitted = defaultdict(list), []
+        waiting = defaultdict(list)
+        admitted: list[Candidate] = []
         for candidate in candidates:
             waiting[candidate.true].append(candidate)
         while True:

@@ -64,7 +64,8 @@ def readable(captions: Sequence[Caption]) -> tuple[list[Caption], list[PictureEr
 
 
 def make_rows(captions: Sequence[Caption], propose: Propose, models: LanguageModels) -> Made:
-    chooser, rows = Chooser(models), []
+    chooser = Chooser(models)
+    rows: list[Candidate] = []
     without_row = Counter(filter(None, (_fault_of(caption.text) for caption in captions)))
     usable = [caption for caption in captions if not _fault_of(caption.text)]
     with tqdm(desc="Writing", total=len(usable), unit=" captions", smoothing=0) as progress:
