@@ -18,7 +18,7 @@ from pytest_vlmcomp.gate.proof import Pairs, bound_of
 
 LIMIT = 1.0
 IMAGES = (25, 50, 100, 250, 500, 1000, 5000)
-DAMAGES = ("shift", "noise", "outright")
+DAMAGES = ("shift", "noise", "outright", "rounding")
 # From a standard normal to a margin.
 MODELS = {
     "85% right": lambda z: z + 1.036,
@@ -65,6 +65,8 @@ def damaged(rng, old, clusters, damage, size):
         return old - size
     if damage == "noise":
         return old + size * correlated(rng, clusters)
+    if damage == "rounding":
+        return size * np.rint(old / size)
     fails = rng.random(clusters[-1] + 1)[clusters] < size
     # The other images move as little as under 8-bit weights.
     return np.where(fails, -np.abs(old), old + 0.012 * correlated(rng, clusters))
@@ -82,6 +84,7 @@ def size_for(model, scorer, damage):
         "shift": lambda size: ndtr(lead - size),
         "noise": lambda size: ndtr(lead / np.hypot(1, size)),
         "outright": lambda size: (1 - size) * ndtr(lead / np.hypot(1, 0.012)),
+        "rounding": lambda size: ndtr(lead + edge - size / 2),
     }[damage]
     return brentq(lambda size: ndtr(lead) - accuracy(size) - LIMIT / 100, 0, 10)
 

@@ -44,7 +44,7 @@ def benchmark_name(ref: str | TableRef) -> str:
     if name.casefold() in BUILT_IN and runs_by_default(name.casefold()):
         raise UsageError(
             f"{ref.location}: {name!r} is the name of a built-in benchmark, so their metrics "
-            f'would mix. Pass another to the marker, such as name="my-{name}".'
+            f'would mix. Rename the table, or give its marker name="my-{name}".'
         )
     return name
 

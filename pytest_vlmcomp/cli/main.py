@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pytest_vlmcomp.discovery import declared_in
 from pytest_vlmcomp.errors import UsageError, VlmcompError
@@ -15,7 +15,23 @@ _NAMES = {"listing": "list"}
 _FAILED, _INTERRUPTED, _USAGE_ERROR = 1, 2, 4
 
 
+class _Once(argparse.Action):
+    """argparse would keep the last of an option's values without a word."""
+
+    given: object = None
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, flag: str | None = None) -> None:
+        if self.given not in (None, values):
+            parser.error(f"{flag} is given twice, and takes one value.")
+        self.given = values
+        setattr(namespace, self.dest, values)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("action", None, _Once)
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}\n{self.format_usage().rstrip()}")
 
@@ -36,5 +52,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except VlmcompError as error:
         print(for_log(f"ERROR: {error}"), file=sys.stderr)
         return _USAGE_ERROR if isinstance(error, UsageError) else _FAILED
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, BrokenPipeError):
         return _INTERRUPTED

@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
         propose = ServedProposer(spec, memo, args.seed).candidates
 
     sampled = pipeline.sample(photos, args.limit, args.seed)
-    captions, faults = pipeline.readable([c for c in sampled if c.id not in table.tried])
+    captions, faults = pipeline.readable([c for c in sampled if not table.has_tried(c)])
     if faults and not (captions or table.tried):
         raise UsageError(f"{faults[0]}\nNo photo can be read. Name their folder with --images DIR.")
     if faults:
@@ -56,11 +56,11 @@ def run(args: argparse.Namespace) -> int:
     if captions:
         table.check_extendable()
         load_parser()  # Before a writer is paid.
-        made = pipeline.make_rows(captions, propose, models)
+        made = pipeline.make_rows(captions, propose, models, table.rows())
         print(*pipeline.summary(made), sep="\n")
         if not (made.rows or table.tried):
             raise VlmcompError("No caption gave a row. Captions must be English sentences.")
-        table.add(made.rows, (caption.id for caption in captions))
+        table.add(made.rows, captions)
         print(f"Made {counted(len(made.rows), 'row')} from {counted(len(captions), 'caption')}.")
     else:
         print("No new captions.")

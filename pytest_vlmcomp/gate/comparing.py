@@ -38,7 +38,8 @@ class Comparison:
         return self.passed
 
     def __str__(self) -> str:
-        return "\n".join(verdict.message for verdict in self.verdicts)
+        remarks = (text for each in self.judgements for text in (*each.warnings, *each.notes))
+        return "\n".join([*(verdict.message for verdict in self.verdicts), *remarks])
 
 
 def compare(

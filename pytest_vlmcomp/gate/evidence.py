@@ -103,8 +103,11 @@ def _with_limits(
                 totals[0].name if len(totals) == 1 else benchmark, True
             )
         for measured in parts:
-            is_total = len(totals) == 1 and measured is totals[0]
-            yield measured, limit if is_total else baseline.no_worse_than_of(measured.name, False)
+            own = baseline.no_worse_than_of(measured.name, False)
+            if len(totals) == 1 and measured is totals[0] and limit is not None:
+                # A subset that stands in for the total keeps a stricter limit of its own.
+                own = limit if own is None or measured.is_total else min(own, limit)
+            yield measured, own
         if len(totals) > 1 and limit is not None:
             yield replace(pooled(totals), measure=POOL), limit
 

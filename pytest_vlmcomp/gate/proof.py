@@ -17,6 +17,8 @@ _WIDEST = 0.25
 """The limit of a close call, as a share of the mean margin's size."""
 _HEAVY_TIES = 0.25
 """The share of the close calls that one value may hold."""
+_ROUNDED = 0.9
+"""New margins with under this share of the old ones' distinct values have been rounded."""
 _SURPRISING = 0.02
 """Flips that the margins' moves would give more seldom than this are not explained by them."""
 _LARGE_MOVES = 0.2
@@ -169,6 +171,9 @@ def _smoothed(
     if not (old.any() and new.any()):
         return None
     old, new = old / np.abs(old).mean(), new / np.abs(new).mean()
+    # Rounding moves margins both ways alike, yet loses rows, because a tie is wrong.
+    if len(np.unique(new.round(3))) < _ROUNDED * len(np.unique(old.round(3))):
+        return None
     # The share of close calls shrinks as images grow, so the bias falls faster than the error.
     rank = min(len(old) - 1, math.ceil(len(old) / math.sqrt(images)))
     width = _WIDEST

@@ -9,7 +9,7 @@ from pytest_vlmcomp.results.names import TOTAL, is_among, possible_metrics
 from pytest_vlmcomp.results.run import ModeRun, Run
 
 MISSING = (
-    "gates it, but this run does not have it.\nLeave it out with --vlm-benchmark or, if it is gone "
+    "gates it, but this run does not have it.\nSay with --vlm-benchmark what to run. If it is gone "
     "for good, take it out of the baseline file and make the record anew."
 )
 

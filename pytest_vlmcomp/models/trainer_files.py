@@ -36,6 +36,8 @@ def read_weights(path: Path, landmark: str, *, unpickle: bool = False) -> dict[s
     while isinstance(saved, dict) and (
         inner := [saved[key] for key in _WRAPPERS if isinstance(saved.get(key), dict)]
     ):
+        if others := [str(key) for key in saved if "ema" in str(key).lower().split("_")]:
+            warnings.warn(f"{path} also has {some(others)}, which is not used.", stacklevel=1)
         saved = inner[0]
     entries = saved.items() if isinstance(saved, dict) else ()
     weights = {f".{k}".replace("._orig_mod", ""): v for k, v in entries if isinstance(v, Tensor)}

@@ -43,6 +43,8 @@ class Collection:
         self._exchange = exchange
         self._announce = announce
         self._named: set[str] = set()
+        self._unasked: set[str] = set()
+        self._table_names: dict[str, str] = {}
         self._refs: dict[str, str | TableRef] = {}
         self._rows: dict[int, Row] = {}
         self._parameters: dict[str, list[tuple[object, str]]] = {}
@@ -94,13 +96,15 @@ class Collection:
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None]:
-        named = {ref.location for ref in self._refs.values() if isinstance(ref, TableRef)}
-        for table in self.invocation.tables:
-            name = benchmark_name(table)
+        running = {ref.location for ref in self._refs.values() if isinstance(ref, TableRef)}
+        for text, table in self.invocation.tables.items():
             # A folder may be called like the benchmark of an eval file.
-            is_taken = name in self._refs and Path(table.location).is_dir()
-            if table.location not in named and not is_taken:
-                path = session.config.invocation_params.dir / name
+            if text in self._refs or table.location in running:
+                continue
+            if name := self._table_names.get(table.location):
+                self._error = f"An eval file reads {text}. Run it with --vlm-benchmark {name}."
+            else:
+                path = session.config.invocation_params.dir / benchmark_name(table)
                 made = TableEval.from_parent(session, path=path, location=table.location)
                 items += session.genitems(made)
         return (yield)
@@ -126,11 +130,17 @@ class Collection:
             raise unknown_name("benchmark", ref, BUILT_IN)
         self._named.add(name)
         subsets = settings.subsets_of(name)
-        is_named = settings.selection or self.invocation.runs_all or is_given_by_path(test)
-        if subsets is None or not (is_named or runs_by_default(ref)) or not is_asked_for(test):
+        if isinstance(ref, TableRef):
+            self._table_names[ref.location] = name
+        if subsets is None or not is_asked_for(test):
+            self._unasked.add(name)
+            return []
+        if not (settings.selection or is_given_by_path(test) or runs_by_default(ref)):
             return []
         if self._refs.setdefault(name, ref) != ref:
-            raise UsageError(f"Two benchmarks are called {name!r}. Give one marker a name=.")
+            raise UsageError(
+                f"Two benchmarks are called {name!r}. Rename a table, or give its marker a name=."
+            )
         if name not in self._parameters:
             plan = partial(self._plan, ref, subsets, test.config)
             offers = self._exchange.once(f"plan {name}", plan) if self._exchange else plan()
@@ -171,7 +181,7 @@ class Collection:
                 f"A model was given, but no test here has the {MARKER} marker. "
                 "Give the path of the eval files, which `vlmcomp init` writes."
             )
-        for selected in self.invocation.settings.selection:
+        for selected in sorted(set(self.invocation.settings.selection) - {"all"}):
             name = selected.partition("/")[0]
             if name in BUILT_IN and name not in self._named:
                 raise UsageError(
@@ -200,8 +210,9 @@ class Collection:
         return Selection(
             tuple(self.offers),
             named=frozenset(self._named),
-            unasked=frozenset(self._named - self._refs.keys()),
-            is_whole=not self._has_skipped_file and files <= self._eval_files,
+            unasked=frozenset(self._unasked - self._refs.keys()),
+            has_skipped_file=self._has_skipped_file,
+            has_only_eval_files=files <= self._eval_files,
             rows=tuple(keys),
             unit_sizes=tuple(sizes),
         )

@@ -183,8 +183,8 @@ class Controller:
             if (offer.model.name, offer.mode.shots) not in served:
                 cause = "".join(message for _, message in offer.unavailable[:1])
                 return f"Nothing could be scored for {offer.model.name}, {offer.mode.name}. {cause}"
-        if not offers and self._selection.unasked:
-            name = min(self._selection.unasked)
+        if not offers and self._selection.named:
+            name = min(self._selection.named)
             return f"Nothing was scored: {name} runs only when named, as by --vlm-benchmark {name}."
         if any(self._selection.rows) and not self.scored:
             return "Nothing was scored: each test was skipped, or did not call vlm.evaluate()."

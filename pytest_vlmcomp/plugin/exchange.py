@@ -24,8 +24,9 @@ class Selection:
     """The benchmarks that the collected files name, whether selected or not."""
     unasked: frozenset[str] = frozenset()
     """Those of them that the command line leaves out."""
-    is_whole: bool = True
-    """Each collected file was read, and each that was given by its path names a benchmark."""
+    has_skipped_file: bool = False
+    has_only_eval_files: bool = True
+    """Each file that was given by its path names a benchmark."""
     rows: tuple[RowKey | None, ...] = ()
     """For each test item, in order. None for an ordinary test."""
     unit_sizes: tuple[int, ...] = ()

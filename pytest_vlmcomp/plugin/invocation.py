@@ -36,25 +36,19 @@ class Invocation:
     baseline_names: dict[str, str]
     notes: tuple[str, ...]
     show: str | None
-    tables: tuple[TableRef, ...]
-    """Those that `--vlm-benchmark` names."""
-    runs_all: bool
+    tables: dict[str, TableRef]
+    """Those that `--vlm-benchmark` names, by its text."""
 
 
 def read_invocation(config: pytest.Config) -> Invocation:
     _refuse_repeats(config)
     origin = _origin(config, "benchmark")
-    refs = [
-        TableRef.of(text, folder=origin) if names_table(text, origin) else text
-        for text in option_or_ini(config, "benchmark") or ()
-    ]
-    runs_all = "all" in refs
-    settings = _settings(config, () if runs_all else [benchmark_name(r).strip("/") for r in refs])
+    texts = option_or_ini(config, "benchmark") or ()
+    tables = {text: TableRef.of(text, folder=origin) for text in texts if names_table(text, origin)}
+    settings = _settings(config, [benchmark_name(tables.get(t, t)).strip("/") for t in texts])
     specs, baseline_names = told_apart(read_specs(config))
     notes = (*check_modes(specs, settings), *_spaced_paths(config))
-    tables = tuple(dict.fromkeys(ref for ref in refs if isinstance(ref, TableRef)))
-    show = config.getoption("vlm_show")
-    return Invocation(settings, specs, baseline_names, notes, show, tables, runs_all)
+    return Invocation(settings, specs, baseline_names, notes, config.getoption("vlm_show"), tables)
 
 
 def read_specs(config: pytest.Config, *texts: str) -> tuple[ModelSpec, ...]:

@@ -15,7 +15,7 @@ _WITH_INI_KEY = (
     ("draws", "N", "N independent draws of the demonstrations, on the same rows. Default: 1."),
     ("protocol", "NAME", "standard (the default) or paper."),
     ("device", "DEVICE", "cpu, mps, cuda or cuda:N. Default: the best there is."),
-    ("dtype", "DTYPE", "Default: bfloat16 where the hardware is fast at it, else float32."),
+    ("dtype", "DTYPE", "float32, bfloat16 or float16. Default: what suits the hardware."),
     ("batch-size", "N", "Most rows that go to the model at once. Default: 64."),
     ("seed", "N", "Seeds the sample and the demonstrations. Default: 0."),
     ("baseline", "NAME", "The baseline to judge against. Default: the model's name."),

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -29,7 +30,11 @@ def preview(invocation: Invocation, selection: Selection) -> Iterator[str]:
             scorers = " and ".join(dict.fromkeys(task.scorer.name for task in offer.tasks))
             if rows:
                 parts.append(f"{offer.benchmark} ({count}{sample}; {scorers})")
-        yield f"{model}, {mode.name}: {', '.join(parts) or 'no rows'}"
+        name = replace(mode, draw=None).name
+        if mode.draw:
+            name += f" in {invocation.settings.draws} draws"
+        if mode.draw in (None, 1):
+            yield f"{model}, {name}: {', '.join(parts) or 'no rows'}"
     if shard := invocation.settings.shard:
         yield f"Shard {shard[0]} of {shard[1]}."
     for spec in invocation.specs:
@@ -43,7 +48,8 @@ def preview(invocation: Invocation, selection: Selection) -> Iterator[str]:
     )
     if skipped:
         yield f"Skipped for lack of data: {', '.join(skipped)}. The summary says how to get it."
-    optional = sorted(name for name in selection.unasked if not runs_by_default(name))
+    idle = selection.named - {offer.benchmark for offer in selection.offers}
+    optional = sorted(name for name in idle if not runs_by_default(name))
     if optional and not invocation.settings.selection:
         yield f"With --vlm-benchmark NAME or all: {', '.join(optional)}."
     yield from invocation.notes

@@ -48,11 +48,14 @@ def left_out(session: pytest.Session, selection: Selection, gated: Collection[st
 
     Any other is missing: its file was skipped, ignored or deleted, or has lost its marker.
     """
+    if selection.has_skipped_file:
+        return set()  # It could name any of them.
     paths = given_paths(session.config)
     files = {path for path in paths if not path.is_dir()}
     unseen = set(gated) - selection.named
     # Where each given file is seen to name something else, a built-in needs no file elsewhere.
-    found = unseen & BUILT_IN.keys() if files == set(paths) and selection.is_whole else set()
+    is_known = selection.has_only_eval_files
+    found = unseen & BUILT_IN.keys() if files == set(paths) and is_known else set()
     folders = {project_folder(session.config) / "evals": "**/*.py"}
     folders |= {file.parent: "*.py" for file in files if file.parent not in folders}
     patterns = session.config.getini("python_files")
@@ -63,8 +66,8 @@ def left_out(session: pytest.Session, selection: Selection, gated: Collection[st
                 module = pytest.Module.from_parent(session, path=file).obj
                 found |= unseen & {benchmark_name(benchmark_of(m, file)) for m in _marks(module)}
             except (Exception, pytest.skip.Exception):
-                # It could name any of them, but then so could a given file that was skipped.
-                found |= unseen if selection.is_whole else set()
+                # It could name any of them, but then so could a given file that lost its marker.
+                found |= unseen if is_known else set()
     return found
 
 

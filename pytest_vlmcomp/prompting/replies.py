@@ -15,15 +15,17 @@ _HEDGE = re.compile(r"(?i)\b(?:if|whether|unless|suppose|assuming|maybe|perhaps|
 _FORCED = re.compile(r"(?i)\bif (?:I |one |we )?(?:must|had to|have to|were to|forced to)\b")
 _DENIES = (
     r"(?i:\b(?:not|neither|nor|cannot|unable|incorrect|inaccurate|wrong|worse|false|less|least)\b"
-    r"|n['\u2019]t)"
+    r"|\bopposite\b|n['\u2019]t)"
 )
 _DENIAL = re.compile(_DENIES)
 _REJECTS = rf"(?:{_DENIES}|(?i:\b(?:no|never|fails|lacks|incorrectly|mismatch\w*|mistaken)\b))"
 # Follows a label: "A. Wrong", or "A. The dog is on the left. But that is not what I see".
 _REJECTION = re.compile(
     rf"(?:\A(?:(?!because)[^.,;\n])*|[.,;:\n-] *(?i:but |however,? )?(?i:this|it|that|which)\b"
-    rf"[^.,;\n]*|\n[ -]*){_REJECTS}"
+    rf"[^.,;\n]*|\n[ -]*){_REJECTS}|(?:\bnot|n['\u2019]t) \w+ (?:this|that|it)\b|\bthe opposite\b"
 )
+# Leads up to a label: "The wrong one is:".
+_REJECTED_NEXT = re.compile(rf"{_REJECTS}[^.,;\n]*:\s*\Z")
 
 _BETTER = (
     r"(?:better|best|closer|closest"
@@ -33,7 +35,8 @@ _GOOD = rf"(?:correct|right|{_BETTER})"
 _FITS = r"(?:best|better|(?:more |most )?(?:accurately|correctly)) (?:describes|matches|fits)"
 _STATES = (
     rf"(?i:\b(?:answer|output|(?:that|which) {_FITS} (?:the|this) (?:given )?\w+|(?:my|final"
-    rf"|accurate|{_GOOD})(?: fitting| matching)? (?:choice|caption|description|option|one|match))"
+    rf"|accurate|{_GOOD})(?: fitting| matching)? "
+    r"(?:choice|caption|description|option|one|match|pick))"
     r"(?: (?:of|for|to|from|among|between|based on) (?:the|this|these)(?: [a-z]+){1,3}?){0,2}"
     r"(?: is| would be|:|\n)[:\s]*)"
 )
@@ -50,7 +53,12 @@ _ONLY_LETTER = (
 )
 _CHOOSES = (
     r"(?:\bI(?: would| will|['\u2019]d|['\u2019]ll)?(?: have to)? (?:choose|pick|select|prefer|say"
-    r"|go with)|^Output|\bforced[^.\n]*, it would be):?\s+"
+    r"|go with|(?:think|believe)(?: it is| it['\u2019]s)?)|\bI(?: am|['\u2019]m) going with|^Output"
+    r"|\bimage (?:(?:best )?(?:matches|corresponds to)|is (?:best|better) described by)"
+    r"|\bforced[^.\n]*, it would be):?\s+"
+)
+_SECOND_THOUGHT = re.compile(
+    rf"(?i:\bit is|\bit['\u2019]s|\bmeant?) {_ONLY_LETTER}|(?:[.!] |\n){_NAMED}?([AB])[.!]?\Z"
 )
 _PRAISED = (
     rf"(?:is|would be|seems|appears)(?: to be)? (?:the |a )?(?:{_GOOD}|accurate)\b|{_FITS}"
@@ -113,14 +121,16 @@ def read_letter(reply: Reply, captions: tuple[str, str] | None = None) -> str | 
     if text.rstrip(".").upper() in ("A", "B"):
         return text[0].upper()
     if stated := list(_stated(text, _LETTERS)):
-        second_thought = _from_prose(text[stated[-1].end() :], set())
-        return _answer(stated[-1]) if second_thought in (None, _answer(stated[-1])) else None
+        rest = text[stated[-1].end() :]
+        later = _from_prose(rest, set()), *map(_answer, _SECOND_THOUGHT.finditer(rest))
+        return _only({_answer(stated[-1]), *filter(None, later)})
     alone, labels, closing = (list(each.finditer(text)) for each in _LETTERS.implied)
     # Reasoning often lists both captions under their labels before it ends with one letter.
     marks = alone + closing or labels
     remarks = (re.split(rf"{_NAMED}[AB]|\bother\b", text[mark.end() :])[0] for mark in marks)
     letters = set(map(_answer, marks))
-    if len(letters) > 1 or any(map(_REJECTION.search, remarks)):
+    is_rejected = any(_REJECTED_NEXT.search(text[: mark.start()][-200:]) for mark in marks)
+    if len(letters) > 1 or is_rejected or any(map(_REJECTION.search, remarks)):
         return _from_prose(text, set())
     return _only(letters) if alone or closing else _from_prose(text, letters)
 
@@ -149,6 +159,8 @@ def _lettered(text: str, captions: tuple[str, str]) -> str:
             text,
         )
     text = re.sub(r"[*\"“”]", "", text)
+    for place, letter in (("first", "A"), ("second", "B")):
+        text = re.sub(rf"(?i)\bthe {place} (?:caption|option)\b", f"caption {letter}", text)
     if re.search(r"\bA[).:, -]+\0B|\bB[).:, -]+\0A", text):
         return ""  # One caption's letter with the other's words.
     text = re.sub(

@@ -51,9 +51,10 @@ def _blocks(run: Run, judgements: Sequence[Judgement]) -> Iterator[str]:
     """Most needed first."""
     views = view_modes(run, judgements)
     result = headline(run, judgements)
-    yield f"{_FORMAT}\n## vlmcomp: {result.status}\n\n{_inline(result.detail)}"
-    if (table := score_table(views, failures_first=True)).rows:
-        yield f"{_inline(run_title(views))}:\n\n{render_table(table)}"
+    yield f"{_FORMAT}\n## vlmcomp: {result.status}\n\n{inline(result.detail)}"
+    is_long = sum(len(view.metrics) for view in views) > _ROWS_SHOWN
+    if (table := score_table(views, is_brief=is_long, failures_first=True)).rows:
+        yield f"{inline(run_title(views))}:\n\n{render_table(table)}"
     told = [
         finding
         for finding in findings(views)
@@ -71,7 +72,7 @@ def _blocks(run: Run, judgements: Sequence[Judgement]) -> Iterator[str]:
 def _finding(finding: Finding) -> str:
     verdict = finding.verdict
     message = wrapped([verdict.message.removeprefix(f"{verdict.name}: ")])
-    return f"**{verdict.status.capitalize()}:** {_inline(finding.name)}\n\n{_fenced(message)}"
+    return f"**{verdict.status.capitalize()}:** {inline(finding.name)}\n\n{_fenced(message)}"
 
 
 def _mode(view: ModeView) -> str:
@@ -82,12 +83,12 @@ def _mode(view: ModeView) -> str:
 
 def _folded(title: str, body: str) -> str:
     """The blank lines make GitHub read the title as Markdown, where a code span keeps it text."""
-    return f"<details><summary>\n\n{_inline(title)}\n\n</summary>\n\n{body}\n\n</details>"
+    return f"<details><summary>\n\n{inline(title)}\n\n</summary>\n\n{body}\n\n</details>"
 
 
 def render_table(table: Table) -> str:
     def line(cells: Sequence[str]) -> str:
-        return "| " + " | ".join(_inline(cell).replace("|", "\\|") for cell in cells) + " |"
+        return "| " + " | ".join(inline(cell).replace("|", "\\|") for cell in cells) + " |"
 
     rule = "|".join(":--" if table.aligns_left(i) else "--:" for i in range(len(table.header)))
     lines = [line(table.header), f"|{rule}|", *map(line, table.rows[:_ROWS_SHOWN])]
@@ -102,7 +103,7 @@ def escaped(text: str) -> str:
     return re.sub(r"[*\[\]_]", r"\\\g<0>", text)
 
 
-def _inline(text: str) -> str:
+def inline(text: str) -> str:
     """A code span is the only place where GitHub leaves `@name`, `#12` and addresses alone."""
     text = one_line(shortened(text.strip(), _LONGEST_TEXT))
     if _PLAIN.fullmatch(text):

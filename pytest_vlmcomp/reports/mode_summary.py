@@ -20,6 +20,7 @@ from pytest_vlmcomp.wording import counted, some
 _CONTEXT = ("95% interval", "chance", "shorter")
 _CHECKS = ("true first", "true second", "unreadable", "blind", "gain (95% interval)")
 _MEANINGS = {
+    "at worst": "at worst: a one-sided 95% bound on the change.",
     "shorter": "shorter: the score of choosing the shortest caption, with no image.",
     "true first": "true first, true second: accuracy with the true caption as A, and as B.",
     "unreadable": "unreadable: rows with a reply that held no answer. They count as wrong.",

@@ -77,9 +77,14 @@ def entrants_of(conditions: Sequence[Condition]) -> list[Entrant]:
         draws.setdefault((each.run_name, name), []).append(each)
     uses = Counter(name for _, name in draws)
     return [
-        Entrant(f"{run}: {name}" if uses[name] > 1 else name, tuple(own))
+        # An interrupted study has draws that were never started.
+        Entrant(f"{run}: {name}" if uses[name] > 1 else name, (*filter(_has_rows, own),) or (*own,))
         for (run, name), own in draws.items()
     ]
+
+
+def _has_rows(condition: Condition) -> bool:
+    return any(measured.rows for measured in condition.measurements.values())
 
 
 def choose_metrics(entrants: Sequence[Entrant], patterns: Sequence[str]) -> list[str]:
@@ -171,6 +176,8 @@ def standings_of(entrants: Sequence[Entrant], metric: str, against: str | None) 
             f"WARNING: {metric} is cut to the {counted(n, 'row')} that every condition scored "
             f"with the same content. One has {largest:,}."
         )
+    if lacking := [each.label for each in entrants if each not in having]:
+        notes.append(f"Left out, with no scored row of {metric}: {some(lacking)}.")
     used = SAMPLE_MARK * (largest > n or any(each.is_sample for each in metrics))
     clusters = len(np.unique(common.clusters))
     notes += explain_marks(used)

@@ -36,7 +36,7 @@ def render_standings(found: Sequence[Standings], form: str, with_published: bool
     if form == "text":
         return "\n\n".join(map(terminal.render_table, tables))
     return "\n\n".join(
-        f"{markdown.escaped(table.title)}\n\n{markdown.render_table(table)}" for table in tables
+        f"{markdown.inline(table.title)}\n\n{markdown.render_table(table)}" for table in tables
     )
 
 
@@ -139,8 +139,10 @@ def _latex(table: Table, notes: Sequence[str]) -> str:
 
     columns = "".join("l" if table.aligns_left(i) else "r" for i in range(len(table.header)))
     header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in (table.header, *table.rows))
+    is_latin = max("".join([table.title, header, *rows])) < "\u0180"
     lines = (
-        r"\begin{table} % Needs \usepackage{booktabs}",
+        r"\begin{table} % Needs \usepackage{booktabs}"
+        + ", and xelatex or lualatex with a font for its letters" * (not is_latin),
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
         rf"\begin{{tabular}}{{{columns}}}",
         *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),

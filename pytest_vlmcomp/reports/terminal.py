@@ -121,7 +121,9 @@ def _findings(found: Sequence[Finding], verbose: bool) -> Iterator[str]:
             yield wrapped([verdict.assumption or ""], indent="  ")
         else:
             yield one_line(f"{verdict.status.upper()} {first.test_id}{also}")
-            yield wrapped([answer[:1].upper() + answer[1:], *rest], indent="  ")
+            if "/" not in answer.partition(" ")[0]:  # A path must stay as it is.
+                answer = answer[:1].upper() + answer[1:]
+            yield wrapped([answer, *rest], indent="  ")
     if unshown := [each.name for group in list(alike.values())[len(shown) :] for each in group]:
         yield wrapped([f"-v also gives the verdicts on {some(unshown, 2)}."])
 
@@ -140,8 +142,14 @@ def _next_steps(
     if command and "--vlm-update-baseline" not in command:
         if run.stopped and any(part.outcomes for view in views for part in view.run.sections):
             yield f"To resume: {one_line(command)}"
-        elif reasons & {"no baseline", "nothing gated", "not recorded"} and not run.failed_items:
+        elif reasons & {"no baseline", "nothing gated", "not recorded"} and _can_be_recorded(run):
             yield f"To record it: {one_line(command)} --vlm-update-baseline"
+
+
+def _can_be_recorded(run: Run) -> bool:
+    records = {(part.baseline_name, part.mode) for part in run.runs}
+    is_partial = any(section.pending for part in run.runs for section in part.sections)
+    return len(records) == len(run.runs) and not (is_partial or run.failed_items)
 
 
 def _aligned(cells: Sequence[str], left: bool) -> list[str]:

@@ -41,27 +41,35 @@ def change_interval(
     """Of new minus old, on the same rows. That many such intervals hold together (Bonferroni)."""
     changes = np.atleast_2d(new.astype(np.float64) - old)
     change, miss = float(np.sum(weights * changes.mean(axis=0))), _MISS / comparisons
+    if (images := len(np.unique(clusters))) < 2:
+        return -100.0, 100.0
     # One imagined flip each way, as in Bonett and Price's interval: no flips is not certainty.
     imagined = 2 * float(np.sum(weights**2)) ** 2
-    variance = _variance(changes, weights, clusters, miss) + imagined
+    widening = images / (images - 1) * _student(images, miss)
+    variance = _variance(changes, weights, clusters, miss, widening) + imagined
     half = NormalDist().inv_cdf(1 - miss / 2) * math.sqrt(variance)
     return 100 * max(-1.0, change - half), 100 * min(1.0, change + half)
 
 
-def _variance(values: Floats, weights: Floats, clusters: Labels, miss: float) -> float:
-    """Of the mean over draws and cases, widened so that the normal quantile for `miss` holds."""
-    draws, by_case = len(values), values.mean(axis=0)
-    of_rows = _clustered(by_case, weights, clusters)
-    if draws == 1:
-        return of_rows
+def _student(count: int, miss: float) -> float:
+    """A few values tell their own spread badly. This widens its square to Student's quantile."""
     from scipy.special import stdtrit
 
-    # A few draws tell their own spread badly, so that part alone gets Student's quantile. What
-    # varies with row and draw together is in both parts, and is counted once.
-    widening = float(stdtrit(draws - 1, miss / 2) / NormalDist().inv_cdf(miss / 2)) ** 2
-    of_draws = float(np.var(values @ weights, ddof=1)) / draws
+    return float(stdtrit(count - 1, miss / 2) / NormalDist().inv_cdf(miss / 2)) ** 2
+
+
+def _variance(
+    values: Floats, weights: Floats, clusters: Labels, miss: float, widening: float = 1.0
+) -> float:
+    """Of the mean over draws and cases, widened so that the normal quantile for `miss` holds."""
+    draws, by_case = len(values), values.mean(axis=0)
+    of_rows = widening * _clustered(by_case, weights, clusters)
+    if draws == 1:
+        return of_rows
+    # What varies with row and draw together is in both parts, and is counted once.
+    of_draws = _student(draws, miss) * float(np.var(values @ weights, ddof=1)) / draws
     both = sum(_clustered(own - by_case, weights, clusters) for own in values)
-    return max(of_rows, max(0.0, of_rows - both / (draws * (draws - 1))) + widening * of_draws)
+    return max(of_rows, max(0.0, of_rows - both / (draws * (draws - 1))) + of_draws)
 
 
 def _clustered(values: Floats, weights: Floats, clusters: Labels) -> float:

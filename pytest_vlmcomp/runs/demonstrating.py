@@ -35,7 +35,11 @@ from pytest_vlmcomp.runs.settings import Settings
 Pictures = tuple[Picture, ...]
 Vectors = Mapping[Picture, NDArray[np.float32]]
 
-_WEIGHTS = ("weights", "weights_file", "adapter")
+_SELECTOR_FACTS = (
+    *("weights", "weights_file", "adapter", "processor"),
+    *("quantize", "load_options", "processor_options"),
+)
+_PROBED = 32
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,7 @@ class Demonstrator:
         return chosen
 
     def _embed(self, name: str, demos: DemonstrationSet) -> tuple[str, Vectors]:
-        """What identifies the model's weights, and its embeddings."""
+        """What identifies the model on any machine, and its embeddings."""
         settings = self._settings
         (spec,) = (each for each in settings.selectors if each and each.name == name)
         # A lower precision would reorder close neighbours from one machine to the next.
@@ -136,7 +140,11 @@ class Demonstrator:
                     del wanted[error.picture]
         del model, embedder
         release_memory()
-        return "".join(identity.facts.get(fact, "") for fact in _WEIGHTS), vectors
+        known: list[object] = [identity.facts.get(fact) for fact in _SELECTOR_FACTS]
+        if not identity.cacheable:  # Only what it does tells it from another.
+            probed = np.stack([vectors[image] for image in list(shown)[:_PROBED]])
+            known.append(np.argsort(-probed @ probed.T, kind="stable")[:, :3].tolist())
+        return digest_of(known), vectors
 
     def _refuse_leaks(self, shots: Sequence[Shot]) -> None:
         for image in dict.fromkeys(image for own in self._asked for image in own):

@@ -12,7 +12,7 @@ from pytest_vlmcomp.models.feature_store import FeatureStore
 from pytest_vlmcomp.models.protocols import CountsUsage, HasNotes, ReusesFeatures
 from pytest_vlmcomp.models.spec import code_digest
 from pytest_vlmcomp.results.outcome import Outcome
-from pytest_vlmcomp.results.run import Mode
+from pytest_vlmcomp.results.run import Method
 from pytest_vlmcomp.runs.fingerprints import content_digest, shots_digest
 from pytest_vlmcomp.runs.isolation import Isolator
 from pytest_vlmcomp.runs.resident import Resident
@@ -50,11 +50,14 @@ class Evaluator:
             self._cache = ScoreCache(settings.cache_dir, settings.cache_megabytes)
         self._features: FeatureStore | None = None
         self._seconds = 0.0
-        self._answering: set[Mode] = set()
+        self._answering: set[Method] = set()
 
     def evaluate(self, jobs: Sequence[Job]) -> list[Outcome]:
         outcomes = self._outcomes(jobs)
-        self._require_answers(jobs[0][0], outcomes)
+        for method, task in {task.method: task for task, _ in jobs}.items():
+            if method not in self._answering:
+                pairs = zip(jobs, outcomes, strict=True)
+                self._require_answers(task, [row for job, row in pairs if job[0].method == method])
         if not self._settings.blind:
             return outcomes
         blinded = [(task, replace(row, images=(BLANK,) * len(row.images))) for task, row in jobs]
@@ -92,7 +95,7 @@ class Evaluator:
     def _require_answers(self, task: Task, outcomes: Sequence[Outcome]) -> None:
         """Until one unit shows that the model answers, each must."""
         shares = [row.details["answer_share"] for row in outcomes if "answer_share" in row.details]
-        if not shares or task.mode in self._answering:
+        if not shares:
             return
         if (share := sum(shares) / len(shares)) < LEAST_ANSWER_SHARE:
             raise VlmcompError(
@@ -100,7 +103,7 @@ class Evaluator:
                 f"the answers of `{task.scorer.name}` hold {share:.2g} of the probability. "
                 "If it reasons first, turn that off or use --vlm-scorer generate."
             )
-        self._answering.add(task.mode)
+        self._answering.add(task.method)
 
     def _outcomes(self, jobs: Sequence[Job]) -> list[Outcome]:
         results: dict[int, Score | str] = {}

@@ -71,7 +71,7 @@ class Settings:
 
     def subsets_of(self, benchmark: str) -> tuple[str, ...] | None:
         """The selected subsets: empty for all of them, None if the benchmark is left out."""
-        if not self.selection or benchmark in self.selection:
+        if not self.selection or benchmark in self.selection or "all" in self.selection:
             return ()
         names = [name.partition("/") for name in self.selection]
         subsets = [subset for owner, _, subset in names if owner == benchmark]

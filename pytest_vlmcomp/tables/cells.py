@@ -55,6 +55,8 @@ def plain(cell: object) -> object:
 def listed(cell: str) -> object:
     """The list that JSON, Python or NumPy printed into a cell, or else the cell."""
     text = cell.strip()
+    if re.fullmatch(r"""\{['"].*['"]\}|set\(\)|b'.*'""", text):
+        raise ValueError(f"{text!r:.60} is a printed Python object. Write text, or a list of texts")
     if not text.startswith(("[", "(", "array(")):
         return cell
     with suppress(ValueError, RecursionError):

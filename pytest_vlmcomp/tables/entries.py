@@ -32,6 +32,8 @@ MAX_CAPTIONS = 50
 MAX_ID = 200
 
 _CAPTIONS = (*SINGLE[1:], *PAIRED[2:])
+_PRINTED_GAPS = ("NA", "<NA>", "nan", "NaN", "None", "NULL")
+"""As R, pandas and databases print one. Only a second caption can be a gap."""
 _FAILED_FORMULAS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#SPILL!", "#ERROR!")
 
 
@@ -83,6 +85,8 @@ def _entry(row: TableRow, source: str, folder: Path, needs_false: bool) -> Entry
         for column in (name for name in cells if family(name) == wanted):
             cell = cells[column]
             several = cell if isinstance(cell, list) and column not in PAIRED else [cell]
+            if found and cell in _PRINTED_GAPS:
+                raise ValueError(f"{cell} looks like a gap. Leave the cell empty")
             found += [check_caption(_text(item)) for item in several if not _is_empty(item)]
         column = wanted
         if len(found) > MAX_CAPTIONS:

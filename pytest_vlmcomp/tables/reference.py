@@ -76,7 +76,10 @@ class TableRef:
             return split
         if self.split:
             raise UsageError(f"{self.location}: {unknown_name('split', split, splits)}")
-        raise UsageError(f"{self.location} has the splits {', '.join(splits)}. Pass split=NAME.")
+        raise UsageError(
+            f"{self.location} has the splits {', '.join(splits)}. "
+            "Give one of them alone, or pass split=NAME to a marker."
+        )
 
 
 def path_of(text: str, folder: Path) -> Path:

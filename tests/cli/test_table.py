@@ -69,13 +69,15 @@ def test_changes_agree_with_statsmodels(lines, shared, file):
     patterns = {name: "".join(str(int(flag)) for flag in own) for name, own in flags.items()}
     found = lines(*(part(pattern, name, images=images) for name, pattern in patterns.items()))
     first, *others = flags
-    clusters = {"groups": np.unique(images, return_inverse=True)[1], "use_correction": False}
+    clusters = {"groups": np.unique(images, return_inverse=True)[1]}
     for name in others:
         changes = 100 * np.subtract(flags[name], flags[first], dtype=float)
-        fit = OLS(changes, np.ones(len(rows))).fit(cov_type="cluster", cov_kwds=clusters)
+        fit = OLS(changes, np.ones(len(rows))).fit(
+            cov_type="cluster", cov_kwds=clusters, use_t=True
+        )
         # Ours imagines one more flip each way, which shows where few rows flip.
-        half = norm.isf(0.025 / len(others)) * np.hypot(*fit.bse, np.sqrt(2) * 100 / len(rows))
-        (change,) = fit.params
+        (change,), ((_, high),) = fit.params, fit.conf_int(0.05 / len(others))
+        half = np.hypot(high - change, norm.isf(0.025 / len(others)) * 2**0.5 * 100 / len(rows))
         theirs = change, change - half, change + half
         assert figures(found[f"{name} 0-shot"]) == pytest.approx(theirs, abs=1e-5)
 
@@ -90,6 +92,14 @@ def test_draws_are_taken_together_and_their_spread_widens_the_intervals(lines):
     assert (steady["finding"], shaky["finding"]) == ("better", "unclear")
     assert figures(shaky, "accuracy", "change", "n", "draws") == [70, 20, 400, 3]
     assert figures(shaky, "accuracy_low") < [55] < figures(steady, "accuracy_low")
+
+
+def test_an_empty_draw_is_left_out_and_a_condition_without_rows_is_named(table, lines):
+    drawn = [part(p, mode=Mode(5, "real", draw=n)) for n, p in enumerate([BAD, BAD, "." * 40], 1)]
+    assert lines(part(GOOD), *drawn)["tiny 5-shot-real"]["draws"] == "2"
+    assert "Left out, with no scored row of pets/all: c 0-shot" in table(
+        part(GOOD, "a"), part(BAD, "b"), part("." * 40, "c")
+    )
 
 
 def test_the_best_comes_first_and_every_pair_is_allowed_for(table, lines):

@@ -155,6 +155,14 @@ def test_subsets_that_run_without_their_total_are_proved_in_its_place(gate, chos
     assert "failed: undecided" in gate.reasons(*sections, prove=1, **fields).values()
 
 
+def test_a_subset_that_stands_in_keeps_its_stricter_limit(gate):
+    fields = {"subset_names": {"pets": ("cats", "dogs")}, "selection": ("pets/cats",)}
+    gate.write("no_worse_than: {pets/cats: 1}")
+    gate.record(make_section("1" * 30), make_section("1" * 30, "pets/dogs"))
+    (verdict,) = gate.judge(make_section("0" + "1" * 29), prove=50, **fields).verdicts
+    assert (verdict.no_worse_than, verdict.reason) == (1, "undecided")
+
+
 def test_a_proof_is_never_skipped(gate):
     assert (
         gate.reasons(make_section("11", "pets/all"), prove=1)["pets/all"] == "failed: not recorded"

@@ -134,6 +134,19 @@ def test_two_runs_cannot_share_an_output_folder(project):
     assert len(project.results()) == 84
 
 
+def test_one_scorers_answers_do_not_vouch_for_anothers(project):
+    first, second = project.image(0), project.image(1)
+    project.write("pair.csv", f"image_0,image_1,caption_0,caption_1\n{first},{second},a,b")
+    project.write(
+        "mine.py",
+        "class Mine:\n"
+        "    def answer_log_probs(self, prompts, answers):\n"
+        "        return [[-30, -31] if 'A' in answers else [-1] * len(answers) for _ in prompts]\n",
+    )
+    both = "--vlm-benchmark=pair.csv", "--vlm-benchmark=sugarcrepe"
+    assert "the answers of `choice` hold" in output(project.run(*both, model="py:mine:Mine"))
+
+
 def test_answers_that_hold_no_probability_fail_the_run_even_from_the_cache(project, workers):
     project.write(
         "mine.py",

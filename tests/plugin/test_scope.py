@@ -46,6 +46,37 @@ def test_a_given_file_that_yields_nothing_leaves_nothing_out(project, workers, s
     assert project.verdicts() == {"pets/all": "passed", "sugarcrepe/all": "failure"}
 
 
+def test_a_skipped_file_may_name_what_another_names_too(project):
+    eval_file(project, "evals/test_a.py", "sugarcrepe")
+    eval_file(project, "evals/test_b.py", "pets.csv", start=SKIP)
+    eval_file(project, "evals/test_c.py", "pets.csv")
+    options = gate(project, "pets", "sugarcrepe")
+    assert project.run(*options, paths=["evals/test_a.py", "evals/test_b.py"]).ret == 1
+
+
+def test_a_gated_benchmark_is_not_left_out_by_being_newer(project, workers):
+    eval_file(project, "evals/test_a.py", "pets.csv", "valse")
+    options = *gate(project, "pets", "valse"), *workers
+    assert project.run(*options).ret == 1
+    assert project.verdicts() == {"pets/all": "passed", "valse/all": "failure"}
+    assert project.run(*options, "--vlm-benchmark=pets").ret == 0
+
+
+def test_names_beside_all_still_count(project):
+    eval_file(project, "evals/test_a.py", "pets.csv", "valse")
+    assert project.run("--vlm-benchmark=all").ret == 0
+    assert project.run("--vlm-benchmark=all", "--vlm-benchmark=valse").ret == 1
+    assert project.run("--vlm-benchmark=all", "--vlm-benchmark=typo").ret == 4
+
+
+def test_a_path_never_stands_for_another_table(project):
+    eval_file(project, "evals/test_a.py", "pets.csv")
+    table(project, "new/pets/metadata.csv")
+    assert "Two benchmarks are called" in output(project.run("--vlm-benchmark=new/pets"))
+    project.write("evals/test_a.py", "import pytest\n" + TEST.format("'pets.csv', name='x'", "x"))
+    assert "--vlm-benchmark x" in output(project.run("--vlm-benchmark=evals/pets.csv"))
+
+
 def test_a_table_is_left_out_only_while_another_file_names_it(project, workers):
     eval_file(project, "evals/fast/test_a.py", "sugarcrepe")
     eval_file(project, "evals/test_b.py", "pets.csv")

@@ -79,12 +79,14 @@ def test_coverage_with_draws(draws, spread):
     assert min(accuracy, change) >= 465
 
 
-def test_of_ten_equal_models_one_is_seldom_worse_than_the_best():
+@pytest.mark.parametrize("images", [3, 10, 30, 100])
+def test_of_ten_equal_models_one_is_seldom_worse_than_the_best(images):
     rng, false_alarms = np.random.default_rng(0), 0
+    spread = np.full(4 * images, 1 / (4 * images)), ROWS[: 4 * images] // 4
     for _ in range(500):
-        shared, luck = simulated(rng, 10)
-        right = shared + luck > -0.8
+        shared, luck = simulated(rng, 10, images=images)
+        right = shared + luck + rng.normal(0, 1, (10, images)).repeat(4, axis=1) > -0.8
         best = right[right.sum(axis=1).argmax()]
-        false_alarms += any(change_interval(best, r, EQUAL, ROWS // 4, 45)[1] < 0 for r in right)
-    print(f"{false_alarms / 5}% false alarms")
+        false_alarms += any(change_interval(best, r, *spread, 45)[1] < 0 for r in right)
+    print(f"{images} images: {false_alarms / 5}% false alarms")
     assert false_alarms <= 25

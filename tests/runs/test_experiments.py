@@ -106,6 +106,14 @@ def test_rows_share_a_random_draw_unless_it_holds_their_image(table):
     assert sorted(map(prefixes.count, set(prefixes))) == [2, 10]
 
 
+def test_a_selector_that_ranks_otherwise_is_another_method(table, monkeypatch):
+    nearest = {"selectors": (selector_of(NEAREST),)}
+    (before,) = plan(table, **nearest).values()
+    scrambled = lambda _, images: [[i.getpixel((0, 0))[0] % 47, 255] for i in images]  # noqa: E731
+    monkeypatch.setattr(ByRed, "encode_images", scrambled)
+    assert plan(table, **nearest)[before.mode.name].method != before.method
+
+
 def test_the_nearest_stands_last_and_a_limit_leaves_the_method(table):
     nearest = {"selectors": (selector_of(NEAREST),)}
     (task,) = plan(table, **nearest).values()

@@ -208,6 +208,8 @@ REFUSED = [
     ("a.json", json.dumps([{**ROWS[0], "negative_caption": ["f"] * 51}]), "limit of 50 false"),
     ("a.jsonl", JSON_LINES.replace("NA", "NA\\u0000"), "control character"),
     ("a.csv", f"subset,{HEAD}\nred,a,t,f\n\uff52ed,b,t,f", "too like 'red'"),
+    ("a.csv", f"{HEAD.strip()},negative_caption_2\na,t,f,NA", "NA looks like a gap"),
+    ("a.csv", f"{HEAD}\na,t,\"{{'f', 'g'}}\"", "printed Python object"),
     ("a.json", JSON_LINES, r"name the file \.jsonl"),
     ("a.json", json.dumps({k: {"0": v} for k, v in ROWS[0].items()}), "records"),
     ("a.json", "[" * 100_000, "nested too deeply"),

@@ -62,12 +62,12 @@ class Balance:
             for caption, own in list(waiting.items()):
                 if fitting := [c for c in own if max(self._strains(c)) <= 1]:
                     admitted.append(min(fitting, key=self._cost))
-                    self._add(admitted[-1])
+                    self.add(admitted[-1])
                     del waiting[caption]
             if len(admitted) == before:
                 return admitted
 
-    def _add(self, candidate: Candidate) -> None:
+    def add(self, candidate: Candidate) -> None:
         for part in (candidate.kind, "all"):
             self._rows[part] += 1
             self._leans.update({(part, judge): win for judge, win in _wins(candidate)})
@@ -115,18 +115,20 @@ class Chooser:
         self.dropped[_GUESSABLE] += sum(candidate.true not in tried for candidate in screened)
         return rows
 
+    def start_from(self, rows: Sequence[Candidate]) -> list[Candidate]:
+        """Counts a table's rows into the balance, and returns them with the judges' leads."""
+        judged = self._with_causal_leads(self._with_cheap_leads(rows))
+        for row in judged:
+            self._balance.add(row)
+        return judged
+
     def forget(self) -> None:
         """Gives up on the captions seen so far."""
         self.dropped[_GUESSABLE] += len(self._spare)
         self._spare, self._sound, self._likelihoods = [], set(), {}
 
     def _screened(self, batch: Sequence[Candidate]) -> list[Candidate]:
-        batch = self._keep(_ENTAILED, batch, map(_is_new, batch))
-        leads = self._models.masked_leads([(c.true.text, c.text) for c in batch])
-        batch = [
-            replace(c, leads=(*_length_leads(c), lead))
-            for c, lead in zip(batch, leads, strict=True)
-        ]
+        batch = self._with_cheap_leads(self._keep(_ENTAILED, batch, map(_is_new, batch)))
         batch = self._keep(_UNGRAMMATICAL, batch, map(_is_fluent, batch))
         shapes = skeletons({text for c in batch for text in (c.true.text, c.text)})
         return self._keep(
@@ -134,11 +136,21 @@ class Chooser:
         )
 
     def _weighed(self, batch: Sequence[Candidate]) -> list[Candidate]:
+        batch = self._with_causal_leads(batch)
+        return self._keep(_UNGRAMMATICAL, batch, map(_is_fluent, batch))
+
+    def _with_cheap_leads(self, batch: Sequence[Candidate]) -> list[Candidate]:
+        leads = self._models.masked_leads([(c.true.text, c.text) for c in batch])
+        return [
+            replace(c, leads=(*_length_leads(c), lead))
+            for c, lead in zip(batch, leads, strict=True)
+        ]
+
+    def _with_causal_leads(self, batch: Sequence[Candidate]) -> list[Candidate]:
         known = self._likelihoods
         texts = sorted({text for c in batch for text in (c.true.text, c.text)} - known.keys())
         known |= zip(texts, self._models.log_probs(texts), strict=True)
-        batch = [replace(c, leads=(*c.leads, known[c.true.text] - known[c.text])) for c in batch]
-        return self._keep(_UNGRAMMATICAL, batch, map(_is_fluent, batch))
+        return [replace(c, leads=(*c.leads, known[c.true.text] - known[c.text])) for c in batch]
 
     def _false(self, batch: Sequence[Candidate]) -> list[Candidate]:
         chances = self._models.inferences([(c.true.text, c.text) for c in batch])

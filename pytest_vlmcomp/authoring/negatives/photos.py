@@ -33,6 +33,8 @@ def _read_coco(path: Path) -> Photos | None:
     photos: Photos = {}
     try:
         for name, caption in _captions_in(data):
+            if not isinstance(caption, str):
+                raise ValueError(f"a caption of {name} is {json.dumps(caption):.40}")
             picture = picture_at(name, path.parent)
             photos[picture] = tuple(dict.fromkeys((*photos.get(picture, ()), tidy(caption))))
     except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -46,9 +48,10 @@ def _read_coco(path: Path) -> Photos | None:
 
 def _captions_in(data: dict[str, Any]) -> list[tuple[str, str]]:
     if "sentences" in data["images"][0]:
+        held_out = [image for image in data["images"] if image.get("split") == "test"]
         return [
             (str(Path(image.get("filepath", ""), image["filename"])), sentence["raw"])
-            for image in data["images"]
+            for image in held_out or data["images"]
             for sentence in image["sentences"]
         ]
     names = {image["id"]: image["file_name"] for image in data["images"]}

@@ -34,6 +34,8 @@ Propose = Callable[[Sequence[str], str, int], list[list[str]]]
 
 @dataclass(frozen=True, slots=True)
 class Made:
+    earlier: list[Candidate]
+    """The rows that the table had."""
     rows: list[Candidate]
     without_row: Counter[str]
     """Captions, by the reason."""
@@ -63,8 +65,14 @@ def readable(captions: Sequence[Caption]) -> tuple[list[Caption], list[PictureEr
     return [caption for caption in captions if caption.picture not in faults], [*faults.values()]
 
 
-def make_rows(captions: Sequence[Caption], propose: Propose, models: LanguageModels) -> Made:
+def make_rows(
+    captions: Sequence[Caption],
+    propose: Propose,
+    models: LanguageModels,
+    earlier: Sequence[Candidate] = (),
+) -> Made:
     chooser = Chooser(models)
+    judged = chooser.start_from(earlier)
     rows: list[Candidate] = []
     without_row = Counter(filter(None, (_fault_of(caption.text) for caption in captions)))
     usable = [caption for caption in captions if not _fault_of(caption.text)]
@@ -89,15 +97,15 @@ def make_rows(captions: Sequence[Caption], propose: Propose, models: LanguageMod
                 "every candidate dropped" if c in offered else "no candidate" for c in waiting
             )
             progress.update(len(waiting))
-    return Made(rows, +without_row, +chooser.dropped)
+    return Made(judged, rows, +without_row, +chooser.dropped)
 
 
 def summary(made: Made) -> Iterable[str]:
-    if made.rows:
+    if rows := made.earlier + made.rows:
         yield "Blind scores: how often the true caption is picked without the photo (chance: 50%)"
         yield f"  {'subset':18}{'rows':>6}" + "".join(f"  {judge}" for judge in JUDGES)
-        for kind in [*sorted({row.kind for row in made.rows}), "all"]:
-            leads = [row.leads for row in made.rows if kind in (row.kind, "all")]
+        for kind in [*sorted({row.kind for row in rows}), "all"]:
+            leads = [row.leads for row in rows if kind in (row.kind, "all")]
             scores = zip(JUDGES, map(blind_score, zip(*leads, strict=True)), strict=True)
             cells = "".join(f"{score:{len(judge) + 2}.0%}" for judge, score in scores)
             yield f"  {kind:18}{len(leads):6,}{cells}"

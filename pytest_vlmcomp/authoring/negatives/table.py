@@ -11,11 +11,12 @@ from pathlib import Path
 
 import jinja2
 
-from pytest_vlmcomp.authoring.negatives.choosing import Candidate
+from pytest_vlmcomp.authoring.negatives.choosing import Candidate, Caption
+from pytest_vlmcomp.benchmarks.catalogue import benchmark_name
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.examples.example import DataRequest, Example
-from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.files.storage import cache_home, write_text
+from pytest_vlmcomp.examples.picture import Picture, PictureError, source_digest
+from pytest_vlmcomp.files.storage import cache_home, digest_of, write_text
 from pytest_vlmcomp.reports.thumbnails import data_addresses
 from pytest_vlmcomp.tables.loading import load_table
 from pytest_vlmcomp.tables.reference import TableRef
@@ -30,14 +31,26 @@ class MadeTable:
         """`maker` is the command with the options that decide the rows."""
         if path.suffix.lower() != ".csv":
             raise UsageError(f"--out names the table to write, which must end in .csv: {path}")
+        benchmark_name(TableRef.of(path))  # Refused now, and not when it is run.
         self.path, self._maker = path, maker
         self.sheet = path.with_suffix(".review.html")
         self._ledger = path.with_suffix(".made.json")
         self.tried = self._read_ledger() if path.exists() else set()
         """The captions that have had their turn. One whose row was deleted gets no other."""
 
-    def add(self, rows: Sequence[Candidate], tried: Iterable[str]) -> None:
-        self.tried |= set(tried)
+    def has_tried(self, caption: Caption) -> bool:
+        return bool(self.tried) and (caption.id in self.tried or _mark_of(caption) in self.tried)
+
+    def rows(self) -> list[Candidate]:
+        """As they now are."""
+        return [
+            Candidate(Caption(row.id, row.images[0], row.captions[0], ()), row.subset, false)
+            for row in (self._examples() if self.path.exists() else ())
+            for false in row.captions[-1:]
+        ]
+
+    def add(self, rows: Sequence[Candidate], tried: Iterable[Caption]) -> None:
+        self.tried |= set(map(_mark_of, tried))
         ledger = {"format": 1, "made_by": self._maker, "tried": sorted(self.tried)}
         lines = io.StringIO()
         for row in sorted(rows, key=lambda row: (row.true.picture.name, row.true.id)):
@@ -114,3 +127,11 @@ class MadeTable:
         relative = Path(os.path.relpath(path, self.path.parent.resolve())).as_posix()
         # A spreadsheet would run `=1.jpg` as a formula.
         return relative if relative[0].isalnum() or relative[0] == "." else f"./{relative}"
+
+
+def _mark_of(caption: Caption) -> str:
+    """The same under whichever name a source has the photo."""
+    try:
+        return digest_of([source_digest(caption.picture), caption.text])[:12]
+    except PictureError:
+        return caption.id

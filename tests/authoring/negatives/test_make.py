@@ -91,6 +91,28 @@ def test_deleted_and_edited_rows_stay_so_when_the_table_grows():
         assert deleted.partition(",")[0] not in path.read_text()
 
 
+def test_a_table_that_grows_in_steps_stays_balanced(fakes, capsys):
+    things = ["bed", "car", "boat", "bench", "truck", "train", "couch", "table"]
+    words = product(["red", "black", "green"], ["dog", "cat", "horse"], things)
+    captions = ["A {} {} lies on a {}.".format(*each) for each in words]
+    fakes.bias = dict.fromkeys(captions, 1.5)
+    for name in range(len(captions)):
+        Image.new("RGB", (8, 8), (name, 0, 0)).save(f"photos/{name}.png")
+    write_source({f"{name}.png": [caption] for name, caption in enumerate(captions)})
+    for limit in range(8, 73, 8):
+        assert make(f"--limit={limit}") == 0
+    pairs = [fakes._log_probs([row["caption"], row["negative_caption"]]) for row in rows_of()]
+    assert sum(1 if true > false else -1 for true, false in pairs) <= 3 + 0.06 * len(pairs)
+    assert f"all{len(pairs):21}" in capsys.readouterr().out
+
+
+def test_the_same_photos_under_other_names_add_nothing():
+    make()
+    before = OUT.read_bytes()
+    write_source({f"../photos/{name}": captions for name, captions in PHOTOS.items()})
+    assert (make(), OUT.read_bytes()) == (0, before)
+
+
 def test_a_table_that_a_spreadsheet_saved_is_shown_but_not_added_to(capsys):
     make("--limit=6")
     OUT.write_text(saved := OUT.read_text().replace(",", ";"))
@@ -163,10 +185,19 @@ def test_no_table_is_written_without_rows(capsys):
     assert "No caption gave a row" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("option", ["--limit=0", "--out=mine.txt", "--writer=hf:owner/name"])
-def test_bad_options_are_named(option, capsys):
-    assert make(option) == 4
-    assert option.partition("=")[0] in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("options", "out", "said"),
+    [
+        (["--limit=0"], OUT, "--limit"),
+        (["--limit=1", "--limit=2"], OUT, "--limit is given twice"),
+        (["--writer=hf:owner/name"], OUT, "--writer"),
+        ([], "mine.txt", "--out"),
+        ([], "shapes.csv", "built-in benchmark"),
+    ],
+)
+def test_bad_options_are_named(options, out, said, capsys):
+    assert make(*options, out=out) == 4
+    assert said in capsys.readouterr().err
 
 
 def test_a_writer_is_paid_once_for_each_caption_and_is_filtered(fakes, monkeypatch, capsys):
