@@ -13,8 +13,9 @@ quickstart: .venv/installed
 quickstart-baseline: .venv/installed
 	$(BIN)/pytest $(QUICKSTART) --vlm-dtype float32 --vlm-update-baseline
 
+# One thread for each of the two workers.
 test: .venv/installed
-	$(BIN)/pytest -n 2 -m "not slow and not server" $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -m "not slow and not server" $(ARGS)
 
 test-all: .venv/installed
 	$(BIN)/pytest -n 2 $(ARGS)

@@ -18,6 +18,7 @@ from pytest_vlmcomp.results.names import id_order
 from pytest_vlmcomp.wording import apart, counted, some
 
 GUARDS_NOTHING = "guards nothing"
+_ERRORS_SHOWN = 4
 ROUNDING = 1e-9
 """Points. A figure exactly at its bound is within it, whatever floating point makes of that."""
 
@@ -90,7 +91,10 @@ def _answers(
     if evidence.unscored:
         names = [f"{row.example.subset}/{row.example.id}" for row in evidence.unscored]
         text = f"{counted(len(names), 'example')} could not be scored: {some(names, 3)}"
-        yield _Answer("failed", "unscored", text, f"{names[0]}: {evidence.unscored[0].error}")
+        firsts: dict[str | None, str] = {}
+        for name, row in zip(names, evidence.unscored, strict=True):
+            firsts.setdefault(row.error, f"{name}: {row.error}")
+        yield _Answer("failed", "unscored", text, "\n".join(list(firsts.values())[:_ERRORS_SHOWN]))
     if evidence.differences:
         reason = f"other {evidence.differences[0].what}"
         lines = [difference.detail for difference in evidence.differences]

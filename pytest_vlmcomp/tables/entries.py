@@ -81,7 +81,7 @@ def _entry(row: TableRow, source: str, folder: Path, needs_false: bool) -> Entry
 
     def captions_in(wanted: str, required: bool) -> list[str]:
         nonlocal column
-        found = []
+        found: list[str] = []
         for column in (name for name in cells if family(name) == wanted):
             cell = cells[column]
             several = cell if isinstance(cell, list) and column not in PAIRED else [cell]

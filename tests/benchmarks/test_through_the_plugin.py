@@ -76,7 +76,7 @@ def test_three_workers_download_once_and_the_whole_set_is_no_sample(project, mon
         result = project.run("--vlm-benchmark=sugarcrepe/swap_obj", "-n", "3")
     assert result.ret == 0
     assert len(server.requests) == 2
-    assert "val2017.zip: 100%" in output(result)
+    assert "val2017.zip" not in output(result)  # A log gets no progress bar.
     assert project.metrics()["sugarcrepe/swap_obj"]["n"] == 245
     assert "* sample" not in output(result)
 
@@ -89,7 +89,7 @@ def test_a_failed_download_is_tried_once_and_skips_unless_it_was_named(project, 
     assert skipped.ret == 0
     assert requests
     assert len(requests) == len(set(requests))
-    assert output(skipped).count("Skipped winoground: ") == 1
+    assert output(skipped).count("Not run: winoground") == 1
     project.setenv("VLMCOMP_OFFLINE", "1")
     named = project.run("--vlm-benchmark=winoground")
     assert named.ret != 0

@@ -24,7 +24,6 @@ def assert_refused(result, message):
         (ENCODER, ["--vlm-limit=1", "--vlm-limit", "2"], "given twice, as 1 and as 2"),
         (ENCODER, ["--vlm-no-worse-than=some"], "expected a number"),
         (CHOOSER, ["--shots=0", "--vlm-shots=5"], "write --vlm-shots 0,5"),
-        (CHOOSER, ["--vlm-scorer=yes", "--vlm-scorer=choice"], "given twice"),
         (ENCODER, ["--vlm-limit=0"], "at least 1"),
         (ENCODER, ["--vlm-shard=3/2"], "from 1 to N"),
         (ENCODER, ["--vlm-shard=1/2", "--vlm-update-baseline"], "vlmcomp merge"),

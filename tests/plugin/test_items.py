@@ -141,13 +141,13 @@ def test_unavailable_data_is_one_skip_unless_it_was_asked_for(project, workers):
     project.add_eval("winoground")
     result = project.run(*workers)
     result.assert_outcomes(passed=84, skipped=2)
-    assert output(result).count("Skipped winoground") == 1
+    assert output(result).count("Not run: winoground") == 1
     assert project.run("--vlm-benchmark=winoground", *workers).ret == 1
 
 
 @pytest.mark.parametrize("first", ["vlmcomp", "xdist"])
 def test_auto_is_one_worker_without_a_gpu_whichever_plugin_loads_first(project, first):
     project.delenv("PYTEST_XDIST_AUTO_NUM_WORKERS", raising=False)
-    result = project.run("-p", first, "-n", "auto", "--vlm-device=cpu", "--vlm-limit=1")
+    result = project.run("-p", first, "-n", "auto", "--vlm-device=cpu", "--vlm-limit=1", "-v")
     assert result.ret == 0
     result.stdout.fnmatch_lines(["1 worker [[]7 items[]]"])

@@ -51,7 +51,8 @@ def test_a_skipped_file_may_name_what_another_names_too(project):
     eval_file(project, "evals/test_b.py", "pets.csv", start=SKIP)
     eval_file(project, "evals/test_c.py", "pets.csv")
     options = gate(project, "pets", "sugarcrepe")
-    assert project.run(*options, paths=["evals/test_a.py", "evals/test_b.py"]).ret == 1
+    result = project.run(*options, paths=["evals/test_a.py", "evals/test_b.py"])
+    assert (result.ret != 0, "pets/all" in output(result)) == (True, True)
 
 
 def test_a_gated_benchmark_is_not_left_out_by_being_newer(project, workers):

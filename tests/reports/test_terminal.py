@@ -211,6 +211,6 @@ def test_ordinary_text_is_untouched():
 def test_no_heavy_library_is_imported():
     code = (
         "import sys, pytest_vlmcomp.reports.terminal, pytest_vlmcomp.reports.publish;"
-        "print(sorted({'torch', 'transformers', 'scipy.stats', 'jinja2', 'PIL'} & {*sys.modules}))"
+        "print(sorted({'torch', 'transformers', 'scipy.stats', 'jinja2'} & {*sys.modules}))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

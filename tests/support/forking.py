@@ -38,7 +38,8 @@ def run_pytest(pytester, *args):
     if not _SERVERS_ENVIRONMENT:
         _SERVERS_ENVIRONMENT.update(_read_on_import())
         _CONTEXT.set_forkserver_preload(_PRELOADED)
-    if _read_on_import() != _SERVERS_ENVIRONMENT:
+    has_own_source = (pytester.path / "pytest_vlmcomp").is_dir()
+    if has_own_source or _read_on_import() != _SERVERS_ENVIRONMENT:
         return pytester.runpytest_subprocess(*args)
     logs = pytester.path / "stdout", pytester.path / "stderr"
     args = [f"--basetemp={pytester.path / 'runpytest'}", *map(str, args)]

@@ -160,7 +160,7 @@ def test_images_as_files_beside_the_rows(server, load):
 
 def test_faults_are_named(server, load):
     publish(server, "me/two", OLD, {"train.parquet": parquet("a"), "dev.parquet": parquet("b")})
-    assert "Pass split=NAME" in load("hf:me/two", columns=COLUMNS)
+    assert "pass split=NAME" in load("hf:me/two", columns=COLUMNS)
     assert "Did you mean 'train'" in load("hf:me/two", columns=COLUMNS, split="trian")
     assert "there is no 'image' column" in load("hf:me/two", split="train")
     assert load("hf:me/two", columns=COLUMNS, split="validation")[0][2] == "b"

@@ -91,7 +91,8 @@ def generate(server, folder):
     def generate(*args):
         server.requests.clear()
         options = ["--chat-model=writer", "--image-model=painter", f"--base-url={server.url}"]
-        code = main(["demos", "generate", str(folder), *options, *args])
+        by_name = {option.partition("=")[0]: option for option in (*options, *args)}
+        code = main(["demos", "generate", str(folder), *by_name.values()])
         return code, list(map(step, server.requests))
 
     return generate

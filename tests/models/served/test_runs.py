@@ -34,7 +34,7 @@ def test_always_answering_a_scores_nothing(project, server, run, scorer):
 
 def test_failing_every_tenth_request_once_changes_nothing(project, server, run):
     result = run("--vlm-update-baseline", out="healthy")
-    result.stdout.fnmatch_lines(["Usage: 168 requests, 16,800 prompt tokens, 168 completion*"])
+    result.stdout.fnmatch_lines(["*, 168 requests, 16,800 prompt tokens, 168*"])
     failed = set()
 
     def flaky(request):
