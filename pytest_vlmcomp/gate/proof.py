@@ -192,7 +192,7 @@ def _smoothed(
     if flips and pdtrc(flips - 1, np.abs(losses).sum()) < _SURPRISING:
         return None
     if losses @ losses > _LARGE_MOVES * np.abs(losses).sum():
-        losses = was_right.astype(np.float64) - is_right
+        return was_right.astype(np.float64) - is_right, 1.0
     return losses, min(1.0, float(np.abs(old - new).max()) / (2 * width))
 
 

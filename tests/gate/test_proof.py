@@ -228,6 +228,12 @@ def test_a_true_loss_of_the_limit_seldom_passes(damage, images):
     assert unnamed <= 0.08  # 5%, and two standard errors.
 
 
+@pytest.mark.parametrize("scorer", ["saturated", "coarse"])
+def test_a_shift_seldom_passes_where_few_rows_are_close_calls(scorer):
+    shares = gate_proof.simulate("shift", 25, 200, ("85% right", scorer, "1 to 14 rows"))
+    assert shares["failed"] >= 0.95
+
+
 @pytest.mark.real_data
 def test_siglips_variants(shared):
     forms, photos = gate_proof.read_variants(shared / "reference" / "siglip_variants.csv")
