@@ -16,6 +16,7 @@ class Sample:
         self.shared, self.folder = shared, folder
         self.environment = os.environ | {
             "VLMCOMP_HOME": str(folder / "home"),
+            "VLMCOMP_DATA": str(shared / "data"),
             "VLMCOMP_OFFLINE": "1",
             "GITHUB_STEP_SUMMARY": "",
         }
@@ -25,7 +26,6 @@ class Sample:
             *(sys.executable, "-m", "pytest", "evals", "-p", "no:cacheprovider"),
             f"--model={model}",
             f"--vlm-benchmark={benchmark}",
-            f"--vlm-data={self.shared / 'data'}",
             f"--vlm-dtype={dtype}",
             f"--vlm-baseline-dir={self.folder / 'baselines'}",
             f"--vlm-out={self.folder / out}",
