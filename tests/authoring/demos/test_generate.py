@@ -91,8 +91,9 @@ def generate(server, folder):
     def generate(*args):
         server.requests.clear()
         options = ["--chat-model=writer", "--image-model=painter", f"--base-url={server.url}"]
-        by_name = {option.partition("=")[0]: option for option in (*options, *args)}
-        code = main(["demos", "generate", str(folder), *by_name.values()])
+        given = {arg.partition("=")[0] for arg in args}
+        options = [option for option in options if option.partition("=")[0] not in given]
+        code = main(["demos", "generate", str(folder), *options, *args])
         return code, list(map(step, server.requests))
 
     return generate
