@@ -6,6 +6,7 @@ run then gives the same table as an unbroken one.
 
 import difflib
 import json
+import logging
 import re
 import sqlite3
 from collections import defaultdict
@@ -91,6 +92,8 @@ class LanguageModels:
 
 @cache
 def _load(name: str) -> tuple[Any, Any]:
+    # Importing torchao, as transformers does when it is installed, logs warnings here.
+    logging.getLogger("torch.utils._pytree").setLevel(logging.ERROR)
     import transformers
 
     auto_class, revision = _SOURCES[name]
