@@ -18,7 +18,7 @@ from pytest_vlmcomp.models.spec import Kind, ModelSpec, backend_of, backends, na
 
 BUILT_IN_FILE = Path(__file__).with_name("presets.yaml")
 
-_FOR_ALL = {"kind", "load_options", "max_images", "raw_paper_prompts"}
+_FOR_ALL = {"kind", "load_options", "scorer", "max_images", "raw_paper_prompts"}
 
 # Passed on as they are, these would bypass the fingerprint or put a secret in a file.
 _SET_ELSEWHERE = {
@@ -96,6 +96,7 @@ class _Entry(BaseModel):
     trust_remote_code: bool = False
     load_options: dict[str, JsonValue] = {}
     processor_options: dict[str, JsonValue] = {}
+    scorer: str | None = None
     max_images: int | None = Field(None, ge=1)
     raw_paper_prompts: bool = False
     base_url: str | None = None
@@ -108,6 +109,12 @@ class _Entry(BaseModel):
         if value is None or value == "":
             raise ValueError("give it a value, or remove the line")
         return value
+
+    @field_validator("scorer", mode="before")
+    @classmethod
+    def _yes_is_a_name(cls, value: object) -> object:
+        """YAML reads an unquoted `yes` as true."""
+        return "yes" if value is True else value
 
     @field_validator("load_options", "processor_options")
     @classmethod

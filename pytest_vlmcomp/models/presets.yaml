@@ -4,15 +4,18 @@ siglip:
   model: hf:google/siglip-base-patch16-224
   kind: contrastive
 
-# Splitting turns one photo into about 860 tokens instead of 67.
+# Image splitting turns one photo into about 860 tokens instead of 67. Asked to choose between
+# captions A and B, SmolVLM answers B to every prompt, so it is asked about one caption at a time.
 smolvlm:
   model: hf:HuggingFaceTB/SmolVLM-256M-Instruct
   kind: generative
+  scorer: yes
   processor_options: {do_image_splitting: false}
 
 smolvlm-500m:
   model: hf:HuggingFaceTB/SmolVLM-500M-Instruct
   kind: generative
+  scorer: yes
   processor_options: {do_image_splitting: false}
 
 llava:

@@ -15,6 +15,8 @@ from pytest_vlmcomp.models.checkpoints import Checkpoint
 
 Kind = Literal["contrastive", "generative"]
 TORCH_LIBRARIES = ("torch", "torchvision", "transformers", "tokenizers", "sentencepiece")
+# `load_options` is here because it can choose another file or a quantisation.
+_WEIGHT_FACTS = ("weights", "weights_file", "revision", "adapter", "quantize", "load_options")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +38,8 @@ class ModelSpec:
     trust_remote_code: bool = False
     load_options: Mapping[str, Any] = field(default_factory=dict)
     processor_options: Mapping[str, Any] = field(default_factory=dict)
+    scorer: str | None = None
+    """Used when neither the command line nor a record names one."""
     max_images: int | None = None
     """Most pictures in one prompt."""
     raw_paper_prompts: bool = False
@@ -70,6 +74,15 @@ class Identity:
     """Everything about the model that can change a score, by name. It holds no secret."""
     cacheable: bool
     """False when the facts do not pin the weights down."""
+
+
+def same_weights(first: Mapping[str, str], second: Mapping[str, str]) -> bool:
+    """True if two sets of `Identity.facts` show the same weights, adapter and quantisation.
+
+    False if nothing identifies the weights, as for a served model without a revision.
+    """
+    is_identified = "weights" in first and ("server" not in first or "revision" in first)
+    return is_identified and all(first.get(name) == second.get(name) for name in _WEIGHT_FACTS)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -22,8 +22,16 @@ def is_contrastive(name: str) -> bool:
     return scorers()[name].needs is ContrastiveModel
 
 
-def scorer_for(name: str | None, contrastive: bool, setup: Setup) -> Scorer:
-    """A name that does not suit the kind of model gives that kind's default."""
+def scorer_for(
+    name: str | None, contrastive: bool, setup: Setup, preset_scorer: str | None = None
+) -> Scorer:
+    """The named scorer, or else the preset's, or else the default for the kind of model.
+
+    A name that does not suit the kind of model is ignored. So is the preset's scorer under the
+    paper's protocol, which prescribes its own.
+    """
+    if name is None and not setup.templates.paper:
+        name = preset_scorer
     if name is None or is_contrastive(name) != contrastive:
         if contrastive:
             name = "cosine"
