@@ -1,4 +1,4 @@
-"""A table of figures, before it is laid out as text, Markdown or HTML."""
+"""A table of figures, before it is laid out as text, Markdown, LaTeX or HTML."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,6 +13,10 @@ _MEANINGS = {
 }
 
 
+class Best(str):
+    """A cell that holds the best figure of its column."""
+
+
 @dataclass(frozen=True, slots=True)
 class Table:
     header: tuple[str, ...]
@@ -21,6 +25,8 @@ class Table:
     title: str = ""
     word_columns: tuple[str, ...] = ()
     """Headers of the columns, besides the first, that hold words and align left."""
+    is_grid: bool = False
+    """True if the columns are independent, so that a wide table can continue underneath."""
 
     def aligns_left(self, column: int) -> bool:
         return column == 0 or self.header[column] in self.word_columns
@@ -41,15 +47,15 @@ def percent(value: float | None) -> str:
 
 
 def marks(metrics: Iterable[Metric]) -> str:
-    """What follows a figure made from these metrics."""
+    """The marks that follow a figure made from these metrics."""
     metrics = list(metrics)
     is_sample = any(metric.is_sample for metric in metrics)
     is_partial = any(not metric.is_whole for metric in metrics)
-    return SAMPLE_MARK * is_sample + PARTIAL_MARK * is_partial
+    return (SAMPLE_MARK if is_sample else "") + (PARTIAL_MARK if is_partial else "")
 
 
 def score_cell(metric: Metric | None) -> str:
-    """Nothing for a metric without rows, whose accuracy of 0 is no measurement."""
+    """Empty for a metric without rows, since its accuracy of 0 is not a measurement."""
     return percent(metric.accuracy) + marks([metric]) if metric and metric.n else ""
 
 

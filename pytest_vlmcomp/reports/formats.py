@@ -1,0 +1,187 @@
+"""Tables and notes as plain text, GitHub Markdown or LaTeX. Users' text stays text in each."""
+
+import math
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+
+from tabulate import DataRow, Line, TableFormat, simple_separated_format, tabulate
+from wcwidth import wcswidth
+
+from pytest_vlmcomp.reports.printable import one_line, shortened
+from pytest_vlmcomp.reports.table import Best, Table
+
+Rows = Sequence[Sequence[str]]
+
+WIDTH = 100
+_WIDEST_TABLE = 110
+_LATEX_WIDTH = 78
+"""Characters of small type that fit across a page of LaTeX's `article` class."""
+_LATEX_NAME_WIDTH = 26
+_LONGEST_TEXT = 2000
+_MARKS = "*!+-"
+"""What may follow a figure."""
+# Text in which GitHub finds no markup, link, mention or emoji.
+_PLAIN_MARKDOWN = re.compile(
+    r"(?!.*www\.)(?:[A-Za-z0-9 /.,%+()=;'!-]|(?<=\w)_(?=\w)|: |(?<=\w)\*(?=[!+-]?$))*"
+)
+_LATEX_ESCAPES = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    # At the start of a row, TeX would read `[` or `*` as an option of the line break before it.
+    | {"[": "{[}", "*": "{*}", "\\": r"\textbackslash{}", "|": r"\textbar{}", "`": r"\`{}"}
+    | {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", '"': r"\texttt{\char34}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}"}
+)
+# tabulate's own booktabs format escapes every cell, so it could not set one in bold.
+_LATEX_ROW = DataRow("", "&", r"\\")
+_TOP_RULE, _MID_RULE = Line(r"\toprule", "", "", ""), Line(r"\midrule", "", "", "")
+_BOOKTABS = TableFormat(_TOP_RULE, _MID_RULE, None, None, _LATEX_ROW, _LATEX_ROW, 1, None)
+
+
+def to_text(table: Table, ansi: bool = False) -> str:
+    """The title, table and footnotes. The best figures are in brackets, and bold with `ansi`."""
+    if not table.rows:
+        return ""
+    columns = map(_text_column, zip(table.header, *table.rows, strict=True))
+    rows = list(zip(*columns, strict=True))
+    blocks = _blocks(rows, _WIDEST_TABLE, gap=1) if table.is_grid else [rows]
+    body = "\n\n".join(_text_block(block, _alignments(table)) for block in blocks)
+    footnotes = table.footnotes
+    if any(isinstance(cell, Best) for row in table.rows for cell in row):
+        footnotes = ("[ ] the best in its column.", *footnotes)
+        if ansi:
+            body = re.sub(r"\[\d+\.\d[^\]\n]*\]", "\x1b[1m\\g<0>\x1b[0m", body)
+    return "\n".join(filter(None, [wrapped([table.title]), body, wrapped(footnotes)]))
+
+
+def to_markdown(table: Table) -> str:
+    """The table and its footnotes, without the title."""
+    header, *rows = (list(map(_markdown_cell, row)) for row in (table.header, *table.rows))
+    body = _tabulate(rows, _alignments(table), "pipe", header)
+    return "\n\n".join([body, *map(_markdown_escaped, table.footnotes)])
+
+
+def to_latex(table: Table) -> str:
+    """One booktabs table, with the title and the footnotes as its caption."""
+    rows = [table.header, *table.rows]
+    blocks = _blocks(rows, _LATEX_WIDTH, 2, _LATEX_NAME_WIDTH) if table.is_grid else [rows]
+    alignments = _alignments(table)[: len(blocks[0][0])]
+    columns = [alignment[0] for alignment in alignments]
+    if max(len(row[0]) for row in rows) > _LATEX_NAME_WIDTH:
+        columns[0] = f"p{{{_LATEX_NAME_WIDTH / 2}em}}"
+    caption = " ".join([f"{table.title}.", *table.footnotes])
+    needs = r"\usepackage{booktabs}"
+    if max(caption + "".join(map("".join, rows))) >= "\u0180":
+        needs += ", and xelatex or lualatex with a font for its letters"
+    lines = [
+        rf"\begin{{table}} % Needs {needs}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+        rf"\begin{{tabular}}{{{''.join(columns)}}}",
+    ]
+    for block in blocks:
+        header, *body = (list(map(_latex_cell, row)) for row in block)
+        lines.append(_tabulate(body, alignments, _BOOKTABS, header))
+    lines += [r"\bottomrule", r"\end{tabular}", rf"\caption{{{_latex(caption)}}}", r"\end{table}"]
+    return "\n".join(lines)
+
+
+def wrapped(notes: Iterable[str], indent: str = "") -> str:
+    """Wrap notes for a terminal. Options, paths and addresses stay whole, so they can be copied."""
+    return "\n".join(
+        textwrap.fill(
+            one_line(line),
+            WIDTH,
+            initial_indent="  " if number else indent,
+            subsequent_indent="  ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for note in notes
+        for number, line in enumerate(shortened(note, _LONGEST_TEXT).split("\n"))
+    )
+
+
+def inline(text: str) -> str:
+    """Users' text for Markdown. Only in a code span does GitHub leave `@name` or `#12` alone."""
+    text = one_line(shortened(text.strip(), _LONGEST_TEXT))
+    if _PLAIN_MARKDOWN.fullmatch(text):
+        return text
+    ticks = backticks_for(text, 1)
+    return f"{ticks} {text} {ticks}"
+
+
+def backticks_for(text: str, fewest: int) -> str:
+    """A Markdown code delimiter that is longer than any run of backticks in the text."""
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    return "`" * max(fewest, longest + 1)
+
+
+def _tabulate(
+    rows: Rows, alignments: Sequence[str], style: str | TableFormat, header: Sequence[str] = ()
+) -> str:
+    # Without disable_numparse, a model named 1e3 would be printed as 1000.
+    return tabulate(
+        rows, header, style, colalign=alignments, disable_numparse=True, preserve_whitespace=True
+    )
+
+
+def _alignments(table: Table) -> list[str]:
+    return ["left" if table.aligns_left(column) else "right" for column in range(len(table.header))]
+
+
+def _blocks(rows: Rows, width: int, gap: int, widest_name: int = WIDTH) -> list[Rows]:
+    """Split the columns evenly into the fewest blocks that fit. Each repeats the first column."""
+    names, *widths = (max(map(wcswidth, column)) + gap for column in zip(*rows, strict=True))
+    for count in range(1, len(widths) + 1):
+        size = math.ceil(len(widths) / count)
+        starts = range(0, len(widths), size)
+        stacked = zip_longest(*(widths[start : start + size] for start in starts), fillvalue=0)
+        if min(names, widest_name + gap) + sum(map(max, stacked)) <= width:
+            break
+    return [[[row[0], *row[1:][start : start + size]] for row in rows] for start in starts]
+
+
+def _text_column(cells: Sequence[str]) -> list[str]:
+    """Pad the cells so that marks hang to the right, which keeps the decimal points in line."""
+    texts = [f"[{cell}]" if isinstance(cell, Best) else one_line(cell) for cell in cells]
+    hanging = [len(text) - len(text.rstrip(_MARKS + "]")) for text in texts]
+    return [text + " " * (max(hanging) - hang) for text, hang in zip(texts, hanging, strict=True)]
+
+
+def _text_block(rows: Rows, alignments: Sequence[str]) -> str:
+    # The header goes in as a row, since tabulate would make each column two wider than it.
+    for gap, width in (("  ", WIDTH), (" ", _WIDEST_TABLE)):
+        text = _tabulate(rows, alignments, simple_separated_format(gap))
+        if max(map(wcswidth, text.split("\n"))) <= width:
+            return text
+    # Long names get lines of their own, or the terminal would wrap every row.
+    nameless = [["", *row[1:]] for row in rows]
+    header, *lines = _tabulate(nameless, alignments, simple_separated_format(" ")).split("\n")
+    named = (f"{row[0].rstrip()}\n {line}" for row, line in zip(rows[1:], lines, strict=True))
+    return "\n".join([f" {header}", *named])
+
+
+def _markdown_cell(cell: str) -> str:
+    if isinstance(cell, Best):
+        return f"**{_markdown_escaped(cell)}**"
+    return inline(cell).replace("|", "\\|")
+
+
+def _markdown_escaped(text: str) -> str:
+    """Footnotes and figures are mostly our own words, which need no code span."""
+    return re.sub(r"[\\`*\[\]_<>&~]|^[-+#]", r"\\\g<0>", one_line(text))
+
+
+def _latex_cell(cell: str) -> str:
+    """A figure's marks are raised and take no width, so that the decimal points stay in line."""
+    figure = re.fullmatch(rf"(\d+\.\d)([{_MARKS}]+)", cell)
+    text = figure[1] if figure else _latex(cell)
+    if isinstance(cell, Best):
+        text = rf"\textbf{{{text}}}"
+    return rf"{text}\rlap{{$^{{{figure[2]}}}$}}" if figure else text
+
+
+def _latex(text: str) -> str:
+    with_minus = re.sub(r"(?<![^ (])-(?=[\d ])", "$-$", one_line(text).translate(_LATEX_ESCAPES))
+    return with_minus.replace("--", "-{}-")
