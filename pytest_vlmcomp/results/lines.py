@@ -28,6 +28,8 @@ def outcome_line(outcome: Outcome) -> Line:
         line["ties_win"] = True
     if outcome.blind_scores is not None:
         line["blind_scores"] = outcome.blind_scores
+    if outcome.image_digests:
+        line["image_digests"] = outcome.image_digests
     return line
 
 
@@ -61,6 +63,7 @@ def outcome_from(line: Line) -> Outcome:
         cached=line.get("cached", False),
         ties_win=line.get("ties_win", False),
         blind_scores=_matrix(line.get("blind_scores"), example),
+        image_digests=tuple(line.get("image_digests", ())),
     )
 
 

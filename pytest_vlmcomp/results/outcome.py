@@ -23,6 +23,8 @@ class Outcome:
     ties_win: bool = False
     blind_scores: Matrix | None = None
     """The scores with a blank image, under `--vlm-blind`."""
+    image_digests: tuple[str, ...] = ()
+    """A short digest of each image's bytes, so that copies of a photo count as one image."""
 
     @property
     def is_scored(self) -> bool:
