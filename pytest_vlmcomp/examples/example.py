@@ -10,6 +10,8 @@ from pytest_vlmcomp.examples.measure import Measure, Shape, usual_measures
 from pytest_vlmcomp.examples.picture import Picture
 
 ProtocolName = Literal["standard", "paper"]
+BLIND_RIGHT, BLIND_WRONG = "blind guess right", "blind guess wrong"
+"""Tags that say whether a language model picked a row's true caption without the image."""
 
 # Symbols such as + and < are words here, and so is a mark before a digit: -5 is not 5.
 _PUNCTUATION = re.compile(
@@ -72,6 +74,8 @@ class Subset:
     """Where the rows came from, for people."""
     measures: tuple[Measure, ...] = ()
     """By default the usual ones. Other names start with the subset's name and an underscore."""
+    ranks_captions: bool = False
+    """Rows have so many captions that a generative model should judge each one, not each pair."""
 
     def __post_init__(self) -> None:
         if not self.measures:

@@ -1,5 +1,6 @@
 """Rows of Parquet files, and of `datasets` tables in memory, on disk or on the Hub."""
 
+import glob
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,12 +9,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pytest_vlmcomp.errors import DataUnavailable, UsageError
+from pytest_vlmcomp.errors import DataUnavailable, UsageError, VlmcompError
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.files.storage import digest_of, write_text
 from pytest_vlmcomp.sources import hub
 from pytest_vlmcomp.sources.downloads import announce, made_once
-from pytest_vlmcomp.tables.cells import picture_or_path, plain, stored_picture, tables_home
+from pytest_vlmcomp.tables.cells import (
+    picture_in,
+    picture_or_path,
+    plain,
+    stored_picture,
+    tables_home,
+)
 from pytest_vlmcomp.tables.columns import IMAGES, Columns, TableRow, check_row_count
 from pytest_vlmcomp.tables.reference import TableRef
 
@@ -48,6 +55,48 @@ def read_saved(folder: Path, columns: Columns) -> list[TableRow]:
 
     index = _index_file([hub.stamp(file) for file in sorted(folder.iterdir())], columns.mapped)
     return made_once(index, unpack, partial(_rows, str(folder), columns))
+
+
+def read_shard(path: Path, columns: Columns) -> list[TableRow]:
+    """A WebDataset shard. `columns` may name the ending of the images or of the captions."""
+    mapped = dict(columns.mapped)
+    images = [mapped["image"]] if "image" in mapped else ["jpg", "jpeg", "png", "webp"]
+    captions = [mapped["caption"]] if "caption" in mapped else ["caption", "txt"]
+
+    def first(sample: Mapping[str, Any], endings: Sequence[str]) -> Any:
+        return next(filter(None, (sample[e] or sample[e.upper()] for e in endings)), None)
+
+    def unpack() -> _Index:
+        from datasets import Features, Value
+        from datasets.packaged_modules.webdataset.webdataset import WebDataset
+
+        # Without features, the library refuses a shard whose first samples differ in their files.
+        endings = ["__key__", *images, *captions, *map(str.upper, images + captions)]
+        features = Features(dict.fromkeys(endings, Value("binary")))
+        rows = {}
+        try:
+            shard = WebDataset(data_files=[glob.escape(str(path))], features=features)
+            for sample in shard.as_streaming_dataset("train"):
+                if image := first(sample, images):
+                    stored = {"stored": Path(picture_in(image, path).location).name}
+                    cells = {"image": stored, "caption": plain(first(sample, captions))}
+                    rows[plain(sample["__key__"])] = cells
+        except VlmcompError:
+            raise
+        except Exception as error:  # The library passes on what its TAR and text readers raise.
+            raise UsageError(f"Cannot read {path} as a WebDataset shard: {error}") from error
+        return rows
+
+    def restore(index: _Index) -> list[TableRow]:
+        return [
+            TableRow(f"{path.name}/{key}", row.cells)
+            for key, row in zip(index["rows"], _restored(index["rows"].values()), strict=True)
+        ]
+
+    Columns((), columns.needs_false).find(["image", "caption"], str(path))
+    return made_once(
+        _index_file(*hub.stamp(path), columns.mapped), lambda: {"rows": unpack()}, restore
+    )
 
 
 def read_dataset(table: Any, source: str, columns: Columns) -> list[TableRow]:

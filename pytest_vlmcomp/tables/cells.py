@@ -22,6 +22,9 @@ from pytest_vlmcomp.sources.downloads import data_home
 MAX_CAPTION = 2_000
 MAX_NAME = 100
 MAX_PATH = 1_000
+PRINTED_GAPS = ("NA", "<NA>", "nan", "NaN", "None", "NULL")
+"""How R, pandas and databases write a missing value."""
+FAILED_FORMULAS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#SPILL!", "#ERROR!")
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ITEM = re.compile(rf"(?:np\.str_\(({_QUOTED})\)|({_QUOTED})|None|nan|<NA>)(?:\s*,\s*|\s+|$)")
@@ -75,6 +78,19 @@ def listed(cell: str) -> object:
     return cell
 
 
+def is_empty(cell: object) -> bool:
+    if isinstance(cell, list):
+        return all(map(is_empty, cell))
+    is_gap = cell is None or (isinstance(cell, float) and math.isnan(cell))
+    return is_gap or (isinstance(cell, str) and not cell.strip())
+
+
+def text_in(cell: object) -> str:
+    if cell is not None and not isinstance(cell, str):
+        raise ValueError(f"expected text, but found {cell!r:.60}")
+    return tidy(cell or "")
+
+
 def tidy(text: str) -> str:
     """One spelling of white space and of accents."""
     return " ".join(unicodedata.normalize("NFC", text).split())
@@ -97,6 +113,11 @@ def safe_name(text: str) -> str:
     plain = unicodedata.normalize("NFKC", text)
     kept = (c if unicodedata.category(c)[0] in "LMN" or c in "._-" else " " for c in plain)
     return "-".join("".join(kept).split()).strip(".-")
+
+
+def picture_in(cell: object, folder: Path) -> Picture:
+    image = picture_or_path(cell)
+    return image if isinstance(image, Picture) else picture_at(image, folder)
 
 
 def picture_at(text: str, folder: Path) -> Picture:

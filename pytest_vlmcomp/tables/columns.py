@@ -17,13 +17,15 @@ SINGLE = ("image", "caption", NEGATIVE)
 PAIRED = ("image_0", "image_1", "caption_0", "caption_1")
 IMAGES = ("image", FALSE_IMAGE, "image_0", "image_1")
 _LAYOUTS = (SINGLE, ("image", "caption", FALSE_IMAGE), PAIRED)
-_LABELS = ("id", "subset", "machine_made")
+_LABELS = ("id", "subset", "machine_made", "blind_guess")
 _KNOWN = (*SINGLE, FALSE_IMAGE, *PAIRED, *_LABELS)
-# What image folders call them. Used only where no column has our own name.
+# What image folders and OpenCLIP call them. Used only where no column has our own name.
 _STAND_INS = {
     "filename": "image",
     "captions": "caption",
     "text": "caption",
+    "filepath": "image",
+    "title": "caption",
     **{f"{name.replace('_', '')}filename": name for name in IMAGES},
 }
 _PANDAS_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
@@ -108,13 +110,12 @@ class Columns:
             return [least]
         nearest = max((least, PAIRED), key=lambda layout: len(found & set(layout)))
         missing = next(name for name in nearest if name not in found)
+        hint = " `vlmcomp make` writes false captions for true ones." if missing == NEGATIVE else ""
         raise UsageError(
             f"{where}: there is no {missing!r} column among "
             f"{', '.join(map(repr, header[:20])):.300}. "
             f"A table needs {', '.join(least)}; or {', '.join(PAIRED)}. "
-            f"Rename a column, or pass columns={{{missing!r}: ITS_NAME}} to the marker."
-            + " `vlmcomp make` writes false captions for true ones."
-            * (missing == NEGATIVE)
+            f"Rename a column, or add #{missing}=ITS_NAME to the table's path.{hint}"
         )
 
 

@@ -1,18 +1,21 @@
 """A table's rows with their cells checked, whatever its format."""
 
-import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.example import BLIND_RIGHT, BLIND_WRONG
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.tables.cells import (
+    FAILED_FORMULAS,
     MAX_NAME,
+    PRINTED_GAPS,
     check_caption,
+    is_empty,
     listed,
-    picture_at,
-    picture_or_path,
+    picture_in,
+    text_in,
     tidy,
 )
 from pytest_vlmcomp.tables.columns import (
@@ -22,19 +25,15 @@ from pytest_vlmcomp.tables.columns import (
     SINGLE,
     Columns,
     TableRow,
-    check_row_count,
     family,
 )
-from pytest_vlmcomp.tables.formats import read_rows
+from pytest_vlmcomp.tables.formats import read_table
 from pytest_vlmcomp.tables.reference import TableRef
 
 MAX_CAPTIONS = 50
 MAX_ID = 200
 
 _CAPTIONS = (*SINGLE[1:], *PAIRED[2:])
-_PRINTED_GAPS = ("NA", "<NA>", "nan", "NaN", "None", "NULL")
-"""As R, pandas and databases print one. Only a second caption can be a gap."""
-_FAILED_FORMULAS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#SPILL!", "#ERROR!")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +49,7 @@ class Entry:
     is_paired: bool
     machine_made: str
     """What wrote its false captions, unless a person did."""
+    tags: tuple[str, ...]
 
     @property
     def kind(self) -> str:
@@ -61,21 +61,14 @@ class Entry:
 
 def read_entries(ref: TableRef, columns: Columns) -> tuple[str, list[Entry]]:
     """What messages call the table, and its rows that are not empty."""
-    entries = []
-    try:
-        source, folder, rows = read_rows(ref, columns)
-        for count, row in enumerate(rows, 1):
-            check_row_count(count, source)
-            if entry := _entry(row, source, folder, columns.needs_false):
-                entries.append(entry)
-    except (OSError, UnicodeDecodeError) as error:
-        raise UsageError(f"Cannot read {ref.location}: {error}.") from error
+    table = read_table(ref, columns)
+    entries = [entry for row in table.rows if (entry := _entry(row, table.source, table.folder))]
     if not entries:
-        raise UsageError(f"{source} has no rows.")
-    return source, entries
+        raise UsageError(f"{table.source} has no rows.")
+    return table.source, entries
 
 
-def _entry(row: TableRow, source: str, folder: Path, needs_false: bool) -> Entry | None:
+def _entry(row: TableRow, source: str, folder: Path) -> Entry | None:
     """None for an empty row."""
     column = ""
 
@@ -85,9 +78,9 @@ def _entry(row: TableRow, source: str, folder: Path, needs_false: bool) -> Entry
         for column in (name for name in cells if family(name) == wanted):
             cell = cells[column]
             several = cell if isinstance(cell, list) and column not in PAIRED else [cell]
-            if found and cell in _PRINTED_GAPS:
+            if found and cell in PRINTED_GAPS:
                 raise ValueError(f"{cell} looks like a gap. Leave the cell empty")
-            found += [check_caption(_text(item)) for item in several if not _is_empty(item)]
+            found += [check_caption(text_in(item)) for item in several if not is_empty(item)]
         column = wanted
         if len(found) > MAX_CAPTIONS:
             kind = "false" if wanted == NEGATIVE else "true"
@@ -100,11 +93,11 @@ def _entry(row: TableRow, source: str, folder: Path, needs_false: bool) -> Entry
     try:
         cells = {}
         for column, cell in row.cells.items():
-            if isinstance(cell, str) and cell in _FAILED_FORMULAS:
+            if isinstance(cell, str) and cell in FAILED_FORMULAS:
                 raise ValueError(f"{cell} is a spreadsheet formula that failed")
             if isinstance(cell, str) and family(column) in _CAPTIONS:
                 cell = listed(cell)
-            if not _is_empty(cell):
+            if not is_empty(cell):
                 cells[column] = cell
         if not cells:
             return None
@@ -113,14 +106,14 @@ def _entry(row: TableRow, source: str, folder: Path, needs_false: bool) -> Entry
             raise UsageError(f"{where}: the row fills both one-image and two-image columns.")
         images = []
         for column in PAIRED[:2] if is_paired else ("image", *cells.keys() & {FALSE_IMAGE}):
-            images.append(_picture(cells.get(column), folder))
+            images.append(picture_in(cells.get(column), folder))
         if is_paired:
             true, false = (captions_in(name, required=True) for name in PAIRED[2:])
         else:
             if images[1:] == images[:1]:
                 raise ValueError("it is the true image")
             true = captions_in("caption", required=True)
-            false = captions_in(NEGATIVE, required=needs_false and len(images) == 1)
+            false = captions_in(NEGATIVE, required=len(images) == 1)
             if len(images) > 1 and len(false) > 1:
                 raise ValueError(f"with a {FALSE_IMAGE}, give only the caption that is true of it")
         labels = []
@@ -132,32 +125,16 @@ def _entry(row: TableRow, source: str, folder: Path, needs_false: bool) -> Entry
     maker = tidy(str(cells.get("machine_made", "")))[:MAX_NAME]
     if maker.lower() in ("false", "no", "0", "0.0"):
         maker = ""
+    blind = {"right": (BLIND_RIGHT,), "wrong": (BLIND_WRONG,)}
+    tags = blind.get(tidy(str(cells.get("blind_guess", ""))).lower(), ())
     return Entry(
-        row.place, id_, subset, tuple(images), (*true, *false), len(true), is_paired, maker
+        row.place, id_, subset, tuple(images), (*true, *false), len(true), is_paired, maker, tags
     )
 
 
-def _is_empty(cell: object) -> bool:
-    if isinstance(cell, list):
-        return all(map(_is_empty, cell))
-    is_gap = cell is None or (isinstance(cell, float) and math.isnan(cell))
-    return is_gap or (isinstance(cell, str) and not cell.strip())
-
-
-def _text(cell: object) -> str:
-    if cell is not None and not isinstance(cell, str):
-        raise ValueError(f"expected text, but found {cell!r:.60}")
-    return tidy(cell or "")
-
-
 def _label(cell: object, limit: int) -> str:
-    label = _text(cell)
+    label = text_in(cell)
     if len(label) > limit:
         raise ValueError(f"it is over the limit of {limit} characters")
     # pandas and spreadsheets write 12 as 12.0 once its column has a gap.
     return label.removesuffix(".0") if re.fullmatch(r"[0-9]+\.0", label) else label
-
-
-def _picture(cell: object, folder: Path) -> Picture:
-    image = picture_or_path(cell)
-    return image if isinstance(image, Picture) else picture_at(image, folder)

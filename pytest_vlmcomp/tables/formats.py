@@ -2,9 +2,9 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from pytest_vlmcomp.errors import UsageError, VlmcompError, needing
 from pytest_vlmcomp.files.text_files import check_size, read_text
 from pytest_vlmcomp.tables import arrow, text
 from pytest_vlmcomp.tables.cells import plain
-from pytest_vlmcomp.tables.columns import IMAGES, Columns, TableRow
+from pytest_vlmcomp.tables.columns import IMAGES, MAX_ROWS, Columns, TableRow, check_row_count
 from pytest_vlmcomp.tables.reference import HUB_SCHEME, TableRef, path_of
 
 _READERS: dict[str, Callable[[Path, Columns], Iterable[TableRow]]] = {
@@ -23,6 +23,7 @@ _READERS: dict[str, Callable[[Path, Columns], Iterable[TableRow]]] = {
     ".ndjson": text.read_json_lines,
     ".json": text.read_json,
     ".parquet": arrow.read_parquet,
+    ".tar": arrow.read_shard,
 }
 ENDINGS = (*_READERS, ".xlsx")
 _SAVED = "state.json"
@@ -41,8 +42,26 @@ def is_table(name: str, folder: Path) -> bool:
     return path.is_dir() and bool(_tables_in(path) or _splits_in(path))
 
 
-def read_rows(ref: TableRef, columns: Columns) -> tuple[str, Path, Iterable[TableRow]]:
-    """What messages call the table, the folder that its paths start at, and its rows."""
+@dataclass(frozen=True, slots=True)
+class Table:
+    source: str
+    """What messages call it."""
+    folder: Path
+    """Where its image paths start."""
+    rows: Sequence[TableRow]
+
+
+def read_table(ref: TableRef, columns: Columns) -> Table:
+    try:
+        source, folder, rows = _open(ref, columns)
+        table = Table(source, Path(ref.images or folder), list(islice(rows, MAX_ROWS + 1)))
+    except (OSError, UnicodeDecodeError) as error:
+        raise UsageError(f"Cannot read {ref.location}: {error}.") from error
+    check_row_count(len(table.rows), source)
+    return table
+
+
+def _open(ref: TableRef, columns: Columns) -> tuple[str, Path, Iterable[TableRow]]:
     if ref.location.startswith(HUB_SCHEME):
         return ref.location, Path(), arrow.read_hub(ref, columns)
     if ref.revision:
@@ -52,9 +71,7 @@ def read_rows(ref: TableRef, columns: Columns) -> tuple[str, Path, Iterable[Tabl
     path = Path(ref.location)
     tables = _tables_in(path)
     if path.is_dir() and not tables and (splits := _splits_in(path)):
-        return read_rows(
-            replace(ref, location=splits[ref.choose_split(splits)], split=None), columns
-        )
+        return _open(replace(ref, location=splits[ref.choose_split(splits)], split=None), columns)
     if len(tables) > 1:
         raise UsageError(f"{path} holds {' and '.join(t.name for t in tables)}. Name one of them.")
     path = tables[0] if tables else path
@@ -65,7 +82,7 @@ def read_rows(ref: TableRef, columns: Columns) -> tuple[str, Path, Iterable[Tabl
         return str(path), path.parent, _read_workbook(path, ref, columns)
     _refuse_split(ref)
     if path.is_dir():
-        return str(path), path, _read_sidecars(path, columns)
+        return str(path), path, _read_folder(path, columns)
     if tables and path.name == _SAVED:
         return ref.location, path.parent, arrow.read_saved(path.parent, columns)
     if ending not in _READERS:
@@ -87,25 +104,34 @@ def _splits_in(folder: Path) -> dict[str, str]:
     return {inner.name: str(inner) for inner in sorted(folder.glob("*/")) if _tables_in(inner)}
 
 
-def _read_sidecars(folder: Path, columns: Columns) -> Iterator[TableRow]:
-    """Each line of NAME.txt is a true caption of NAME.jpg."""
-    names = sorted(
-        name
-        for path in folder.rglob("*")
-        if _PHOTO_ENDING.fullmatch(path.suffix)
-        and "/." not in "/" + (name := path.relative_to(folder).as_posix())
+def _read_folder(folder: Path, columns: Columns) -> Iterator[TableRow]:
+    """Images with a caption on each line of NAME.caption or NAME.txt, or WebDataset shards."""
+    paths = sorted(
+        path for path in folder.rglob("*") if "/." not in f"/{path.relative_to(folder).as_posix()}"
     )
-    sidecars = {name: (folder / name).with_suffix(".txt") for name in names}
-    if not any(map(Path.is_file, sidecars.values())):
+    # Taggers write NAME.txt too, so NAME.caption goes first.
+    sidecars = {
+        p.with_suffix(""): p for end in (".txt", ".caption") for p in paths if p.suffix == end
+    }
+    photos = [path for path in paths if _PHOTO_ENDING.fullmatch(path.suffix)]
+    if not any(photo.with_suffix("") in sidecars for photo in photos):
+        if shards := [path for path in paths if path.suffix == ".tar"]:
+            yield from (row for shard in shards for row in arrow.read_shard(shard, columns))
+            return
         raise UsageError(
-            f"{folder} holds no table. A folder needs metadata.csv, metadata.jsonl or the like, "
-            "or NAME.txt beside each image, or to be written by save_to_disk."
+            f"{folder} holds no table. A folder needs metadata.csv or the like, NAME.txt or "
+            "NAME.caption beside each image, WebDataset shards, or the files of save_to_disk."
         )
     columns.find(["image", "caption"], str(folder))
-    for name, sidecar in sidecars.items():
-        if not sidecar.is_file():
-            raise UsageError(f"{folder / name} has no caption. Write one in {sidecar.name}.")
-        yield TableRow(name, {"image": name, "caption": read_text(sidecar).splitlines()})
+    owners: dict[Path, Path] = {}
+    for photo in photos:
+        sidecar, name = sidecars.get(photo.with_suffix("")), photo.relative_to(folder).as_posix()
+        if sidecar and owners.setdefault(sidecar, photo) != photo:
+            raise UsageError(
+                f"{sidecar} could describe {owners[sidecar].name} or {photo.name}. Rename one."
+            )
+        lines = read_text(sidecar).splitlines() if sidecar else None
+        yield TableRow(name, {"image": name, "caption": lines})
 
 
 def _read_workbook(path: Path, ref: TableRef, columns: Columns) -> Iterator[TableRow]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Example, Subset, words_of
 from pytest_vlmcomp.examples.measure import usual_measures
-from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.tables.cells import MAX_NAME, safe_name
 from pytest_vlmcomp.tables.columns import Columns
@@ -54,18 +53,6 @@ def load_table(ref: TableRef, request: DataRequest) -> Benchmark:
     _check_metric_names(subsets, source)
     notes = tuple(f"{name}: {note}" for note in _notes(entries, columns.unused))
     return Benchmark(name, tuple(subset.name for subset in subsets), subsets, notes=notes)
-
-
-def captioned_pictures(ref: TableRef) -> dict[Picture, tuple[str, ...]]:
-    """Each picture of a table with all its true captions. False ones need not be there."""
-    found: dict[Picture, dict[str, None]] = {}
-    for entry in read_entries(ref, Columns(ref.columns, needs_false=False))[1]:
-        found.setdefault(entry.images[0], {}).update(
-            dict.fromkeys(entry.captions[: entry.true_captions])
-        )
-        if entry.kind == "pairs":
-            found.setdefault(entry.images[1], {})[entry.captions[-1]] = None
-    return {picture: tuple(captions) for picture, captions in found.items()}
 
 
 def _notes(entries: Sequence[Entry], unused: Collection[str]) -> Iterator[str]:
@@ -144,6 +131,7 @@ def _subset(benchmark: str, name: str, entries: Sequence[Entry], source: str) ->
                 id_,
                 entry.images,
                 entry.captions,
+                tags=entry.tags,
                 true_captions=entry.true_captions,
             )
         )

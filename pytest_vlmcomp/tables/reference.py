@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
+from urllib.parse import parse_qs, quote
 
 from pydantic import Field, TypeAdapter
 
@@ -13,6 +14,7 @@ from pytest_vlmcomp.errors import UsageError, unknown_name
 
 HUB_SCHEME = "hf:"
 _HUB = re.compile(HUB_SCHEME + r"(?P<id>(?:\w[\w.-]*/)?\w[\w.-]*)(?::(?P<config>[^:]+))?")
+_OPTIONS = ("split", "revision", "name", "images")
 _COLUMNS = TypeAdapter(dict[str, str | Annotated[list[str], Field(min_length=1)]])
 
 
@@ -26,6 +28,8 @@ class TableRef:
     revision: str | None = None
     name: str | None = None
     """Names the benchmark in place of the file's or the data set's own name."""
+    images: str | None = None
+    """The absolute folder that image paths start at, if it is not the table's."""
     rows: object = field(default=None, compare=False, repr=False)
     """A table in memory. Its name tells it from others."""
 
@@ -37,11 +41,24 @@ class TableRef:
         split: str | None = None,
         revision: str | None = None,
         name: str | None = None,
+        images: str | os.PathLike[str] | None = None,
         folder: Path = Path(),
     ) -> "TableRef":
-        """From users' values as they are: a path from `folder`, `hf:...`, or rows in memory."""
+        """From a path that starts at `folder`, `hf:...`, or rows in memory.
+
+        Text may end in options, as in `pets.csv#split=val,caption=en`. The arguments win over them.
+        """
+        table, written = split_options(table) if isinstance(table, str) else (table, {})
+        given = {"split": split, "revision": revision, "name": name}
+        options = {key: written.pop(key, [None])[-1] for key in _OPTIONS}
+        for option, value in given.items():
+            if not isinstance(value, str | None):
+                raise UsageError(f"{option}= takes text, not {value!r:.60}.")
+            options[option] = value or options[option]
+        if images := images or options["images"]:
+            options["images"] = str(path_of(os.fspath(images), folder))
         try:
-            given = _COLUMNS.validate_python(dict(columns or {}))
+            mapped = _COLUMNS.validate_python(written | dict(columns or {}))
         except (TypeError, ValueError) as error:
             raise UsageError(
                 f"`columns` maps each of our names to a column or a list of columns, such as "
@@ -49,19 +66,24 @@ class TableRef:
             ) from error
         pairs = tuple(
             (ours, theirs)
-            for ours, several in sorted(given.items())
+            for ours, several in sorted(mapped.items())
             for theirs in ([several] if isinstance(several, str) else several)
         )
-        for option, value in (("split", split), ("revision", revision), ("name", name)):
-            if not isinstance(value, str | None):
-                raise UsageError(f"{option}= takes text, not {value!r:.60}.")
         if not isinstance(table, str | os.PathLike):
-            name = name or "table"
-            return cls(f"{name} (in memory)", pairs, split, revision, name, table)
+            options["name"] = name or "table"
+            return cls(f"{options['name']} (in memory)", pairs, rows=table, **options)
         location = os.fspath(table)
         if not location.startswith(HUB_SCHEME):
             location = str(path_of(location, folder))
-        return cls(location, pairs, split, revision, name)
+        return cls(location, pairs, **options)
+
+    def text(self, folder: Path) -> str:
+        """What `of` reads back as this table, from that folder."""
+        is_on_hub = self.location.startswith(HUB_SCHEME)
+        options = {key: getattr(self, key) for key in _OPTIONS}
+        options["images"] = self.images and _relative(self.images, folder)
+        location = self.location if is_on_hub else _relative(self.location, folder)
+        return join_options(location, [*options.items(), *self.columns])
 
     def hub_parts(self) -> tuple[str, str | None]:
         """The data set's id, and its configuration if the location names one."""
@@ -77,9 +99,30 @@ class TableRef:
         if self.split:
             raise UsageError(f"{self.location}: {unknown_name('split', split, splits)}")
         raise UsageError(
-            f"{self.location} has the splits {', '.join(splits)}. "
-            "Give one of them alone, or pass split=NAME to a marker."
+            f"{self.location} has the splits {', '.join(splits)}. Add #split=NAME to its path."
         )
+
+
+def split_options(text: str) -> tuple[str, dict[str, Any]]:
+    """`a.csv#caption=en,caption=de` gives `a.csv` and `{"caption": ["en", "de"]}`."""
+    if match := re.fullmatch(r"(.+)#([\w %-]+=[^#,]+(?:,[\w %-]+=[^#,]+)*)", text):
+        return match[1], parse_qs(match[2].replace("+", "%2B"), separator=",")
+    return text, {}
+
+
+def join_options(location: str, options: Iterable[tuple[str, str | None]]) -> str:
+    written = ",".join(f"{quote(key)}={quote(value)}" for key, value in options if value)
+    return f"{location}#{written}" if written else location
+
+
+def _relative(location: str, folder: Path) -> str:
+    """A path that shares no folder with the project, such as /data/pets.csv, stays absolute."""
+    path, folder = Path(location), folder.resolve()
+    if path.parts[:2] != folder.parts[:2]:
+        return path.as_posix()
+    relative = Path(os.path.relpath(path, folder)).as_posix()
+    # Without the dot, a folder's name could be taken for a benchmark's.
+    return relative if path.suffix or relative.startswith(".") else f"./{relative}"
 
 
 def path_of(text: str, folder: Path) -> Path:

@@ -22,7 +22,7 @@ from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.examples.picture import Picture, PictureError
 from pytest_vlmcomp.tables.cells import listed
 from pytest_vlmcomp.tables.formats import is_table
-from pytest_vlmcomp.tables.loading import captioned_pictures, load_table
+from pytest_vlmcomp.tables.loading import load_table
 from pytest_vlmcomp.tables.reference import TableRef
 
 HEAD = ["image", "caption", "negative_caption"]
@@ -210,21 +210,6 @@ def test_an_image_folder_with_its_metadata(tmp_path):
     write(tmp_path / "val/metadata.jsonl", "")
     with pytest.raises(UsageError, match=r"metadata\.csv and metadata\.jsonl"):
         load(tmp_path / "val")
-
-
-def test_a_text_file_beside_each_image(tmp_path):
-    for name in ("x/a.JPG", "x/._a.JPG"):
-        write(tmp_path / name, encoded())
-    with pytest.raises(UsageError, match="holds no table"):
-        load(tmp_path)
-    write(tmp_path / "x/a.txt", "\ufeffa cat\r\n\r\na pet\r\n")
-    [(picture, captions)] = captioned_pictures(TableRef.of(tmp_path)).items()
-    assert (picture.name, captions) == ("x/a.JPG", ("a cat", "a pet"))
-    with pytest.raises(UsageError, match="vlmcomp make"):
-        load(tmp_path)
-    write(tmp_path / "b.png", encoded())
-    with pytest.raises(UsageError, match=r"b\.png has no caption"):
-        captioned_pictures(TableRef.of(tmp_path))
 
 
 def test_a_workbook(tmp_path, monkeypatch):

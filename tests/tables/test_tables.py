@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.examples.example import DataRequest
+from pytest_vlmcomp.examples.example import BLIND_RIGHT, BLIND_WRONG, DataRequest
 from pytest_vlmcomp.files import text_files
 from pytest_vlmcomp.tables import columns as table_columns
 from pytest_vlmcomp.tables.cells import tables_home, tidy
-from pytest_vlmcomp.tables.loading import captioned_pictures, load_table, table_name
+from pytest_vlmcomp.tables.loading import load_table, table_name
 from pytest_vlmcomp.tables.reference import TableRef
 
 HEAD = "image,caption,negative_caption"
@@ -151,10 +151,9 @@ def test_subsets(load):
     }
 
 
-def test_captioned_pictures_need_no_false_captions(tmp_path):
-    (path := tmp_path / "a.csv").write_text("image,caption\na.jpg,x\nb.jpg,y\na.jpg,z\na.jpg,x")
-    found = captioned_pictures(TableRef(str(path)))
-    assert {p.name: c for p, c in found.items()} == {"a.jpg": ("x", "z"), "b.jpg": ("y",)}
+def test_a_blind_guess_becomes_a_tag(load):
+    [subset] = load(f"{HEAD},Blind guess\na,t,f,right\nb,t,f, Wrong\nc,t,f,").subsets
+    assert [row.tags for row in subset.examples] == [(BLIND_RIGHT,), (BLIND_WRONG,), ()]
 
 
 def test_the_benchmarks_name():
