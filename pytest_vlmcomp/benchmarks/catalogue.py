@@ -3,7 +3,9 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from pytest_vlmcomp.benchmarks.retrieval import RetrievalRef, photos_of, retrieval_benchmark
 from pytest_vlmcomp.discovery import declared_in
 from pytest_vlmcomp.errors import DataUnavailable, UsageError, unknown_name
 from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Subset, standardise
@@ -12,16 +14,60 @@ from pytest_vlmcomp.examples.sampling import limit_rows
 from pytest_vlmcomp.sources.declaration import UNPINNED, Declaration, Route, SubsetRequest
 from pytest_vlmcomp.tables.formats import is_table
 from pytest_vlmcomp.tables.loading import load_table, table_name
-from pytest_vlmcomp.tables.reference import TableRef
+from pytest_vlmcomp.tables.photos import read_photos
+from pytest_vlmcomp.tables.reference import TableRef, path_of, split_options
+
+Reference = str | TableRef | RetrievalRef
+"""What names a benchmark. Text is the name of a built-in one, or of one in an eval file."""
 
 _DECLARED: Mapping[str, Declaration] = dict(
     sorted(declared_in(__package__, "BENCHMARK").items(), key=lambda d: not d[1].runs_by_default)
 )
+RETRIEVAL_SCHEME = "retrieval:"
 OFFICIAL_ROWS = {name: declared.sizes for name, declared in _DECLARED.items()}
 BUILT_IN = {name: tuple(sizes) for name, sizes in OFFICIAL_ROWS.items()}
 
 
-def runs_by_default(ref: str | TableRef) -> bool:
+def parse_reference(given: object, folder: Path, **options: Any) -> Reference:
+    """A name comes back as it was typed. Paths start at `folder`, and `options` are a table's."""
+    if isinstance(given, TableRef | RetrievalRef):
+        return given
+    if not isinstance(given, str):
+        return TableRef.of(given, folder=folder, **options)
+    if given.startswith(RETRIEVAL_SCHEME):
+        return RetrievalRef(
+            _retrieval_source(given.removeprefix(RETRIEVAL_SCHEME), folder, options)
+        )
+    if given.strip("/") in (*BUILT_IN, "all") and not any(options.values()):
+        return given  # Even if a folder has that name.
+    if any(options.values()) or split_options(given)[1] or is_table(given, folder):
+        return TableRef.of(given, folder=folder, **options)
+    return given
+
+
+def reference_text(ref: Reference, folder: Path) -> str | None:
+    """What `parse_reference` reads back as `ref`, from that folder. None for rows in memory."""
+    if isinstance(ref, RetrievalRef):
+        return f"{RETRIEVAL_SCHEME}{reference_text(ref.source, folder)}"
+    if isinstance(ref, TableRef):
+        return ref.text(folder) if ref.rows is None else None
+    return ref
+
+
+def _retrieval_source(text: str, folder: Path, options: dict[str, Any]) -> str | TableRef:
+    source = parse_reference(text, folder, **options)
+    if not text or isinstance(source, RetrievalRef):
+        raise UsageError("retrieval: takes a benchmark, a table or a folder: retrieval:photos.csv")
+    if isinstance(source, TableRef):
+        return source
+    if text.partition("/")[0] in BUILT_IN:
+        return text.strip("/").removesuffix("/all")
+    if "/" in text or path_of(text, folder).exists():
+        return TableRef.of(text, folder=folder)
+    raise unknown_name("benchmark, table or folder for retrieval:", text, BUILT_IN)
+
+
+def runs_by_default(ref: Reference) -> bool:
     """Whether it runs without being named. A table does, whatever it is called."""
     return not isinstance(ref, str) or ref not in _DECLARED or _DECLARED[ref].runs_by_default
 
@@ -36,10 +82,12 @@ def names_table(text: str, folder: Path) -> bool:
     return text.strip("/") not in (*BUILT_IN, "all") and is_table(text, folder)
 
 
-def benchmark_name(ref: str | TableRef) -> str:
+def benchmark_name(ref: Reference) -> str:
     """A table may be called like a benchmark that runs only when it is named."""
     if isinstance(ref, str):
         return ref
+    if isinstance(ref, RetrievalRef):
+        return ref.benchmark_name
     name = table_name(ref)
     if name.casefold() in BUILT_IN and runs_by_default(name.casefold()):
         raise UsageError(
@@ -49,7 +97,7 @@ def benchmark_name(ref: str | TableRef) -> str:
     return name
 
 
-def load_benchmark(ref: str | TableRef, request: DataRequest) -> Benchmark:
+def load_benchmark(ref: Reference, request: DataRequest) -> Benchmark:
     """Download what is missing, then apply the protocol's caption rules and the limit."""
     if request.limit is not None and request.limit < 1:
         raise UsageError(f"The limit must be at least 1, not {request.limit}.")
@@ -87,9 +135,12 @@ def _load_built_in(name: str, request: DataRequest) -> Benchmark:
     return Benchmark(name, BUILT_IN[name], ruled, tuple(unavailable), declared.demos, notes)
 
 
-def _load_own(ref: TableRef, request: DataRequest) -> Benchmark:
+def _load_own(ref: TableRef | RetrievalRef, request: DataRequest) -> Benchmark:
     name = benchmark_name(ref)
     try:
+        if isinstance(ref, RetrievalRef):
+            _wanted(name, ["all"], request)
+            return _load_retrieval(ref, request)
         table = load_table(ref, request)
     except DataUnavailable as error:
         # Its subsets cannot be known without its rows.
@@ -100,6 +151,23 @@ def _load_own(ref: TableRef, request: DataRequest) -> Benchmark:
         _under_protocol(subset, request) for subset in table.subsets if subset.name in wanted
     )
     return replace(table, subsets=subsets)
+
+
+def _load_retrieval(ref: RetrievalRef, request: DataRequest) -> Benchmark:
+    if isinstance(ref.source, TableRef):
+        return retrieval_benchmark(ref, read_photos(ref.source), request)
+    name, *subsets = ref.source.split("/", 1)
+    source = _load_built_in(name, DataRequest(request.data_dir, tuple(subsets)))
+    for _, message in source.unavailable:
+        raise DataUnavailable(message)  # Every subset's captions are drawn for every row.
+    benchmark = retrieval_benchmark(ref, photos_of(source), request, _DECLARED[name].may_be_true)
+    (subset,) = benchmark.subsets
+    is_sample = subset.is_sample or any(part.is_sample for part in source.subsets)
+    return replace(
+        benchmark,
+        subsets=(replace(subset, is_sample=is_sample),),
+        default_demos=source.default_demos,
+    )
 
 
 def _wanted(benchmark: str, known: Collection[str], request: DataRequest) -> list[str]:

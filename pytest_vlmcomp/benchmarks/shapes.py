@@ -6,6 +6,7 @@ only the captions can beat chance.
 
 import itertools
 import random
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -54,7 +55,15 @@ def _route(asked: SubsetRequest) -> Route:
     return Route((Source("built in", lambda: True, lambda: _subset(asked.subset)),))
 
 
-BENCHMARK = Declaration(SIZES, _route, runs_by_default=True, demos="drawn")
+def shows_all_named(picture: Picture, caption: str) -> bool:
+    """Whether the scene has every coloured shape that the caption names."""
+    named = re.findall(rf"\w+ (?:{'|'.join(SHAPES)})\b", caption)
+    return all(thing in picture.location for thing in named)
+
+
+BENCHMARK = Declaration(
+    SIZES, _route, runs_by_default=True, demos="drawn", may_be_true=shows_all_named
+)
 
 
 def demonstration_examples() -> tuple[Example, ...]:

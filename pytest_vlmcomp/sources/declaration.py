@@ -75,6 +75,8 @@ class Declaration:
     """A false caption that repeats a true one stays, because the official score counts it."""
     needs_every_image: bool = True
     """A missing image makes its subset unavailable. Otherwise it fails only its own rows."""
+    may_be_true: Callable[[Picture, str], bool] | None = None
+    """Tells whether another image's caption could fit a picture, where code can know that."""
 
 
 @dataclass(frozen=True)
