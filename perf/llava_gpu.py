@@ -27,6 +27,7 @@ from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
 from pytest_vlmcomp.benchmarks.sugarcrepe import IMAGE_COUNT, SIZES
 from pytest_vlmcomp.examples.example import DataRequest, Example
 from pytest_vlmcomp.examples.picture import BLANK
+from pytest_vlmcomp.models.generative.chat import Chat
 from pytest_vlmcomp.models.generative.model import HfGenerative
 from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations
 from pytest_vlmcomp.prompting.shots import draw_shots
@@ -78,7 +79,7 @@ def write_data(folder: Path, rows: int) -> None:
 
 
 def make_model(folder: Path):
-    texts = [scorer_for(folder, shots).templates.choice(BLANK, "", "").text for shots in (0, 5)]
+    texts = [templates_for(folder, shots).choice(BLANK, "", "").text for shots in (0, 5)]
     tokenizer = llama_style_tokenizer([" ".join(WORDS), "USER: ASSISTANT: A B", *texts])
     images = tf.CLIPImageProcessor(size={"shortest_edge": 336}, crop_size=336)
     # The defaults are LLaVA-1.5-7B's: CLIP ViT-L/14 at 336 pixels, and Llama 2 7B.
@@ -90,12 +91,34 @@ def make_model(folder: Path):
     torch.manual_seed(0)
     with torch.device("cuda"):
         model = tf.AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16)
-    return model.eval(), llava_processor(tf.LlavaProcessor, images, tokenizer, 14)
+    processor = llava_processor(tf.LlavaProcessor, images, tokenizer, 14)
+    favour_answers(model.eval(), processor, folder)
+    return model, processor
+
+
+@torch.no_grad()
+def favour_answers(model, processor, folder: Path) -> None:
+    """Raise the logits of A and B alike, since a run refuses a model that replies otherwise."""
+    chat, states = Chat(processor), []
+    for shots in (0, 5):
+        for example in first_rows(folder, 12)[::3]:
+            prompt = scorer_for(folder, shots).prompts(example)[0]
+            images = [picture.open() for picture in prompt.pictures]
+            inputs = processor(text=chat.render(prompt), images=images, return_tensors="pt")
+            output = model.model(**inputs.to(model.device, model.dtype), use_cache=False)
+            states.append(output.last_hidden_state[0, -1].float())
+    mean = torch.stack(states).mean(0)
+    answers = processor.tokenizer.convert_tokens_to_ids(["▁A", "▁B"])
+    model.lm_head.weight[answers] += (30 * mean / mean.dot(mean)).to(model.dtype)
+
+
+def templates_for(folder: Path, shots: int) -> Templates:
+    demonstrations = load_demonstrations(str(folder / "demos.yaml"), None)
+    return Templates(draw_shots(demonstrations, shots, seed=0))
 
 
 def scorer_for(folder: Path, shots: int) -> Choice:
-    demonstrations = load_demonstrations(str(folder / "demos.yaml"), None)
-    return Choice(Setup(Templates(draw_shots(demonstrations, shots, seed=0))))
+    return Choice(Setup(templates_for(folder, shots)))
 
 
 def first_rows(folder: Path, count: int) -> list[Example]:
@@ -111,7 +134,7 @@ def run_pytest(folder: Path, shots: int) -> tuple[float, float, dict[str, float]
         *(sys.executable, "-m", "pytest", "evals/", "-q", "-n", "auto", "--vlm-no-cache"),
         f"--model=llava@{folder / 'weights'}",
         f"--shots={shots}",
-        f"--vlm-demos={folder / 'demos.yaml'}",
+        *([f"--vlm-demos={folder / 'demos.yaml'}"] if shots else []),
         "--vlm-benchmark=sugarcrepe",
         f"--vlm-data={folder}",
         f"--vlm-baseline-dir={folder / 'baselines'}",
