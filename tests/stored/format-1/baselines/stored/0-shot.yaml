@@ -1,0 +1,3 @@
+tolerance: 1.5
+thresholds:
+  shapes/all: 10
