@@ -40,7 +40,7 @@ def main(source: str, work: str, *options: str) -> int:
     write_table(Path(source), Path(work, "mnist"))
     command = [sys.executable, "-m", "pytest", "--model", MODEL, "--vlm-out=run", *options]
     subprocess.run([*command, "--vlm-benchmark", "retrieval:./mnist"], cwd=work, check=True)
-    accuracy = read_run(Path(work, "run")).metrics["mnist-retrieval/all"].value
+    accuracy = read_run(Path(work, "run")).metrics["mnist-retrieval/all"].accuracy
     print(f"Measured {accuracy:.2f}; MTEB publishes {PUBLISHED}.")
     return int(abs(accuracy - PUBLISHED) > TOLERANCE)
 

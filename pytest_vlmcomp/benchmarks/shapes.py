@@ -16,7 +16,7 @@ from pytest_vlmcomp.examples.picture import SCENE_SCHEME, Picture
 from pytest_vlmcomp.examples.sampling import shuffled
 from pytest_vlmcomp.examples.scenes import SHAPES, SIDE, Figure, describe
 from pytest_vlmcomp.files.storage import digest_of
-from pytest_vlmcomp.sources.declaration import Declaration, Route, Source, SubsetRequest
+from pytest_vlmcomp.sources.declaration import Declaration, Route, SubsetRequest
 
 NAME = "shapes"
 SIZES = {"objects": 240, "attributes": 240, "relations": 240, "pairs": 200}
@@ -31,7 +31,7 @@ _RELATIONS = {"horizontal": ("to the left of", "to the right of"), "vertical": (
 
 
 @dataclass(frozen=True, slots=True)
-class _Thing:
+class _Object:
     colour: str
     shape: str
 
@@ -40,7 +40,7 @@ class _Thing:
 
 
 @dataclass(frozen=True, slots=True)
-class _Twins:
+class _ScenePair:
     """Two scenes. In each wording, caption k is true of scene k and false of the other."""
 
     scenes: tuple[Picture, Picture]
@@ -52,7 +52,7 @@ _Entry = tuple[tuple[Picture, ...], tuple[str, ...], tuple[str, ...]]
 
 
 def _route(asked: SubsetRequest) -> Route:
-    return Route((Source("built in", lambda: True, lambda: _subset(asked.subset)),))
+    return Route.built_in(lambda: Subset(asked.subset, drawn_examples(asked.subset, asked.rows)))
 
 
 def shows_all_named(picture: Picture, caption: str) -> bool:
@@ -78,9 +78,9 @@ def demonstration_examples() -> tuple[Example, ...]:
     return _examples("demonstrations", list(one_per_scene.values())[:8])
 
 
-def _subset(name: str) -> Subset:
-    rows = _ROWS[name](random.Random(name), _COLOURS)
-    return Subset(name, _examples(name, list(itertools.islice(rows, SIZES[name]))))
+def drawn_examples(subset: str, count: int) -> tuple[Example, ...]:
+    rows = _ROWS[subset](random.Random(subset), _COLOURS)
+    return _examples(subset, list(itertools.islice(rows, count)))
 
 
 def _examples(subset: str, rows: Sequence[_Entry]) -> tuple[Example, ...]:
@@ -92,54 +92,56 @@ def _examples(subset: str, rows: Sequence[_Entry]) -> tuple[Example, ...]:
 
 def _object_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Entry]:
     for _, colour, shape in itertools.product(range(2), colours, SHAPES):
-        thing = _Thing(colour, shape)
+        thing = _Object(colour, shape)
         others = shuffled((other for other in SHAPES if other != shape), generator)
         for wrong_shapes in (others[:2], others[2:]):
             x, y = (_near(SIDE // 2, 30, generator) for _ in "xy")
-            scene = _picture([Figure(colour, shape, x, y, _near(125, 20, generator))])
+            scene = picture_of(describe([Figure(colour, shape, x, y, _near(125, 20, generator))]))
             for wrong in wrong_shapes:
-                yield (scene,), (str(thing), str(_Thing(colour, wrong))), ()
+                yield (scene,), (str(thing), str(_Object(colour, wrong))), ()
 
 
 def _attribute_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Entry]:
-    for first, second in _couples(generator, colours):
+    for first, second in _object_pairs(generator, colours):
         yield from _one_scene_rows(_colours_swapped(first, second, generator))
 
 
 def _relation_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Entry]:
-    for (first, second), axis in zip(_couples(generator, colours), itertools.cycle(_AXES)):
+    for (first, second), axis in zip(_object_pairs(generator, colours), itertools.cycle(_AXES)):
         yield from _one_scene_rows(_places_swapped(first, second, axis, generator))
 
 
 def _pair_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Entry]:
-    for index, (first, second) in enumerate(_couples(generator, colours)):
+    for index, (first, second) in enumerate(_object_pairs(generator, colours)):
         both = (
             _colours_swapped(first, second, generator),
             _places_swapped(first, second, _AXES[index % 2], generator),
         )
-        for twins in both:
-            yield twins.scenes, shuffled(twins.wordings, generator)[0], (twins.tag,)
+        for pair in both:
+            yield pair.scenes, shuffled(pair.wordings, generator)[0], (pair.tag,)
 
 
-def _one_scene_rows(twins: _Twins) -> Iterator[_Entry]:
-    for k, scene in enumerate(twins.scenes):
-        for wording in twins.wordings:
-            yield (scene,), (wording[k], wording[1 - k]), (twins.tag,)
+def _one_scene_rows(pair: _ScenePair) -> Iterator[_Entry]:
+    for k, scene in enumerate(pair.scenes):
+        for wording in pair.wordings:
+            yield (scene,), (wording[k], wording[1 - k]), (pair.tag,)
 
 
-def _couples(generator: random.Random, colours: Sequence[str]) -> Iterator[tuple[_Thing, _Thing]]:
-    """Two things that differ in both colour and shape."""
+def _object_pairs(
+    generator: random.Random, colours: Sequence[str]
+) -> Iterator[tuple[_Object, _Object]]:
+    """Two objects that differ in both colour and shape."""
     choices = itertools.product(
         itertools.combinations(colours, 2), itertools.combinations(SHAPES, 2)
     )
     for two_colours, two_shapes in shuffled(choices, generator):
         first, second = map(
-            _Thing, shuffled(two_colours, generator), shuffled(two_shapes, generator)
+            _Object, shuffled(two_colours, generator), shuffled(two_shapes, generator)
         )
         yield first, second
 
 
-def _colours_swapped(first: _Thing, second: _Thing, generator: random.Random) -> _Twins:
+def _colours_swapped(first: _Object, second: _Object, generator: random.Random) -> _ScenePair:
     third, fourth = replace(first, colour=second.colour), replace(second, colour=first.colour)
     axis = shuffled(_AXES, generator)[0]
     scenes = (_scene(first, second, axis, generator), _scene(third, fourth, axis, generator))
@@ -147,32 +149,33 @@ def _colours_swapped(first: _Thing, second: _Thing, generator: random.Random) ->
         (f"{first} and {second}", f"{third} and {fourth}"),
         (f"{second} and {first}", f"{fourth} and {third}"),
     )
-    return _Twins(scenes, wordings, "colour")
+    return _ScenePair(scenes, wordings, "colour")
 
 
-def _places_swapped(first: _Thing, second: _Thing, axis: _Axis, generator: random.Random) -> _Twins:
+def _places_swapped(
+    first: _Object, second: _Object, axis: _Axis, generator: random.Random
+) -> _ScenePair:
     before, after = _RELATIONS[axis]
     scenes = (_scene(first, second, axis, generator), _scene(second, first, axis, generator))
     wordings = (
         (f"{first} {before} {second}", f"{second} {before} {first}"),
         (f"{second} {after} {first}", f"{first} {after} {second}"),
     )
-    return _Twins(scenes, wordings, axis)
+    return _ScenePair(scenes, wordings, axis)
 
 
-def _scene(first: _Thing, second: _Thing, axis: _Axis, generator: random.Random) -> Picture:
-    """The first thing is left of, or above, the second, and level with it the other way."""
+def _scene(first: _Object, second: _Object, axis: _Axis, generator: random.Random) -> Picture:
+    """The first object is left of, or above, the second, and level with it the other way."""
     across = _near(SIDE // 2, 40, generator)
     figures = []
     for thing, centre in ((first, SIDE // 4), (second, 3 * SIDE // 4)):
         along = _near(centre, 5, generator)
         x, y = (along, across) if axis == "horizontal" else (across, along)
         figures.append(Figure(thing.colour, thing.shape, x, y, _near(78, 7, generator)))
-    return _picture(figures)
+    return picture_of(describe(figures))
 
 
-def _picture(figures: Sequence[Figure]) -> Picture:
-    description = describe(figures)
+def picture_of(description: str) -> Picture:
     return Picture(f"scene-{digest_of(description)[:12]}", SCENE_SCHEME + description)
 
 

@@ -21,13 +21,13 @@ def limit_rows(subset: Subset, limit: int | None, seed: int) -> Subset:
     if limit is None or len(subset.examples) <= limit:
         return subset
     counted = [example for example in subset.examples if example.counted]
-    rank = {name: digest_of([seed, name]) for name in set(map(_drawn_as, counted))}
-    ranked = sorted(counted, key=lambda example: (rank[_drawn_as(example)], example.id))
+    rank = {name: digest_of([seed, name]) for name in set(map(drawn_as, counted))}
+    ranked = sorted(counted, key=lambda example: (rank[drawn_as(example)], example.id))
     # Part of a bundle would pass for the whole. A limit below one bundle gets that one.
     ends = [
         end
         for end, (row, following) in enumerate(pairwise(ranked), 1)
-        if not any(row.bundles) or _drawn_as(row) != _drawn_as(following)
+        if not any(row.bundles) or drawn_as(row) != drawn_as(following)
     ] + [len(ranked)]
     end = max((end for end in ends if end <= limit), default=ends[0])
     chosen = {example.id for example in ranked[:end]}
@@ -38,7 +38,7 @@ def limit_rows(subset: Subset, limit: int | None, seed: int) -> Subset:
     )
 
 
-def _drawn_as(example: Example) -> str:
+def drawn_as(example: Example) -> str:
     return next(filter(None, example.bundles), example.images[0].name)
 
 

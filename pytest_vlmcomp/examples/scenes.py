@@ -1,4 +1,7 @@
-"""Flat shapes on white, drawn from a description such as `red circle 96 192 80`."""
+"""Flat shapes on white, drawn from a description such as `red circle 96 192 80`.
+
+The picture is a square, unless the description starts with a size, as in `768x384:`.
+"""
 
 import math
 from collections.abc import Iterable
@@ -66,7 +69,7 @@ def describe(figures: Iterable[Figure]) -> str:
 
 def figures_of(description: str) -> list[Figure]:
     figures = []
-    for part in description.split(";"):
+    for part in description.rpartition(":")[2].split(";"):
         match part.split():
             case [colour, shape, x, y, radius] if colour in _COLOURS and shape in _OUTLINES:
                 figures.append(Figure(colour, shape, int(x), int(y), int(radius)))
@@ -76,8 +79,10 @@ def figures_of(description: str) -> list[Figure]:
 
 
 def draw(description: str) -> Image.Image:
+    size = description.rpartition(":")[0] or f"{SIDE}x{SIDE}"
+    width, height = map(int, size.split("x"))
     # Pillow does not smooth the edges of polygons, so draw large and scale down.
-    canvas = Image.new("RGB", (SIDE * _OVERSAMPLING, SIDE * _OVERSAMPLING), "white")
+    canvas = Image.new("RGB", (width * _OVERSAMPLING, height * _OVERSAMPLING), "white")
     pen = ImageDraw.Draw(canvas)
     for figure in figures_of(description):
         points = [

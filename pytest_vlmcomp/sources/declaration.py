@@ -45,6 +45,10 @@ class Route:
     advice: str = ""
     """How to get the data by hand."""
 
+    @staticmethod
+    def built_in(read: Callable[[], Subset]) -> "Route":
+        return Route((Source("built in", lambda: True, read),))
+
     def on_disk(self) -> Source | None:
         return next((source for source in self.sources if source.is_on_disk()), None)
 

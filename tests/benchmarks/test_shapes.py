@@ -1,8 +1,12 @@
+import hashlib
 import re
 from collections import Counter
 
+import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
+from pytest_vlmcomp import evaluate
 from pytest_vlmcomp.benchmarks.catalogue import OFFICIAL_ROWS, load_benchmark
 from pytest_vlmcomp.benchmarks.shapes import demonstration_examples
 from pytest_vlmcomp.examples.example import DataRequest
@@ -11,6 +15,8 @@ from pytest_vlmcomp.files.storage import digest_of
 
 BENCHMARK = load_benchmark("shapes", DataRequest())
 EXAMPLES = [example for subset in BENCHMARK.subsets for example in subset.examples]
+SCENES = load_benchmark("scenes", DataRequest())
+SCENE_ROWS = [example for subset in SCENES.subsets for example in subset.examples]
 
 
 def figures(picture):
@@ -47,16 +53,56 @@ def test_the_rows_are_those_that_baselines_were_recorded_on():
 
 
 def test_caption_k_is_true_of_image_k_and_of_no_other():
-    for example in (*EXAMPLES, *demonstration_examples()):
+    for example in (*EXAMPLES, *SCENE_ROWS, *demonstration_examples()):
         for i, picture in enumerate(example.images):
             assert [is_true(caption, picture) for caption in example.captions] == [i == 0, i == 1]
 
 
-@pytest.mark.parametrize("subset", BENCHMARK.subsets[:3], ids=lambda subset: subset.name)
+@pytest.mark.parametrize(
+    "subset", BENCHMARK.subsets[:3] + SCENES.subsets, ids=lambda subset: subset.name
+)
 def test_captions_alone_cannot_beat_chance(subset):
     asked = Counter(example.captions for example in subset.examples)
     assert all(asked[false, true] == count for (true, false), count in asked.items())
     assert set(Counter(example.images for example in subset.examples).values()) == {2}
+
+
+def test_scenes_are_fixed_distinct_and_never_square():
+    assert {s.name: len(s.examples) for s in SCENES.subsets} == OFFICIAL_ROWS["scenes"]
+    assert len({row.images for row in SCENE_ROWS}) == 720
+    assert (
+        digest_of([(e.images[0].location, e.captions) for e in SCENE_ROWS])[:16]
+        == "572609225618fe8e"
+    )
+    sizes = set()
+    for row in SCENES.subsets[2].examples[:56:4]:
+        image = row.images[0].open()
+        left, top, right, bottom = ImageOps.invert(image).getbbox()
+        assert min(left, top, image.width - right, image.height - bottom) > 0
+        sizes.add((image.size, *row.tags))
+    assert len(sizes) == 14
+    assert all(width != height for (width, height), _ in sizes)
+
+
+class Resizing:
+    def __init__(self, resize):
+        self.resize = resize
+
+    def encode_images(self, images):
+        return [np.asarray(self.resize(image, (4, 4))).ravel() for image in images]
+
+    def encode_texts(self, texts):
+        return [list(hashlib.sha384(text.encode()).digest()) for text in texts]
+
+
+@pytest.mark.parametrize("resize", [ImageOps.pad, ImageOps.fit])
+@pytest.mark.parametrize(("benchmark_name", "moved"), [("shapes", 0), ("scenes", 8)])
+def test_only_scenes_notice_padding_or_cropping(resize, benchmark_name, moved):
+    before, after = (
+        evaluate(Resizing(way), f"{benchmark_name}/attributes", limit=8).outcomes
+        for way in (Image.Image.resize, resize)
+    )
+    assert sum(a.scores != b.scores for a, b in zip(before, after, strict=True)) == moved
 
 
 def test_every_figure_is_inside_the_picture():
