@@ -1,110 +1,67 @@
-"""Reading an answer out of a generated reply. Where there is doubt, there is no answer."""
+"""Reading an answer out of a generated reply. Where there is doubt, there is no answer.
+
+Each mention of a caption, by its letter or its words, is first rewritten as `<A>` or `<B>`. The
+answer is the mention that the reply states or opens with, unless it hedges or takes that back.
+"""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 
 from pytest_vlmcomp.prompting.prompt import Reply
 
 _THINKING = re.compile(r"(?s)^.*</think>|<think>.*")
-_WRAPPED = re.compile(r"\\boxed\{(?:\\text\{)?(\w+)\}+|<([AB])>")
-_DECORATION = re.compile(r"[*_`\"“”()\[\]$#]|</?answer>")
-_SENTENCE_END = re.compile(r"[.!?]\s|\n")
-_CLAUSE_END = re.compile(r"(?i)[,;]|\b(?:so|therefore|thus|hence|and|but)\b")
-_HEDGE = re.compile(r"(?i)\b(?:if|whether|unless|suppose|assuming|maybe|perhaps|might|either)\b")
-_FORCED = re.compile(r"(?i)\bif (?:I |one |we )?(?:must|had to|have to|were to|forced to)\b")
-_DENIES = (
-    r"(?i:\b(?:not|neither|nor|cannot|unable|incorrect|inaccurate|wrong|worse|false|less|least)\b"
-    r"|\bopposite\b|n['\u2019]t)"
-)
-_DENIAL = re.compile(_DENIES)
-_REJECTS = rf"(?:{_DENIES}|(?i:\b(?:no|never|fails|lacks|incorrectly|mismatch\w*|mistaken)\b))"
-# Follows a label: "A. Wrong", or "A. The dog is on the left. But that is not what I see".
-_REJECTION = re.compile(
-    rf"(?:\A(?:(?!because)[^.,;\n])*|[.,;:\n-] *(?i:but |however,? )?(?i:this|it|that|which)\b"
-    rf"[^.,;\n]*|\n[ -]*){_REJECTS}|(?:\bnot|n['\u2019]t) \w+ (?:this|that|it)\b|\bthe opposite\b"
-)
-# Leads up to a label: "The wrong one is:".
-_REJECTED_NEXT = re.compile(rf"{_REJECTS}[^.,;\n]*:\s*\Z")
+_MARKUP = re.compile(r"\\boxed|\\text|</?answer>|[_`$#{}\[\]]")
+_QUOTES = re.compile(r"[*\"“”]")
 
-_BETTER = (
-    r"(?:better|best|closer|closest"
-    r"|(?:more|most) (?:accurate|appropriate|suitable|fitting|consistent|similar))"
+_SENTENCE_END = re.compile(r"[.!](?:\s|$)|\n|(?<=\?)\s")
+_CLAUSE_END = re.compile(
+    r"(?i)[,;](?! *(?:is|does)\b)|\((?=not)"
+    r"|\b(?:so|therefore|thus|hence|and|but(?! not)|while|whereas|because|since|as|than)\b"
 )
-_GOOD = rf"(?:correct|right|{_BETTER})"
-_FITS = r"(?:best|better|(?:more |most )?(?:accurately|correctly)) (?:describes|matches|fits)"
-_STATES = (
-    rf"(?i:\b(?:answer|output|(?:that|which) {_FITS} (?:the|this) (?:given )?\w+|(?:my|final"
-    rf"|accurate|{_GOOD})(?: fitting| matching)? "
-    r"(?:choice|caption|description|option|one|match|pick))"
-    r"(?: (?:of|for|to|from|among|between|based on) (?:the|this|these)(?: [a-z]+){1,3}?){0,2}"
-    r"(?: is| would be|:|\n)[:\s]*)"
+_HEDGE = re.compile(
+    r"(?i)\?|\b(?:if(?! \w* ?(?:must|had to|have to|were to|forced))"
+    r"|whether|unless|suppose|assuming|maybe|perhaps|might|either)\b"
 )
-_CONCLUDES = r"(?i:\b(?:so|therefore|thus|hence)),? +"
+_DENIAL = (
+    r"(?:\b(?:no|not|never|neither|nor|cannot|unable|fails|lacks|incorrect(?:ly)?|inaccurate"
+    r"|wrong|worse|false|less|least|opposite)\b|n't)"
+)
+_CONTRAST = re.compile(r"(?i)\b(?:but|however|yet|(?:al)?though|also|too|equally|so is)\b")
+# A denial that points back at a choice: "A. Wrong", or "A. But that is not what I see".
+_RETRACTION = re.compile(
+    rf"(?i)^\W*(?:is )?{_DENIAL}|\b(?:this|that|it) (?:\w+ )?\w*{_DENIAL}"
+    rf"|{_DENIAL} \w+ (?:this|that|it)\b|\bthe opposite\b"
+)
 
-_NAMED = r"(?:(?i:caption|option) +)"
-# "A" before a word is an article, unless no article could stand before that word.
-_AFTER_LABEL = "is|because|since|as|which|and|or|but"
-_LETTER = rf"\b(?:{_NAMED}([AB])|(B|A(?! +(?!(?:{_AFTER_LABEL})\b)\w)))(?![\w'-])"
-# Not one of two, not the head of a list of both, and not the subject of a verb.
-_ONLY_LETTER = (
-    rf"{_LETTER}(?! *(?:or|and|/|,) *{_NAMED}?[AB]\b)(?!(?<=A).*\n+[ -]*{_NAMED}?B[.:])"
-    r"(?! +(?!as\b)(?:[a-z]+s|would|can|did)(?:\b|n))"
+# A bare "A" before a word is an article, unless no article could stand before that word.
+_LETTER = re.compile(
+    r"(?:\b(?i:caption|option) )?(?:\(([AB])\)|\b([AB])\)|<([AB])>)|\b(?i:caption|option) ([AB])\b"
+    r"|(?<!<)\b(B|A(?! (?!(?:is|because|since|as|which|and|or|but)\b)\w))(?![\w'-])"
 )
-_CHOOSES = (
-    r"(?:\bI(?: would| will|['\u2019]d|['\u2019]ll)?(?: have to)? (?:choose|pick|select|prefer|say"
-    r"|go with|(?:think|believe)(?: it is| it['\u2019]s)?)|\bI(?: am|['\u2019]m) going with|^Output"
-    r"|\bimage (?:(?:best )?(?:matches|corresponds to)|is (?:best|better) described by)"
-    r"|\bforced[^.\n]*, it would be):?\s+"
+_MENTION = "<([AB])>"
+_GOOD = r"(?:correct|right|better|best|closer|closest|accurate|appropriate|suitable|fitting)"
+_ANSWER = r"\b(?:answer|output|(?:my|final) choice)(?: is| would be)?[:\s]+"
+# Ways to choose, from the strongest to the weakest.
+_STATED = re.compile(
+    rf"(?i)(?:{_ANSWER}|\b{_GOOD}\b[^.,<\n]{{0,80}}(?:(?<! it) is| be| by|:)[:\s]+){_MENTION}"
+    rf"|\b(?:so|therefore|thus|hence),? {_MENTION}[.!]?$"
 )
-_SECOND_THOUGHT = re.compile(
-    rf"(?i:\bit is|\bit['\u2019]s|\bmeant?) {_ONLY_LETTER}|(?:[.!] |\n){_NAMED}?([AB])[.!]?\Z"
+_CLOSING = re.compile(rf"(?:[.!] |\n){_MENTION}[.!]?$")
+_PREFERRED = re.compile(
+    r"(?i)\b(?:it is|it's|it would be|caption is|choose|pick|select|prefer|go(?:ing)? with|say"
+    rf"|think|believe)[:\s]+{_MENTION}"
+    rf"|{_MENTION},? (?:(?:is|would|seems|appears|to|be|the|a|more|most) )*{_GOOD}"
+    r"(?:ly describes|\b(?! about| \.))"
+    rf"|{_MENTION} (?:describes the image|matches|fits) (?:best|better|the (?:given )?image)"
 )
-_PRAISED = (
-    rf"(?:is|would be|seems|appears)(?: to be)? (?:the |a )?(?:{_GOOD}|accurate)\b|{_FITS}"
-    r"|(?:matches|fits) the (?:given )?image|(?:describes the image|matches|fits) (?:best|better)"
+_IMPLIED = re.compile(
+    rf"(?im)^{_MENTION}(?:[.,!]| because|$)"
+    rf"|\b(?:image|picture|photo) (?:presents|shows|depicts|matches|corresponds to):? {_MENTION}"
 )
-_PRAISED_LETTER = re.compile(rf"\b([AB]) (?:{_PRAISED})")
-_VERDICT = re.compile(rf"{_BETTER}|{_CONCLUDES}")
-_TURN = re.compile(r"(?i)\b(?:but|however|yet|though|although|also|too|overall|equally|still)\b")
-_CONTRAST = re.compile(r"(?i)\b(?:while|whereas|because|since|as|than)\b|,(?= not \w* ?[AB]\b)")
 
-_YES_NO = r"(?i:<?\b(yes|no)\b>?)"
-_LISTED = re.compile(rf"{_YES_NO} *(?:or|and|/) *{_YES_NO}")
 # "No" before a word may be part of a description: "no dog is visible".
-_ONLY_YES_NO = r"(?i:<?\b(yes|no(?! +(?!because|since|as\b)\w))\b>?)"
-
-
-@dataclass(frozen=True, slots=True)
-class _Grammar:
-    stated: re.Pattern[str]
-    """An answer that is announced as one. The last that is meant decides."""
-    implied: tuple[re.Pattern[str], ...]
-    """An answer by its place in the reply. These count only if they agree."""
-    opening: re.Pattern[str]
-    """An answer that is complete before any reasoning starts."""
-
-
-_LETTERS = _Grammar(
-    stated=re.compile(
-        rf"(?:{_STATES}|{_CHOOSES}){_ONLY_LETTER}"
-        rf"|{_STATES}([ab])\.?$|{_CONCLUDES}{_LETTER}[.!]?$"
-    ),
-    implied=(
-        re.compile(rf"(?m)^ *{_NAMED}?([AB])[.!]? *$"),
-        re.compile(rf"(?m)^ *{_NAMED}?([AB])(?:[.,] | (?=because ))"),
-        re.compile(rf"(?:^|\w\w[.!] )(?:It's |It is |The caption is:? )?{_NAMED}?([AB])\.?$"),
-    ),
-    opening=re.compile(r"([AB])\.? *\n"),
-)
-_YES_OR_NO = _Grammar(
-    stated=re.compile(rf"{_STATES}{_ONLY_YES_NO}|(?i:<(yes|no)>)"),
-    implied=(
-        re.compile(rf"^{_ONLY_YES_NO}(?![-?])"),
-        re.compile(rf"(?:[.:\n]\s*|{_CONCLUDES}){_YES_NO}[.!]?$"),
-    ),
-    opening=re.compile(rf"{_YES_NO}(?:[.,!:;]| *\n)"),
-)
+_YES_OR_NO = re.compile(r"(?i)<?\b(yes|no(?! (?!because|since|as\b)\w))\b(?![-?])>?")
+_STATED_YES_OR_NO = re.compile(rf"(?i){_ANSWER}<(YES|NO)>")
+_IMPLIED_YES_OR_NO = re.compile(r"^<(YES|NO)>|(?:[.:\n]|(?i:so|therefore),?)\s*<(YES|NO)>[.!]?$")
 
 
 def read_exact_letter(reply: Reply) -> str | None:
@@ -113,117 +70,118 @@ def read_exact_letter(reply: Reply) -> str | None:
     return text if text in ("A", "B") else None
 
 
-def read_letter(reply: Reply, captions: tuple[str, str] | None = None) -> str | None:
+def read_letter(reply: Reply, captions: tuple[str, str] = ("", "")) -> str | None:
     """Return `A`, `B`, or None if the reply commits to neither. It may quote A's or B's caption."""
-    text = _plain(_lettered(_THINKING.sub("", reply.text), captions or ("", "")))
-    if not reply.finished:
-        return _before_the_cut(text, _LETTERS)
-    if text.rstrip(".").upper() in ("A", "B"):
-        return text[0].upper()
-    if stated := list(_stated(text, _LETTERS)):
-        rest = text[stated[-1].end() :]
-        later = _from_prose(rest, set()), *map(_answer, _SECOND_THOUGHT.finditer(rest))
-        return _only({_answer(stated[-1]), *filter(None, later)})
-    alone, labels, closing = (list(each.finditer(text)) for each in _LETTERS.implied)
-    # Reasoning often lists both captions under their labels before it ends with one letter.
-    marks = alone + closing or labels
-    remarks = (re.split(rf"{_NAMED}[AB]|\bother\b", text[mark.end() :])[0] for mark in marks)
-    letters = set(map(_answer, marks))
-    is_rejected = any(_REJECTED_NEXT.search(text[: mark.start()][-200:]) for mark in marks)
-    if len(letters) > 1 or is_rejected or any(map(_REJECTION.search, remarks)):
-        return _from_prose(text, set())
-    return _only(letters) if alone or closing else _from_prose(text, letters)
+    plain = _plain(reply)
+    text = _mark_mentions(plain, captions)
+    # A closing letter is a conclusion. A closing quotation may be the end of a list.
+    closing = _asserted(_CLOSING, text) if re.search(r"\b[AB]\W*$", plain) else []
+    stated = _asserted(_STATED, text)[-1:] or closing
+    # What comes before the last stated answer is reasoning towards it.
+    start = stated[0].start() if stated else 0
+    preferred = stated + _asserted(_PREFERRED, text, start) + closing
+    choices = preferred or _asserted(_IMPLIED, text)
+    letter = _agreed(choices)
+    if letter is None:
+        return None
+    choice = choices[-1]
+    if not (reply.finished or _is_settled(choice) or _quotes_option(plain, letter, captions)):
+        return None
+    remarks = re.split(r"(?:not )?<|\bother\b", text[choice.end() :])[0]
+    if not stated and _RETRACTION.search(remarks):
+        return None
+    # A mention of the other caption is an explanation if it comes in a later sentence, unless that
+    # has a "but" or an "also". Before or beside a choice that is only implied, it leaves doubt.
+    other = re.compile("<(B)>" if letter == "A" else "<(A)>")
+    for mention in other.finditer(text, choice.end() if preferred else 0):
+        sentence, clause = _context(mention)
+        is_later = preferred or _SENTENCE_END.search(text, choice.start(), mention.start())
+        is_explanation = is_later and not _CONTRAST.search(sentence)
+        if not is_explanation and not re.search(_DENIAL, clause.lower()):
+            return None
+    return letter
 
 
 def read_yes_no(reply: Reply) -> bool | None:
     """Return True for yes, False for no, or None if the reply does not commit to one."""
-    text = _LISTED.sub("one of them", _plain(reply.text))
-    if not reply.finished:
-        word = _before_the_cut(text, _YES_OR_NO)
-    elif stated := list(_stated(text, _YES_OR_NO)):
-        word = _answer(stated[-1])
-    else:
-        word = _only({_answer(m) for each in _YES_OR_NO.implied for m in each.finditer(text)})
-    return None if word is None else word == "YES"
+    # The paper's few-shot prompt asks for `<Yes>` or `<No>`, which may stand in any sentence.
+    text = re.sub(r"(?i)<(yes|no)>", r"answer: \g<0>", _QUOTES.sub("", _plain(reply)))
+    text = _YES_OR_NO.sub(lambda word: f"<{word[1].upper()}>", text)
+    text = re.sub(r"<\w+> ?(?:or|and|/) ?(?:answer: )?<\w+>", "one of them", text)
+    choices = _asserted(_STATED_YES_OR_NO, text)[-1:] or list(_IMPLIED_YES_OR_NO.finditer(text))
+    word = _agreed(choices)
+    if word is None or not (reply.finished or _is_settled(choices[-1])):
+        return None
+    return word == "YES"
 
 
-def _lettered(text: str, captions: tuple[str, str]) -> str:
-    """Write `(A)`, or A's caption, as `A.` at the head of a line and `caption A` elsewhere."""
-    words = [r"[^\w\n]+".join(re.findall(r"\w+", caption.lower())) for caption in captions]
-    if all(words) and words[0] != words[1]:
-        # Only a whole sentence or quotation counts, since one caption may be part of the other.
-        text = re.sub(
-            rf"(?im)(^|[.:)\"“*]|\b(?:is|be) |\b[AB] -) *(?:({words[0]})|({words[1]}))"
-            r"(?:[.,]? *(?=[\"”*])|(?=[.!]?[ \r]*$|[.!] | is ))",
-            lambda match: f"{match[1]} \0{'A' if match[2] else 'B'}",
-            text,
-        )
-    text = re.sub(r"[*\"“”]", "", text)
-    for place, letter in (("first", "A"), ("second", "B")):
-        text = re.sub(rf"(?i)\bthe {place} (?:caption|option)\b", f"caption {letter}", text)
-    if re.search(r"\bA[).:, -]+\0B|\bB[).:, -]+\0A", text):
-        return ""  # One caption's letter with the other's words.
-    text = re.sub(
-        rf"(?m)^[ (]*{_NAMED}?\(?(?:[AB][).: -]+)?\0([AB])(?=[.!]|\s*$)", r"\1. quoted", text
-    )
-    text = re.sub(r"(\b[AB]\)?)[.:, (-]+\0[AB][,)]?", r"\1", text)
-    text = re.sub(r"(?m)^[ (]*([AB])\)(?! +(?:[a-z]+s|would|best|better)\b)", r"\1.", text)
-    text = re.sub(rf"{_NAMED}?(?:\(([AB])\)|\0([AB]))", r"caption \1\2", text)
-    return _FORCED.sub("forced", re.sub(" +", " ", text))
+def _plain(reply: Reply) -> str:
+    """The reply without its hidden reasoning and markup, but with its quotation marks."""
+    text = _MARKUP.sub("", _THINKING.sub("", reply.text)).replace("\u2019", "'")
+    text = "\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip())
+    # The last word of a reply that was cut off is not to be trusted: "A" may begin "A dog".
+    return text if reply.finished else re.sub(r"\w+$", "...", text)
 
 
-def _plain(text: str) -> str:
-    unwrapped = _WRAPPED.sub(lambda match: match[1] or match[2], _THINKING.sub("", text))
-    return _DECORATION.sub("", unwrapped).strip()
+def _mark_mentions(text: str, captions: tuple[str, str]) -> str:
+    a, b = (r"[^\w\n]+".join(re.findall(r"\w+", caption.lower())) for caption in captions)
+    if a and b and a != b:
+        # A quotation must run to the end of its phrase, as one caption may be part of the other.
+        ending = r"(?:[., ]+(?=[\"”*]+,? (?-i:[a-z]))|(?=[.,]? ?[\"”*]|[.!]?$|[.!] | is ))"
+        text = re.sub(rf"(?im)\b(?:({a})|({b})){ending}", lambda m: "<A>" if m[1] else "<B>", text)
+    text = re.sub(r"(?m)^ +| +(?= |$)", "", _QUOTES.sub("", text))
+    text = re.sub(r"(?i)(^|answer: |answer is )([ab])\.?$", lambda m: m[0].upper(), text)
+    text = re.sub(r"(?i)\bthe first (?:caption|option)\b", "<A>", text)
+    text = re.sub(r"(?i)\bthe second (?:caption|option)\b", "<B>", text)
+    # At the start of a line "(A)" is a label like "A.", unless it is the subject of a verb.
+    text = re.sub(r"(?m)^\(?([AB])\)(?! (?:[a-z]+s|would|best|better)\b)", r"\1.", text)
+    text = _LETTER.sub(lambda mention: f"<{_answer(mention)}>", text)
+    # A letter with its own caption is one mention. "A or B" and a list of both are none.
+    text = re.sub(r"(<[AB]>)[.:, (-]+\1\)?", r"\1", text)
+    listed = r"<A>[.:].*\n[ -]*<B>(?=[.:].)|(?m:(?<!\w )<[AB]>\.?\n<[AB]>\.?$)"
+    return re.sub(rf"<[AB]>(?:[.:, /(-]|or|and)+<[AB]>|{listed}", "both", text)
+
+
+def _asserted(pattern: re.Pattern[str], text: str, start: int = 0) -> list[re.Match[str]]:
+    """The matches that are not hedged or denied, unlike "if it is A" and "the wrong one is A"."""
+    matches = []
+    for match in pattern.finditer(text, start):
+        sentence, clause = _context(match)
+        if not _HEDGE.search(sentence) and not re.search(rf"(?<!<){_DENIAL}", clause.lower()):
+            matches.append(match)
+    return matches
+
+
+def _context(match: re.Match[str]) -> tuple[str, str]:
+    """The sentence and the clause around a match's answer, with any lead-in that ends in `:`."""
+    start, end = match.span(match.lastindex or 0)
+    before = _SENTENCE_END.split(re.sub(r":\s+<$", ": <", match.string[:start]))[-1]
+    after = _SENTENCE_END.split(match.string[end:])[0]
+    return before + after, _CLAUSE_END.split(before)[-1] + _CLAUSE_END.split(after)[0]
+
+
+def _is_settled(choice: re.Match[str]) -> bool:
+    """Whether a choice counts in a reply that was cut off, whose reasoning might have turned."""
+    before = choice.string[: choice.start()]
+    if re.search(r"(?i)final (?:answer|choice)", before[-6:] + choice[0]):
+        return True
+    # "A. This one says" may begin a review of both captions.
+    begins_review = re.match(r"<[AB]>(?:[.,] |\W*$)", choice.string[choice.start() :])
+    return not _SENTENCE_END.search(before) and not begins_review
+
+
+def _quotes_option(text: str, letter: str, captions: tuple[str, str]) -> bool:
+    """Whether the text opens with a letter and then that caption, as far as either goes."""
+    said = re.findall(r"\w+", text.lower())
+    option = re.findall(r"\w+", f"{letter} {captions['AB'.index(letter)]}".lower())
+    shared = min(len(said), len(option))
+    return shared > 2 and said[:shared] == option[:shared]
 
 
 def _answer(match: re.Match[str]) -> str:
-    return next(filter(None, match.groups())).upper()
+    return match[match.lastindex or 0].upper()
 
 
-def _only(answers: set[str]) -> str | None:
+def _agreed(choices: list[re.Match[str]]) -> str | None:
+    answers = set(map(_answer, choices))
     return answers.pop() if len(answers) == 1 else None
-
-
-def _stated(text: str, grammar: _Grammar) -> Iterator[re.Match[str]]:
-    """Leaves out "if the answer is A", "the wrong answer is A" and "is the answer A?"."""
-    for match in grammar.stated.finditer(text):
-        sentence = _SENTENCE_END.split(text[: match.start()])[-1]
-        is_denied = not re.match(_CONCLUDES, match[0]) and _DENIAL.search(
-            _CLAUSE_END.split(sentence)[-1]
-        )
-        is_open = re.match(r"\?|,? (?:if|unless)\b", text[match.end() :])
-        if not (is_denied or is_open or _HEDGE.search(sentence)):
-            yield match
-
-
-def _before_the_cut(text: str, grammar: _Grammar) -> str | None:
-    """Unfinished reasoning might have turned, so only an opening or a final answer counts."""
-    # Cut off after "the answer is A", the next word could have been "dog".
-    stated = [match for match in _stated(text, grammar) if match.end() < len(text)]
-    if stated and re.search(r"(?i)\bfinal (?:answer|choice)", text[: stated[-1].end()][-40:]):
-        return _answer(stated[-1])
-    opening = grammar.opening.match(text)
-    if opening is None and stated and not _SENTENCE_END.search(text[: stated[0].start()]):
-        opening = stated[0]
-    if opening is None:
-        return None
-    return _only({_answer(opening), *map(_answer, stated)})
-
-
-def _from_prose(text: str, labels: set[str]) -> str | None:
-    """A letter that starts a line or is plainly praised, unless the other stays possible."""
-    favoured, possible, is_settled = set(labels), set[str](), False
-    for sentence in _SENTENCE_END.split(text):
-        if _PRAISED_LETTER.search(sentence) and _VERDICT.search(sentence):
-            possible, is_settled = set(), True
-        for claim in _CONTRAST.split(sentence):
-            praised = _PRAISED_LETTER.findall(claim)
-            if praised and (_DENIAL.search(claim) or _HEDGE.search(sentence)):
-                return None
-            favoured.update(praised)
-            # After a verdict, the other caption is named to explain it, unless the reply turns.
-            is_open = praised or not is_settled or _TURN.search(sentence)
-            if is_open and not re.search(_REJECTS, claim):
-                possible.update(map(_answer, re.finditer(_LETTER, claim)))
-    return _only(favoured) if possible <= favoured else None

@@ -1,3 +1,6 @@
+import json
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -82,6 +85,12 @@ from pytest_vlmcomp.prompting.replies import read_exact_letter, read_letter, rea
         ("<answer>B</answer>", "B"),
         ("Answer: b", "B"),
         ("Option A", "A"),
+        ("The image presents option (B) a girl in a red dress", "B"),
+        ("The image does not present option (B).", None),
+        ("The image presents (A) a girl and (B) a boy.", None),
+        ("Answer: **B** (not A)", "B"),
+        ("Caption A is correct about the dog. Caption B gets both.", None),
+        ("A is closer on colour.\nThe better description is B, as it does not swap them.", "B"),
         ("It's B.", "B"),
         ("The caption is: A", "A"),
         ("B because there is a cat", "B"),
@@ -148,6 +157,7 @@ def test_letters(text, letter):
         ("The dog is left. Final answer: B. This is because", "B"),
         ("The answer is B. The picture shows a", "B"),
         ("B\nThe picture shows a", "B"),
+        ("The image presents option (B) a girl in a red dress is holding", "B"),
     ],
 )
 def test_replies_that_were_cut_off(text, letter):
@@ -171,6 +181,10 @@ def test_replies_that_were_cut_off(text, letter):
         ("{OTHER}. {other}\n{ONE}. {one}\n\n{ONE}", "one"),
         ("{ONE}. {one}\n{OTHER}. {other}", None),
         ("{one}\n{other}", None),
+        ("{OTHER}. {other}\n\n{ONE}. {one}", None),
+        ("The image presents ({ONE}) {one}", "one"),
+        ("The image presents {one}", "one"),
+        ("The image presents ({OTHER}) {one}", None),
         ("{OTHER}. {one}", None),
         ("Answer: ({OTHER}) {one}", None),
         ('"{one}" is not what the image shows.', None),
@@ -202,6 +216,26 @@ def test_a_quoted_caption_stands_for_its_letter(text, chosen, pair):
 def test_a_quotation_that_could_be_either_caption_is_unread():
     assert read_letter(Reply("A dog"), ("a dog", "A dog.")) is None
     assert read_letter(Reply("A dog", finished=False), ("A dog", "A dog and a cat")) is None
+
+
+def test_a_caption_that_is_cut_off_after_its_letter_is_read():
+    captions = ("a red cat on a blue mat", "a blue cat on a red mat")
+    assert read_letter(Reply("B) a blue cat on a r", finished=False), captions) == "B"
+    assert read_letter(Reply("B) a red cat on a b", finished=False), captions) is None
+
+
+@pytest.mark.real_data
+def test_real_replies_are_read(shared):
+    """Each reply chooses, by one letter or by one caption's words, which gives its label."""
+    lines = (shared / "reference" / "replies" / "colorswap.jsonl").read_text().splitlines()
+    unread = 0
+    for row in map(json.loads, lines):
+        named = re.search(r"\b([AB])(?:\)|,|\s*$)", row["reply"])
+        label = named[1] if named else "B" if row["b"].lower() in row["reply"].lower() else "A"
+        letter = read_letter(Reply(row["reply"]), (row["a"], row["b"]))
+        assert letter in (label, None), row
+        unread += letter is None
+    assert unread / len(lines) < 0.01
 
 
 @pytest.mark.parametrize(("text", "letter"), [(" a ", "A"), ("B", "B"), ("A.", None), ("", None)])
