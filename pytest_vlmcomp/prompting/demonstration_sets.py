@@ -19,14 +19,8 @@ from pytest_vlmcomp.prompting.prompt import Demonstration
 from pytest_vlmcomp.prompting.shots import DemonstrationSet
 from pytest_vlmcomp.sources.archives import VAL2017
 from pytest_vlmcomp.sources.downloads import OtherBytes, data_home, fetch
-from pytest_vlmcomp.tables.cells import (
-    MAX_NAME,
-    check_caption,
-    picture_at,
-    safe_name,
-    tidy,
-)
-from pytest_vlmcomp.tables.formats import ENDINGS, is_table
+from pytest_vlmcomp.tables.cells import MAX_NAME, check_caption, picture_at, safe_name, tidy
+from pytest_vlmcomp.tables.formats import is_table
 from pytest_vlmcomp.tables.loading import load_table, table_name
 from pytest_vlmcomp.tables.reference import HUB_SCHEME, TableRef
 
@@ -137,14 +131,14 @@ def _photo_on_disk(name: str, data_dir: Path | None) -> Path | None:
 
 def _download_photo(base_url: str, photo: _Photo) -> Path:
     try:
-        return _fetch("real", base_url, photo.image, photo.sha256)
+        return fetch(base_url + photo.image, _cached("real", photo.image), photo.sha256)
     except DataUnavailable as error:
         message = f"Cannot get the `real` demonstrations. {error}"
         by_hand = f"The photos can also go in demos/ under --vlm-data. {_WITHOUT_DOWNLOAD}"
         if not isinstance(error.__cause__, OtherBytes):
             raise DataUnavailable(f"{message} {by_hand}") from error
-    # The checksums are of third-party copies, so COCO's own archive overrules them. A host that
-    # answers is no reason to skip a benchmark, so failing here stops the run.
+    # The checksums are of third-party copies, so COCO's own archive overrules them. The host did
+    # answer, so a failure here stops the run instead of skipping the benchmark.
     try:
         return VAL2017.unpacked() / photo.image
     except DataUnavailable as error:
@@ -166,7 +160,7 @@ def _synthetic() -> list[Demonstration]:
     listing = read_yaml(_SETS / "synthetic.yaml", _SyntheticSet)
     try:
         paths = {
-            name: _fetch("synthetic", listing.base_url, name, sha256)
+            name: fetch(listing.base_url + name, _cached("synthetic", name), sha256)
             for name, sha256 in listing.sha256.items()
         }
     except DataUnavailable as error:
@@ -181,36 +175,26 @@ def _synthetic() -> list[Demonstration]:
     ]
 
 
-def _fetch(set_: str, base_url: str, name: str, sha256: str) -> Path:
-    return fetch(base_url + name, _cached(set_, name), sha256)
-
-
 def _cached(set_: str, name: str) -> Path:
     return data_home() / "demos" / set_ / name
 
 
 def _table(ref: str) -> TableRef | None:
+    """The table that `ref` names, or None if it names a set or a benchmark."""
     path = Path(ref).expanduser()
-    if ref in (*BUILT_IN_SETS, *BUILT_IN) or (path / FILE_NAME).is_file():
+    is_set = path.suffix.lower() in _SUFFIXES or (path / FILE_NAME).is_file()
+    if is_set or ref in (*BUILT_IN_SETS, *BUILT_IN):
         return None
-    if path.is_file():
-        ending = path.suffix.lower()
-        # JSON is YAML too, so a set may be written in it.
-        if ending not in ENDINGS or (
-            ending == ".json" and b'"demonstrations"' in path.read_bytes()
-        ):
-            return None
-    elif path.suffix.lower() in _SUFFIXES or not is_table(path.name, path.parent):
-        return TableRef.of(ref) if ref.startswith(HUB_SCHEME) else None
-    return TableRef.of(ref)
+    is_hub_id = ref.startswith(HUB_SCHEME)
+    return TableRef.of(ref) if is_hub_id or is_table(path.name, path.parent) else None
 
 
 def _from_rows(benchmark: Benchmark) -> Iterator[Demonstration]:
     """Each image with its first true and first false caption, however the rows are sorted."""
     for subset in benchmark.subsets:
         for row in sorted(subset.examples, key=lambda row: row.id):
-            meetings = reversed(contests(row.shape, "captions"))
-            for image, (true, false) in {i: (t, f) for (i, t), (_, f) in meetings}.items():
+            pairs = reversed(contests(row.shape, "captions"))
+            for image, (true, false) in {i: (t, f) for (i, t), (_, f) in pairs}.items():
                 yield Demonstration(row.images[image], row.captions[true], row.captions[false])
 
 

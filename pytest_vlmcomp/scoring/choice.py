@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.models.protocols import AnsweringModel
 from pytest_vlmcomp.prompting.prompt import Prompt
-from pytest_vlmcomp.scoring.meetings import matrix_of, meetings_of, order_details
+from pytest_vlmcomp.scoring.ab_questions import ab_questions, matrix_of, order_details
 from pytest_vlmcomp.scoring.scorer import (
     LogProbs,
     Score,
@@ -26,22 +26,24 @@ class Choice:
         self.version = f"1, order seed {self._order_seed}"
 
     def prompts(self, example: Example) -> list[Prompt]:
-        meetings = meetings_of(example, self._order_seed)
-        return [meeting.prompt(example, self._templates) for meeting in meetings]
+        questions = ab_questions(example, self._order_seed)
+        return [question.prompt(example, self._templates) for question in questions]
 
     def score(self, model: AnsweringModel, examples: Sequence[Example]) -> list[Score]:
         answers = ask_log_probs(model, list(map(self.prompts, examples)), ("A", "B"))
         return list(map(self._combine, examples, answers))
 
     def _combine(self, example: Example, answers: Sequence[LogProbs]) -> Score:
-        meetings = meetings_of(example, self._order_seed)
+        questions = ab_questions(example, self._order_seed)
         odds = [
-            0.0 if answer is None else float(answer[1] - answer[0]) * (1 if met.true_first else -1)
-            for met, answer in zip(meetings, answers, strict=True)
+            0.0
+            if answer is None
+            else float(answer[1] - answer[0]) * (1 if question.true_first else -1)
+            for question, answer in zip(questions, answers, strict=True)
         ]
-        details = order_details(meetings, odds) if self._order_seed is None else {}
+        details = order_details(questions, odds) if self._order_seed is None else {}
         details |= answer_details(answers)
-        matrix = tied(example) if "unreadable" in details else matrix_of(example, meetings, odds)
+        matrix = tied(example) if "unreadable" in details else matrix_of(example, questions, odds)
         return Score(matrix, details)
 
 

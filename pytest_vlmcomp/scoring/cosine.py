@@ -11,9 +11,7 @@ from pytest_vlmcomp.scoring.scorer import Score, Setup
 
 def score_cosine(model: object, examples: Sequence[Example]) -> list[Score]:
     """Raises PictureError for a broken image. `model` is any ContrastiveModel."""
-    from pytest_vlmcomp.models.contrastive.embedder import (
-        embedder_of,  # A fully cached run needs no NumPy.
-    )
+    from pytest_vlmcomp.models.contrastive.embedder import embedder_of
 
     found = embedder_of(model).embed(
         (picture for example in examples for picture in example.images),

@@ -8,7 +8,7 @@ from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.models.protocols import GeneratingModel
 from pytest_vlmcomp.prompting.prompt import Prompt, Reply
 from pytest_vlmcomp.prompting.replies import read_exact_letter, read_letter, read_yes_no
-from pytest_vlmcomp.scoring.meetings import matrix_of, meetings_of, order_details
+from pytest_vlmcomp.scoring.ab_questions import ab_questions, matrix_of, order_details
 from pytest_vlmcomp.scoring.scorer import Score, Setup, as_matrix, ask_once_each
 
 # The paper's budgets: its few-shot prompts ask for reasoning first.
@@ -31,8 +31,8 @@ class Generate:
         if self._several_images:
             match = self._templates.of(example).match
             return list(starmap(match, product(example.images, example.captions)))
-        meetings = meetings_of(example, self._order_seed)
-        return [meeting.prompt(example, self._templates) for meeting in meetings]
+        questions = ab_questions(example, self._order_seed)
+        return [question.prompt(example, self._templates) for question in questions]
 
     def score(self, model: GeneratingModel, examples: Sequence[Example]) -> list[Score]:
         budget = FEW_SHOT_TOKENS if self._templates.shots else ZERO_SHOT_TOKENS
@@ -48,20 +48,20 @@ class Generate:
         )
 
     def _from_letters(self, example: Example, replies: Sequence[Reply]) -> Score:
-        meetings = meetings_of(example, self._order_seed)
+        questions = ab_questions(example, self._order_seed)
         letters = [
             read_exact_letter(reply)
             if self._templates.paper
-            else read_letter(reply, meeting.captions(example))
-            for meeting, reply in zip(meetings, replies, strict=True)
+            else read_letter(reply, question.captions(example))
+            for question, reply in zip(questions, replies, strict=True)
         ]
         votes = [
-            -1.0 if letter == ("A" if meeting.true_first else "B") else 1.0
-            for meeting, letter in zip(meetings, letters, strict=True)
+            -1.0 if letter == ("A" if question.true_first else "B") else 1.0
+            for question, letter in zip(questions, letters, strict=True)
         ]
         # One right order and one wrong make 0, a tie.
-        matrix = matrix_of(example, meetings, votes)
-        orders = order_details(meetings, votes) if self._order_seed is None else {}
+        matrix = matrix_of(example, questions, votes)
+        orders = order_details(questions, votes) if self._order_seed is None else {}
         return Score(matrix, orders | _details(replies, letters))
 
 

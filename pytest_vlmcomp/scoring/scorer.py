@@ -15,10 +15,10 @@ from pytest_vlmcomp.prompting.templates import Templates
 Matrix = tuple[tuple[float, ...], ...]
 
 Guessing = Literal["ranking", "pairwise", "both-orders", "yes-no"]
-"""What a coin decides when a model guesses, which sets the chance level.
+"""What is random when a model guesses, which sets the chance level.
 
-ranking: the order of all the scores. pairwise: each meeting of a true and a false caption.
-both-orders: each meeting in each caption order. yes-no: each cell of the matrix.
+ranking: the order of all the scores. pairwise: each pair of a true and a false caption.
+both-orders: each pair in each caption order. yes-no: each cell of the matrix.
 The middle two ask about one image at a time, so their scores cannot be compared across images.
 """
 

@@ -19,6 +19,7 @@ HANG = "hang"
 """A reply that never comes."""
 DROP = "drop"
 """The connection is closed with no reply."""
+_PROBES = ("<image>Name its colour", "<image>Which is it?")
 
 
 @dataclass
@@ -98,8 +99,21 @@ def always_a(request):
     return answer(request, "A", "B")
 
 
+def names_the_colour(request):
+    red, _, blue = request.images[0].getpixel((192, 192))
+    return answer(request, *(("Red", "Blue") if red > blue else ("Blue", "Red")))
+
+
+def quick_retries(monkeypatch):
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.0001)
+    monkeypatch.setattr("pytest_vlmcomp.models.served.endpoint.QUOTA_WAITS", (0, 0, 0))
+
+
 class ScriptedServer(ThreadingHTTPServer):
-    """`script` takes a Request and gives a Response, HANG or DROP."""
+    """`script` takes a Request and gives a Response, HANG or DROP.
+
+    The requests that check whether it sees images go to `probe_script`, and are kept in `probes`.
+    """
 
     request_queue_size = 128
 
@@ -108,6 +122,8 @@ class ScriptedServer(ThreadingHTTPServer):
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.origin}/v1"
         self.script = script
+        self.probe_script = names_the_colour
+        self.probes = []
         self.delay = delay
         self.lists_models = True
         """When false, that route hangs, as in a frozen server."""
@@ -142,8 +158,12 @@ class _Handler(BaseHTTPRequestHandler):
         if server.closed.is_set():
             return self._send(DROP)
         headers = {name.lower(): value for name, value in self.headers.items()}
+        request = Request(0, self.path, headers, body, time.monotonic())
+        if "messages" in (body or {}) and request.text.startswith(_PROBES):
+            server.probes.append(request)
+            return self._send(server.probe_script(request))
         with server.lock:
-            request = Request(len(server.requests) + 1, self.path, headers, body, time.monotonic())
+            request.number = len(server.requests) + 1
             server.requests.append(request)
             server.in_flight += 1
             server.most_in_flight = max(server.most_in_flight, server.in_flight)

@@ -20,7 +20,7 @@ class Folder:
         self._replies = path / ".replies"
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Find out before anything is paid for whether the set can be written."""
         try:
             self._replies.mkdir(parents=True, exist_ok=True)
@@ -30,14 +30,14 @@ class Folder:
         except OSError as error:
             raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from error
         with held:
-            if self.listing.exists() and not self._receipt(self._listed()).exists():
+            if self.listing.exists() and not self._marker(self._read_listing()).exists():
                 raise UsageError(
                     f"{self.listing} was edited or was not generated here, and would be lost. "
                     "Rename it, or choose another folder."
                 )
             yield
 
-    def recall(self, request: object) -> dict[str, str] | None:
+    def saved_reply(self, request: object) -> dict[str, str] | None:
         path = self._reply_file(request)
         try:
             return dict(json.loads(path.read_bytes())["reply"])
@@ -46,23 +46,23 @@ class Folder:
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise UsageError(f"{path} is damaged. Delete it to ask for it again.") from error
 
-    def keep(self, request: object, reply: Mapping[str, str]) -> None:
+    def save_reply(self, request: object, reply: Mapping[str, str]) -> None:
         record = {"format": 1, "request": request, "reply": reply}
         write_text(self._reply_file(request), json.dumps(record, indent=1) + "\n")
 
     def write_listing(self, listing: Mapping[str, object]) -> None:
         text = yaml.safe_dump(listing, sort_keys=False, allow_unicode=True, width=100)
-        write_text(self._receipt(text), "")
+        write_text(self._marker(text), "")
         write_text(self.listing, text)
 
-    def _listed(self) -> str:
+    def _read_listing(self) -> str:
         try:
             return self.listing.read_text(encoding="utf-8", errors="replace")
         except OSError as error:
             raise UsageError(f"Cannot read {self.listing}: {error.strerror}.") from error
 
-    def _receipt(self, text: str) -> Path:
-        """Exists for each listing that was generated, and so can be generated again for free."""
+    def _marker(self, text: str) -> Path:
+        """An empty file that marks this listing as generated, and so as safe to overwrite."""
         return self._replies / f"{digest_of(text)[:16]}.written"
 
     def _reply_file(self, request: object) -> Path:

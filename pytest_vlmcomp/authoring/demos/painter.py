@@ -15,10 +15,10 @@ from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.examples.picture import FORMATS
 from pytest_vlmcomp.files.storage import digest_of, write_bytes
 from pytest_vlmcomp.models.served.endpoint import Endpoint
-from pytest_vlmcomp.models.served.faults import COSTLY, Setback, excerpt
+from pytest_vlmcomp.models.served.faults import BadReply
 
 MAX_BYTES = 50_000_000
-_PASSING = (408, 429)
+_TEMPORARY_ERRORS = (408, 429)
 _DOWNLOAD_TIMEOUT = (15, 60)
 
 
@@ -42,17 +42,17 @@ class Painter:
     def picture(self, caption: str) -> dict[str, str]:
         """The picture's path in the folder as `image`, and `revised_prompt` if there is one."""
         request = {"model": self.model, "size": self.size, "prompt": caption}
-        kept = self.folder.recall(request) or {}
-        if "image" in kept and (self.folder.path / kept["image"]).is_file():
-            return kept
-        if "url" in kept:
+        saved = self.folder.saved_reply(request) or {}
+        if "image" in saved and (self.folder.path / saved["image"]).is_file():
+            return saved
+        if "url" in saved:
             with suppress(Unusable):  # The link has expired since, or never led to a picture.
-                return self._save(request, _Image(**kept))
+                return self._save(request, _Image(**saved))
         # No `response_format`: the models that always answer inline refuse it.
         body = {field: value for field, value in request.items() if value}
         image = self.endpoint.post("/images/generations", body, self._read)
         if not image.b64_json:
-            self.folder.keep(request, image.model_dump(exclude_none=True))
+            self.folder.save_reply(request, image.model_dump(exclude_none=True))
         return self._save(request, image)
 
     def _read(self, content: bytes) -> _Image:
@@ -62,8 +62,8 @@ class Painter:
         except ValidationError:
             image = _Image()
         if not (image.b64_json or image.url):
-            said = excerpt(content.decode(errors="replace"), address)
-            raise Setback(f"sent something other than an image: {said}", COSTLY)
+            said = address.excerpt(content.decode(errors="replace"))
+            raise BadReply(address, f"sent something other than an image ({said})")
         image.revised_prompt = address.hide_in_reply(image.revised_prompt or "") or None
         return image
 
@@ -73,7 +73,7 @@ class Painter:
         if image.revised_prompt:
             reply["revised_prompt"] = image.revised_prompt
         write_bytes(self.folder.path / reply["image"], content)
-        self.folder.keep(request, reply)
+        self.folder.save_reply(request, reply)
         return reply
 
 
@@ -95,7 +95,7 @@ def _download(url: str) -> bytes:
     try:
         with requests.get(url, stream=True, timeout=_DOWNLOAD_TIMEOUT) as response:
             # Stores differ in which client error an expired link gives.
-            if 400 <= response.status_code < 500 and response.status_code not in _PASSING:
+            if 400 <= response.status_code < 500 and response.status_code not in _TEMPORARY_ERRORS:
                 raise Unusable(f"The picture's link gave HTTP {response.status_code}")
             if not response.ok:
                 raise VlmcompError(f"A picture's link gave HTTP {response.status_code}.")

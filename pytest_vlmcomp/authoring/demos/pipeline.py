@@ -20,7 +20,7 @@ def generate(
 ) -> int:
     """Return how many demonstrations the set has. The lists take turns at `changes`."""
     entries = []
-    with writer.folder.claimed():
+    with writer.folder.locked():
         for number, (objects, change) in enumerate(zip(lists, cycle(changes or [None])), 1):
             heading = f"{number}/{len(lists)} {', '.join(objects)}"
             try:

@@ -17,7 +17,7 @@ from pytest_vlmcomp.tables.cells import check_caption, tidy
 TRIES = 3
 MAX_LENGTH = 500
 
-_THOUGHTS = re.compile(r"(?s)^.*</think>")
+_THINKING = re.compile(r"(?s)^.*</think>")
 _REFUSAL = re.compile(
     r"(?i)^\W*(sorry|unfortunately|apologies|as an ai|as a language model|unable to)\b"
     r"|\b(this|that|your) request\b"
@@ -44,8 +44,8 @@ class Writer:
 
     def caption(self, prompt: str, *, unlike: str | None = None) -> str:
         request = {"model": self.model, "system": SYSTEM, "prompt": prompt}
-        if kept := self.folder.recall(request):
-            return kept["caption"]
+        if saved := self.folder.saved_reply(request):
+            return saved["caption"]
         for _ in range(TRIES):
             try:
                 reply = ask(self.endpoint, self.model, SYSTEM, prompt)
@@ -53,7 +53,7 @@ class Writer:
             except (Unusable, Refused) as error:
                 cause = str(error)
             else:
-                self.folder.keep(request, {"caption": caption})
+                self.folder.save_reply(request, {"caption": caption})
                 return caption
         kind = "caption" if unlike is None else "counter-caption"
         raise Unusable(f"No usable {kind} in {TRIES} tries; in the last, {cause}")
@@ -68,8 +68,8 @@ def ask(endpoint: Endpoint, model: str, system: str, prompt: str) -> Reply:
 
 
 def read_caption(reply: Reply, *, unlike: str | None = None) -> str:
-    """Where it is not clear which words are the caption, there is none."""
-    text = _THOUGHTS.sub("", reply.text)
+    """Raise Unusable unless it is clear which of the reply's words are the caption."""
+    text = _THINKING.sub("", reply.text)
     shown = f"{tidy(text)!r:.120}"
     if not reply.finished:
         raise Unusable(f"the reply was cut off: {shown}")

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.files.redaction import HIDDEN
 
 KEY_VARIABLE = "OPENAI_API_KEY"
-_HIDDEN = "[hidden]"
-# A shorter secret, such as the key `A`, also occurs in honest text.
+# A shorter secret, such as the key `A`, also occurs in ordinary replies.
 _DISTINCTIVE_LENGTH = 8
+_LONGEST_EXCERPT = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,14 +31,17 @@ class Address:
     def hide_in_reply(self, text: str) -> str:
         for secret in self.secrets:
             if len(secret) >= _DISTINCTIVE_LENGTH:
-                text = text.replace(secret, _HIDDEN)
+                text = text.replace(secret, HIDDEN)
         return text
 
-    def hide_in_message(self, text: str) -> str:
+    def excerpt(self, text: str) -> str:
+        """A server's words as one short line, without secrets or terminal control codes."""
         text = self.hide_in_reply(text)
         for secret in self.secrets:
-            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", _HIDDEN, text)
-        return text
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", HIDDEN, text)
+        line = " ".join(text.split())
+        shown = "".join(char if char.isprintable() else "?" for char in line[:_LONGEST_EXCERPT])
+        return shown + ("..." if len(line) > _LONGEST_EXCERPT else "")
 
 
 def read_address(base_url: str | None, option: str, key_variable: str = KEY_VARIABLE) -> Address:

@@ -1,27 +1,26 @@
 """What a server's failure means: try again, fail one example, or stop the run."""
 
 import json
-import math
 import re
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass
-from email.utils import mktime_tz, parsedate_tz
+from contextlib import suppress
 
 from pytest_vlmcomp.errors import ExampleError, UsageError, VlmcompError
 from pytest_vlmcomp.models.served.address import Address
 
-_LONGEST_QUOTE = 300
+_LONGEST_WAIT = 120
 _UNKNOWN_MODEL = re.compile(
     r"model_not_found|(unknown|invalid) model|pinned to"
     r"|model\b.{0,200}\b(not found|does not exist|not served)"
 )
 _OVERFLOW = re.compile(r"context[ _](length|size|window)|max_model_len|maximum model length")
 # llama.cpp's words when concurrent requests fill the cache that they share. Each fits alone.
-_CROWDED = "context size has been exceeded"
+_CACHE_FULL = "context size has been exceeded"
 _TOO_MANY_IMAGES = re.compile(r"at most \d+ image|too many images")
 _LOG_PROBS = re.compile(r"log[ _-]?prob")
-_REASONING = re.compile(r"reasoning[_.]effort|model output limit was reached")
+_REASONING = re.compile(r"reasoning[_.]effort|model output limit was reached|in thinking mode")
+_MOST_LOG_PROBS = re.compile(r"(?:or equal to|<=|maximum of|max allowed:|\[0,|0 and) ?(\d+)")
+_LEAST_TOKENS = re.compile(r"max_\w*tokens.{0,80}?(?:>=|at least) ?(\d+)")
 ROOM_TO_REASON = "load_options: {max_completion_tokens: 4000}"
 
 
@@ -30,11 +29,11 @@ class ContextOverflow(UsageError):
 
 
 class Unsupported(UsageError):
-    """The server cannot do what the request's fields ask. `cure` has other fields to try."""
+    """The server cannot do what the request's fields ask. `instead` has other fields to try."""
 
-    def __init__(self, message: str, **cure: object) -> None:
+    def __init__(self, message: str, **instead: object) -> None:
         super().__init__(message)
-        self.cure = cure
+        self.instead = instead
 
 
 class Rejected(ExampleError):
@@ -49,26 +48,15 @@ class Unanswered(ExampleError):
     """Every try failed. The cause may be the request or the server."""
 
 
-@dataclass(frozen=True, slots=True)
-class Patience:
-    tries: int
-    seconds: float
-    """Most time spent waiting between the tries."""
+class BadReply(Unanswered):
+    """The server reported success, but its reply cannot be used."""
+
+    def __init__(self, address: Address, cause: str) -> None:
+        super().__init__(f"The server at {address.url} {cause}.")
 
 
-OUTAGE = Patience(tries=5, seconds=30)
-RATE_LIMIT = Patience(tries=10, seconds=120)
-COSTLY = Patience(tries=2, seconds=30)
-"""For a time-out or an unusable reply, which the server has worked on and may charge for."""
-
-
-class Setback(Exception):
-    """A failure that another try may cure. The text continues "The server ..."."""
-
-    def __init__(self, cause: str, patience: Patience, retry_after: float = 0.0) -> None:
-        super().__init__(cause)
-        self.patience = patience
-        self.retry_after = retry_after
+class RateLimited(VlmcompError):
+    """A quota is used up for now."""
 
 
 def no_log_probs(address: Address, detail: str = "") -> Unsupported:
@@ -89,23 +77,31 @@ def reasons_first(address: Address, detail: str = "") -> Unsupported:
 def fault_of(status: int, body: object, headers: Mapping[str, str], address: Address) -> Exception:
     """Servers agree on few status codes, so the body's wording counts too."""
     whole = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
-    wording = whole[:10_000].lower()
-    fields = body if isinstance(body, dict) else {}
-    said = f"HTTP {status}: {excerpt(str(fields.get('message') or whole), address)}"
+    message = _message_of(body) or whole
+    wording = f"{message} {whole}"[:10_000].lower()
+    said = f"HTTP {status}: {address.excerpt(message)}"
     server = f"The server at {address.url}"
 
+    wait = headers.get("retry-after", "0")
+    # The client waits as long as it is asked to, within reason. Anything else is a date.
+    if not re.fullmatch(r"\d+(\.\d*)?", wait) or float(wait) > _LONGEST_WAIT:
+        return VlmcompError(f"{server} answered {said} (Retry-After: {wait[:40]!r}). Run later.")
     if status == 429 and "insufficient_quota" not in wording:
-        return Setback(f"answered {said}", RATE_LIMIT, _retry_after(headers))
+        return RateLimited(f"{server} kept answering {said}. Lower the concurrency, or run later.")
     if status in (402, 429):
         return VlmcompError(f"{server} says that the account has no credit left ({said}).")
-    if _OVERFLOW.search(wording) and _CROWDED not in wording:
+    if _OVERFLOW.search(wording) and _CACHE_FULL not in wording:
         return ContextOverflow(
             f"A prompt does not fit the context of the server at {address.url} ({said}). "
             "Use fewer shots, or start the server with a longer context."
         )
     if status in (408, 409) or status >= 500:
-        return Setback(f"answered {said}", OUTAGE, _retry_after(headers))
+        return Unanswered(f"{server} kept failing ({said}).")
     if status != 401 and _LOG_PROBS.search(wording):
+        if (most := _MOST_LOG_PROBS.search(wording)) and int(most[1]) > 1:
+            return Unsupported(
+                f"{server} rejected top_logprobs ({said}).", top_logprobs=int(most[1])
+            )
         return no_log_probs(address, f" ({said})")
     if status in (401, 403):
         advice = "Check" if address.key else "Set"
@@ -115,6 +111,8 @@ def fault_of(status: int, body: object, headers: Mapping[str, str], address: Add
             f"{server} does not know the model or the route ({said}). "
             "Check the model's name, and the address, which usually ends in /v1."
         )
+    if least := _LEAST_TOKENS.search(wording):
+        return Unsupported(f"{server} needs more tokens ({said}).", least_tokens=int(least[1]))
     if "max_tokens" in wording and "max_completion_tokens" in wording:
         # Not the first choice, because some servers ignore the newer name and never stop.
         return Unsupported(f"{server} does not take the token limit ({said}).", max_tokens=None)
@@ -135,18 +133,15 @@ def fault_of(status: int, body: object, headers: Mapping[str, str], address: Add
     return Rejected(f"{server} rejected the request ({said}).")
 
 
-def excerpt(text: str, address: Address) -> str:
-    """A server's words as one short line, without secrets or terminal control codes."""
-    line = " ".join(address.hide_in_message(text).split())
-    shown = "".join(char if char.isprintable() else "?" for char in line[:_LONGEST_QUOTE])
-    return shown + ("..." if len(line) > _LONGEST_QUOTE else "")
-
-
-def _retry_after(headers: Mapping[str, str]) -> float:
-    value = headers.get("retry-after", "")
-    try:
-        date = parsedate_tz(value)
-        seconds = mktime_tz(date) - time.time() if date else float(value)
-    except (ValueError, OverflowError):
-        return 0.0
-    return 0.0 if math.isnan(seconds) else max(seconds, 0.0)
+def _message_of(body: object) -> str:
+    """Gemini wraps its error in a list, and OpenRouter has the provider's own in `metadata.raw`."""
+    match body:
+        case [inner] | {"error": dict(inner)}:
+            return _message_of(inner)
+        case {"message": message, "metadata": {"raw": raw}}:
+            with suppress(TypeError, ValueError):
+                raw = _message_of(json.loads(raw)) or raw
+            return f"{message}: {raw}"
+        case {"message": str(message)}:
+            return message
+    return ""

@@ -1,13 +1,10 @@
 """A model behind an OpenAI-compatible chat completions route."""
 
-import base64
 import functools
-import io
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from cachetools import LRUCache
@@ -16,16 +13,18 @@ from pytest_vlmcomp.errors import ExampleError, UsageError, VlmcompError
 from pytest_vlmcomp.examples.picture import BLANK, Picture
 from pytest_vlmcomp.models.served import faults
 from pytest_vlmcomp.models.served.address import read_address
-from pytest_vlmcomp.models.served.endpoint import Endpoint
+from pytest_vlmcomp.models.served.endpoint import RETRIES, Endpoint
 from pytest_vlmcomp.models.served.faults import Rejected, Unanswered, Unsupported
+from pytest_vlmcomp.models.served.images import data_url
 from pytest_vlmcomp.models.served.probe import Probe
 from pytest_vlmcomp.models.served.replies import (
     CHAT_ROUTE,
     Completion,
+    Query,
     log_probs_of,
     read_completion,
 )
-from pytest_vlmcomp.models.served.schedule import lanes_of, send_all
+from pytest_vlmcomp.models.served.schedule import send_all
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.prompting.prompt import Part, Prompt, Reply
 
@@ -37,16 +36,10 @@ _OWN_FIELDS = {"model", "messages", "stream", "n", "logprobs"}
 _TOKEN_LIMITS = {"max_tokens", "max_completion_tokens"}
 _REASONING_FIELDS = {*_TOKEN_LIMITS, "reasoning_effort", "chat_template_kwargs"}
 """A preset that sets one of these has decided whether the model may reason."""
-# Unasked, since a template that opens the reasoning itself leaves no sign of it in a short reply.
+# Thinking is off from the start: if the chat template opens it, a short reply shows no sign of it.
 _DEFAULT_FIELDS = {"temperature": 0, "chat_template_kwargs": {"enable_thinking": False}}
 
 _Messages = list[Any]
-
-
-@dataclass(frozen=True, slots=True)
-class _Question:
-    max_tokens: int | None
-    log_probs: bool = False
 
 
 class ServedModel:
@@ -65,12 +58,13 @@ class ServedModel:
         self._endpoint = Endpoint(read_address(spec.base_url, "--vlm-base-url"))
         self._demonstration_url = functools.lru_cache(_REMEMBERED_DEMONSTRATIONS)(data_url)
         # After a failure the runner asks again in smaller groups, which must cost nothing.
-        self._remembered: LRUCache[tuple[Prompt, _Question], Completion | Exception]
+        self._remembered: LRUCache[tuple[Prompt, Query], Completion | Exception]
         self._remembered = LRUCache(_REMEMBERED_PROMPTS)
-        self._probe = Probe(self._peek, self._endpoint.address.url)
+        self._probe = Probe(self._ask_for_probe, self._endpoint.address.url)
         self.notes = self._probe.notes
         self._cached_prefix: tuple[Part, ...] | None = None
-        self._cures: dict[str, object] = {}
+        self._adjustments: dict[str, Any] = {}
+        """Changes to the requests that the server's errors have called for."""
         self._gives_log_probs = False
         self._answered: _Messages | None = None
         self._diagnosing = threading.Lock()
@@ -78,27 +72,27 @@ class ServedModel:
     def answer_log_probs(
         self, prompts: Sequence[Prompt], answers: Sequence[str]
     ) -> list[list[float] | None]:
-        completions = self._complete_all(prompts, _Question(max_tokens=1, log_probs=True))
+        completions = self._complete_all(prompts, Query(max_tokens=1, log_probs=True))
         return [log_probs_of(answers, completion.top_tokens or ()) for completion in completions]
 
     def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Reply]:
-        completions = self._complete_all(prompts, _Question(max_new_tokens))
+        completions = self._complete_all(prompts, Query(max_new_tokens))
         return [Reply(completion.text, completion.finished) for completion in completions]
 
     def take_usage(self) -> Mapping[str, int]:
         return self._endpoint.take_usage()
 
-    def _complete_all(self, prompts: Sequence[Prompt], question: _Question) -> list[Completion]:
+    def _complete_all(self, prompts: Sequence[Prompt], query: Query) -> list[Completion]:
         results = {
-            prompt: self._remembered[prompt, question]
+            prompt: self._remembered[prompt, query]
             for prompt in prompts
-            if (prompt, question) in self._remembered
+            if (prompt, query) in self._remembered
         }
-        query_url = functools.cache(data_url)
+        url_of = functools.cache(data_url)
 
         def send(prompt: Prompt) -> None:
             try:
-                completion = self._complete(self._messages(prompt, query_url), question)
+                completion = self._complete(self._messages(prompt, url_of), query)
                 self._probe.check(prompt, completion)
                 results[prompt] = completion
             except VlmcompError:
@@ -119,7 +113,7 @@ class ServedModel:
                 results.setdefault(prompt, Unanswered(str(error)))
         finally:
             for prompt, result in results.copy().items():
-                self._remembered[prompt, question] = result
+                self._remembered[prompt, query] = result
 
         completions = []
         for prompt in prompts:
@@ -132,95 +126,89 @@ class ServedModel:
     def _send_all(self, prompts: list[Prompt], send: Callable[[Prompt], None]) -> None:
         if not prompts:
             return
-        if self._endpoint.stopped:
-            raise self._endpoint.stopped
-        send_lanes = functools.partial(send_all, send, self._spec.concurrency, self._endpoint)
-        lanes = lanes_of(prompts)
         try:
             if prompts[0].prefix != self._cached_prefix:
                 # Alone, so that a wrong setting costs one request and the demonstrations are
                 # in the server's cache before the rest arrive.
-                send_lanes([[lanes[0].pop(0)]])
-                self._cached_prefix = prompts[0].prefix
-            send_lanes(lanes)
+                send_all(prompts[:1], send, 1, self._endpoint)
+                first, *rest = prompts
+                self._cached_prefix = first.prefix
+                prompts = sorted(rest, key=lambda prompt: prompt.pictures != first.pictures)
+            send_all(prompts, send, self._spec.concurrency, self._endpoint)
         except VlmcompError as error:
             self._endpoint.stop(error)
             raise
 
-    def _messages(self, prompt: Prompt, query_url: Callable[[Picture], str]) -> _Messages:
+    def _messages(self, prompt: Prompt, url_of: Callable[[Picture], str]) -> _Messages:
         content = _content(prompt.prefix, self._demonstration_url)
-        user = {"role": "user", "content": content + _content(prompt.query, query_url)}
+        user = {"role": "user", "content": content + _content(prompt.query, url_of)}
         return [{"role": "system", "content": prompt.system}, user] if prompt.system else [user]
 
-    def _complete(self, messages: _Messages, question: _Question) -> Completion:
+    def _complete(self, messages: _Messages, query: Query) -> Completion:
         try:
-            completion = self._ask(messages, question)
+            completion = self._ask(messages, query)
         except (Rejected, Unanswered) as failure:
-            self._stop_unless_serving(failure, question)
+            self._stop_unless_serving(failure, query)
             raise
         self._answered = messages
         return completion
 
-    def _ask(self, messages: _Messages, question: _Question) -> Completion:
-        tried = {*self._cures, *self._spec.load_options}
+    def _ask(self, messages: _Messages, query: Query, retries: int = RETRIES) -> Completion:
+        """Send a request, and again with other fields if the server's error suggests some."""
+        tried = {*self._adjustments, *self._spec.load_options}
+        body = {"model": self._spec.source, "messages": messages, **self._fields(query)}
+        read = functools.partial(self._read, query)
         try:
-            return self._post(messages, question)
+            return self._endpoint.post(CHAT_ROUTE, body, read, retries)
         except Unsupported as fault:
-            # A cure after the first answer would score some rows in one way and some in another.
-            is_late = self._answered and fault.cure.keys() - self._cures.keys()
-            if fault.cure.keys() <= tried or is_late:
+            # A change after the first answer would score some rows in one way and some in another.
+            new = fault.instead.keys() - self._adjustments.keys() - {"least_tokens"}
+            if fault.instead.keys() <= tried or (new and self._answered):
                 raise
-            self._cures = self._cures | fault.cure
+            self._adjustments = self._adjustments | fault.instead
         except faults.ContextOverflow:
-            if question.max_tokens in (None, 1):
+            if query.max_tokens in (None, 1):
                 raise
             # With no limit, a server gives the reply whatever room the prompt leaves.
-            question = _Question(max_tokens=None)
-        return self._ask(messages, question)
+            query = Query(max_tokens=None)
+        return self._ask(messages, query, retries)
 
-    def _peek(self, prompt: Prompt, log_probs: bool) -> Completion | None:
-        messages = self._messages(prompt, data_url)
+    def _ask_for_probe(self, prompt: Prompt, query: Query) -> Completion | None:
         with suppress(ExampleError, Unsupported):
-            return self._post(messages, _Question(1, log_probs))
+            return self._ask(self._messages(prompt, data_url), query)
         return None
 
-    def _fields(self, question: _Question) -> dict[str, Any]:
+    def _fields(self, query: Query) -> dict[str, Any]:
         """The preset's options win, and null leaves a field out."""
-        own = dict(self._spec.load_options)
-        top = own.pop("top_logprobs", TOP_LOG_PROBS)
-        if question.log_probs:
-            own = {name: own[name] for name in own.keys() - _TOKEN_LIMITS}
-            own |= {"logprobs": True, "top_logprobs": top}
-        if not own.keys() & _TOKEN_LIMITS:
-            limit = "max_completion_tokens" if "max_tokens" in self._cures else "max_tokens"
-            own[limit] = question.max_tokens
-        fields = _DEFAULT_FIELDS | self._cures | own
+        fields = _DEFAULT_FIELDS | self._adjustments | dict(self._spec.load_options)
+        top, least = fields.pop("top_logprobs", TOP_LOG_PROBS), fields.pop("least_tokens", 1)
+        if query.log_probs:
+            fields = {name: fields[name] for name in fields.keys() - _TOKEN_LIMITS}
+            fields |= {"logprobs": True, "top_logprobs": top}
+        if query.log_probs or not self._spec.load_options.keys() & _TOKEN_LIMITS:
+            limit = "max_completion_tokens" if "max_tokens" in self._adjustments else "max_tokens"
+            fields[limit] = query.max_tokens and max(query.max_tokens, least)
         return {name: value for name, value in fields.items() if value is not None}
 
-    def _post(self, messages: _Messages, question: _Question, **patience: int) -> Completion:
-        body = {"model": self._spec.source, "messages": messages, **self._fields(question)}
-        read = functools.partial(self._read, question)
-        return self._endpoint.post(CHAT_ROUTE, body, read, **patience)
-
-    def _read(self, question: _Question, content: bytes) -> Completion:
+    def _read(self, query: Query, content: bytes) -> Completion:
         completion = read_completion(self._endpoint, content)
         if completion.reasoned:
-            if question.log_probs or not self._spec.load_options.keys() & _REASONING_FIELDS:
+            if query.log_probs or not self._spec.load_options.keys() & _REASONING_FIELDS:
                 raise faults.reasons_first(self._endpoint.address)
             if not completion.finished:
                 raise Rejected(
                     f"{self._spec.name} spent its tokens on reasoning. Give it more in its preset, "
                     f"as in `{faults.ROOM_TO_REASON}`."
                 )
-        if question.log_probs:
+        if query.log_probs:
             if completion.top_tokens is None and not self._gives_log_probs:
                 raise faults.no_log_probs(self._endpoint.address)
             if completion.top_tokens is None:
-                raise faults.Setback("left out the log-probabilities", faults.COSTLY)
+                raise faults.BadReply(self._endpoint.address, "left out the log-probabilities")
             self._gives_log_probs = True
         return completion
 
-    def _stop_unless_serving(self, failure: ExampleError, question: _Question) -> None:
+    def _stop_unless_serving(self, failure: ExampleError, query: Query) -> None:
         """Tell a bad prompt from a bad server, by asking for one token that it should give."""
         if isinstance(failure, Rejected) and self._answered:
             return
@@ -231,19 +219,12 @@ class ServedModel:
             trivial = Prompt((), (BLANK, "Describe the image."))
             messages = self._answered or self._messages(trivial, data_url)
             try:
-                self._post(messages, _Question(1, question.log_probs), most_tries=2)
+                self._ask(messages, Query(1, query.log_probs), retries=1)
             except ExampleError:
                 kind = UsageError if isinstance(failure, Rejected) else VlmcompError
                 reason = kind(f"{failure} It fails other requests too, so the run stops.")
                 self._endpoint.stop(reason)
                 raise reason from None
-
-
-def data_url(picture: Picture) -> str:
-    """Lossless, so that the server gets the pixels that a local model would."""
-    buffer = io.BytesIO()
-    picture.open().save(buffer, "PNG", compress_level=1)
-    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def _content(parts: Sequence[Part], url_of: Callable[[Picture], str]) -> list[dict[str, Any]]:

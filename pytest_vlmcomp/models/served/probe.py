@@ -1,55 +1,86 @@
-"""Finding out whether a server shows the model the demonstrations as they were sent."""
+"""Checking that a server shows the model its images, and the demonstrations as they were sent."""
 
+import re
 import threading
 from collections.abc import Callable
 from dataclasses import replace
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.examples.picture import BLANK, Picture
-from pytest_vlmcomp.models.served.replies import Completion
+from pytest_vlmcomp.examples.picture import BLANK, SCENE_SCHEME, Picture
+from pytest_vlmcomp.models.served.replies import Completion, Query
 from pytest_vlmcomp.prompting.prompt import Prompt
 
+_RED = Picture("red", f"{SCENE_SCHEME}red square 192 192 180")
+_BLUE = Picture("blue", f"{SCENE_SCHEME}blue circle 192 192 180")
 _BEFORE, _AFTER = "Here is a picture.", "Name its colour in one word."
-_BARE = Prompt((), (_BEFORE, _AFTER))
-# One and the same prompt to a server that gathers the pictures in one place.
-_BETWEEN = Prompt((), (_BEFORE, BLANK, _AFTER))
-_LAST = Prompt((), (_BEFORE, _AFTER, BLANK))
-_UNKNOWN = Completion("", finished=False, top_tokens=None)
+_LOG_PROBS = Query(max_tokens=1, log_probs=True)
+_IMAGE_TESTS = (
+    (_AFTER, _LOG_PROBS),
+    (_AFTER, Query(max_tokens=16)),
+    # For a model that was tuned to reply with nothing but a letter.
+    ("Which is it? Answer A or B.\nA. a red square\nB. a blue circle", Query(max_tokens=16)),
+)
+_TEXT_ONLY = Prompt((), (_BEFORE, _AFTER))
+# These two are the same prompt to a server that gathers the pictures in one place.
+_IMAGE_BETWEEN = Prompt((), (_BEFORE, BLANK, _AFTER))
+_IMAGE_LAST = Prompt((), (_BEFORE, _AFTER, BLANK))
+_NO_REPLY = Completion("", finished=False, top_tokens=None)
 _LEAST_NOISE = 0.01
 _CLEAR_GAP = 0.25
 """More than rounding to 16 bits usually moves a log-probability."""
 
 
 class Probe:
-    """`ask` gets one token, with or without log-probabilities, or None if the server will not."""
+    """`ask` returns the server's completion, or None if it will not give one."""
 
-    def __init__(self, ask: Callable[[Prompt, bool], Completion | None], url: str) -> None:
+    def __init__(self, ask: Callable[[Prompt, Query], Completion | None], url: str) -> None:
         self.notes: list[str] = []
         self._ask, self._url = ask, url
+        self._has_checked_images = False
         self._counts_tokens: bool | None = None
-        self._whole: dict[int, tuple[int, int]] = {}
+        self._longest: dict[int, tuple[int, int]] = {}
         """By number of pictures, the most characters and tokens that were seen to arrive whole."""
         self._lock = threading.Lock()
 
     def check(self, prompt: Prompt, completion: Completion) -> None:
-        """Raise UsageError if the prompt was changed. Only the longest so far costs requests."""
-        if not prompt.prefix:
-            return
-        size = len(prompt.text), completion.prompt_tokens
+        """Raise UsageError if the server changes prompts such as this one."""
         with self._lock:
+            if not self._has_checked_images:
+                self._check_images()
+                self._has_checked_images = True
+            if not prompt.prefix:
+                return
             if self._counts_tokens is None:
-                self._counts_tokens = self._calibrate()
-            most = self._whole.get(len(prompt.pictures), (0, 0))
-            record = max(size[0], most[0]), max(size[1], most[1])
-            if record != most:
+                self._counts_tokens = self._check_order()
+            characters, tokens = self._longest.get(len(prompt.pictures), (0, 0))
+            longest = max(len(prompt.text), characters), max(completion.prompt_tokens, tokens)
+            if longest != (characters, tokens):
                 self._check_whole(prompt, completion.prompt_tokens)
-                self._whole[len(prompt.pictures)] = record
+                self._longest[len(prompt.pictures)] = longest
 
-    def _calibrate(self) -> bool:
-        """Check the order of the parts, and return whether the server's token counts mean much."""
+    def _check_images(self) -> None:
+        """Two images must get replies that differ by more than one image's do when it is resent."""
+        was_answered = False
+        for question, query in _IMAGE_TESTS:
+            red, blue = (Prompt((), (image, question)) for image in (_RED, _BLUE))
+            if first := self._ask(red, query):
+                replies = [first, *filter(None, (self._ask(p, query) for p in (blue, red, blue)))]
+                if len(replies) == 4 and _tells_apart(*replies):
+                    return
+                was_answered = True
+        if was_answered:
+            raise UsageError(
+                f"The model at {self._url} ignores images: its replies do not tell a red square "
+                "from a blue circle. Serve a vision model, with its image encoder (llama.cpp: "
+                "--mmproj) and a chat template that has a place for images."
+            )
+        self._note("uses the images", "replies")
+
+    def _check_order(self) -> bool:
+        """Check that images stay in place. Return whether the server's token counts are usable."""
         bare, first, last, again = (
-            self._ask(prompt, True) or self._ask(prompt, False) or _UNKNOWN
-            for prompt in (_BARE, _BETWEEN, _LAST, _BETWEEN)
+            self._ask(prompt, _LOG_PROBS) or self._ask(prompt, Query(max_tokens=1)) or _NO_REPLY
+            for prompt in (_TEXT_ONLY, _IMAGE_BETWEEN, _IMAGE_LAST, _IMAGE_BETWEEN)
         )
         noise, moved = max(_gap(first, again), _LEAST_NOISE), _gap(last, again)
         if moved <= noise < min(_gap(bare, again), _gap(bare, last)) / 10:
@@ -63,12 +94,13 @@ class Probe:
         return 0 < bare.prompt_tokens < first.prompt_tokens == again.prompt_tokens
 
     def _check_whole(self, prompt: Prompt, tokens: int) -> None:
-        """Servers drop from the front: its first part and first picture must add tokens."""
+        """Servers drop from the front, so the first part and the first picture must add tokens."""
         parts = [part for part in prompt.prefix if part != ""]
         pictures = [place for place, part in enumerate(parts) if isinstance(part, Picture)]
+        can_count = self._counts_tokens and tokens
         for place in {0, *pictures[:1]}:
             shorter = replace(prompt, prefix=(*parts[:place], *parts[place + 1 :]))
-            reply = self._ask(shorter, False) if self._counts_tokens and tokens else None
+            reply = self._ask(shorter, Query(max_tokens=1)) if can_count else None
             if not (reply and reply.prompt_tokens):
                 self._note("keeps every demonstration", "token counts")
             elif reply.prompt_tokens >= tokens:
@@ -82,6 +114,20 @@ class Probe:
         note = f"Could not check that the server {claim}: it gave no usable {evidence}."
         if note not in self.notes:
             self.notes.append(note)
+
+
+def _tells_apart(*replies: Completion) -> bool:
+    """The replies are to red, blue, red and blue."""
+    red, blue, red_again, blue_again = replies
+    noise = max(_gap(red, red_again), _gap(blue, blue_again))
+    if min(_gap(red, blue), _gap(red_again, blue_again)) > 5 * noise + 1e-4:
+        return True
+    # A server that samples words its replies differently each time, so a colour is enough.
+    said = [
+        set(re.findall(r"\b(?:red|blue)\b", reply.text.lower())) or {reply.text.strip()}
+        for reply in replies
+    ]
+    return said[0] == said[2] != said[1] == said[3]
 
 
 def _gap(one: Completion, other: Completion) -> float:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, Field, ValidationError
 
+from pytest_vlmcomp.models.served.address import Address
 from pytest_vlmcomp.models.served.endpoint import Endpoint
-from pytest_vlmcomp.models.served.faults import COSTLY, Refused, Setback, excerpt
+from pytest_vlmcomp.models.served.faults import BadReply, Refused
 
 CHAT_ROUTE = "/chat/completions"
 # Some servers give tokens as the vocabulary spells them, with a sign for the leading space.
@@ -19,6 +20,14 @@ _IMPOSSIBLE = -9999
 _THINKING = re.compile(r"\s*<think>(?!\s*</think>)")
 
 TopTokens = tuple[tuple[str, float], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """What a request asks for, besides its prompt."""
+
+    max_tokens: int | None
+    log_probs: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +70,14 @@ class _Details(BaseModel):
 class _Usage(BaseModel):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    completion_tokens_details: _Details | None = Field(default=None, exclude=True)
+    total_tokens: int | None = None
+    completion_tokens_details: _Details | None = None
+
+    def unlisted_tokens(self) -> int:
+        """Gemini's reasoning shows only as a total that is larger than its parts."""
+        if not (self.prompt_tokens and self.total_tokens):
+            return 0
+        return max(self.total_tokens - self.prompt_tokens - (self.completion_tokens or 0), 0)
 
 
 class _Body(BaseModel):
@@ -75,32 +91,32 @@ def read_completion(endpoint: Endpoint, content: bytes) -> Completion:
     try:
         body = _Body.model_validate_json(content)
     except ValidationError:
-        body = None
-    if body is None:
-        said = excerpt(content.decode(errors="replace"), address)
-        raise Setback(f"sent something other than a chat completion: {said}", COSTLY)
+        said = address.excerpt(content.decode(errors="replace"))
+        raise BadReply(address, f"sent something other than a chat completion ({said})") from None
     choice, usage = body.choices[0], body.usage or _Usage()
-    endpoint.count(**usage.model_dump(exclude_none=True))
+    written = (usage.completion_tokens or 0) + usage.unlisted_tokens()
+    endpoint.count(prompt_tokens=usage.prompt_tokens or 0, completion_tokens=written)
     if choice.message.refusal or choice.finish_reason == "content_filter":
-        said = excerpt(choice.message.refusal or "content filter", address)
+        said = address.excerpt(choice.message.refusal or "content filter")
         raise Refused(f"The model at {address.url} refused: {said}")
     if choice.finish_reason in ("abort", "error"):
-        raise Setback("broke off its reply", COSTLY)
-    text, top = choice.message.content or "", _top_tokens(choice)
+        raise BadReply(address, "broke off its reply")
+    text, top = choice.message.content or "", _top_tokens(choice, address)
     reasoned = bool(
         (choice.message.reasoning or choice.message.reasoning_content or "").strip()
         or (usage.completion_tokens_details or _Details()).reasoning_tokens
+        or usage.unlisted_tokens()
         or _THINKING.match(text or (top[0][0] if top else ""))
     )
     if choice.message.content is None and not reasoned:
-        raise Setback("sent a reply with null content", COSTLY)
+        raise BadReply(address, "sent a reply with null content")
     finished = choice.finish_reason != "length"
     return Completion(
         address.hide_in_reply(text), finished, top, usage.prompt_tokens or 0, reasoned
     )
 
 
-def _top_tokens(choice: _Choice) -> TopTokens | None:
+def _top_tokens(choice: _Choice, address: Address) -> TopTokens | None:
     if choice.logprobs is None or not choice.logprobs.content:
         # A model that ends its turn at once has no first token to report.
         return () if choice.logprobs and not choice.message.content else None
@@ -111,7 +127,7 @@ def _top_tokens(choice: _Choice) -> TopTokens | None:
         listed = [chosen, *listed]  # LMDeploy lists only the tokens that it did not choose.
     top = [(each.token, each.logprob) for each in listed if each.logprob is not None]
     if not top or not all(value < math.inf for _, value in top):
-        raise Setback("sent log-probabilities that are not numbers", COSTLY)
+        raise BadReply(address, "sent log-probabilities that are not numbers")
     return tuple((token, value) for token, value in top if value > _IMPOSSIBLE)
 
 

@@ -15,10 +15,16 @@ from PIL import Image
 from pytest_vlmcomp.authoring.demos import painter
 from pytest_vlmcomp.authoring.demos.folder import Folder
 from pytest_vlmcomp.cli.main import main
-from pytest_vlmcomp.models.served import endpoint
 from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations
 from tests.support.client_types import as_typed
-from tests.support.scripted_server import Response, completion, failure, healthy, scripted_server
+from tests.support.scripted_server import (
+    Response,
+    completion,
+    failure,
+    healthy,
+    quick_retries,
+    scripted_server,
+)
 
 KEY = "sk-not-a-real-key-0123"
 OBJECTS = "--objects=cat, sofa, lamp, red book"
@@ -72,7 +78,7 @@ def but(broken_step, response, script=inline):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(endpoint, "FIRST_DELAY", 0.0001)
+    quick_retries(monkeypatch)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.delenv("VLMCOMP_IMAGE_API_KEY", raising=False)
     with scripted_server(inline) as server:
@@ -278,7 +284,7 @@ def test_a_folder_in_use_or_unwritable_costs_nothing(generate, folder):
     folder.touch()
     assert generate() == (4, [])
     folder.unlink()
-    with Folder(folder).claimed():
+    with Folder(folder).locked():
         assert generate() == (4, [])
 
 

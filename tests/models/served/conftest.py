@@ -1,10 +1,9 @@
 import pytest
 from openai import OpenAI
 
-from pytest_vlmcomp.models.served import endpoint
 from pytest_vlmcomp.models.served.model import ServedModel
 from pytest_vlmcomp.models.spec import ModelSpec
-from tests.support.scripted_server import scripted_server
+from tests.support.scripted_server import quick_retries, scripted_server
 
 # The first client imports its transport. Were that in a test with pytester, which unloads new
 # modules, later clients would look for stale exception classes and miss every connection fault.
@@ -20,7 +19,7 @@ def server():
 @pytest.fixture
 def served(server, monkeypatch):
     """Makes a model behind `server`, with short waits between tries."""
-    monkeypatch.setattr(endpoint, "FIRST_DELAY", 0.0001)
+    quick_retries(monkeypatch)
 
     def make(**settings):
         settings = {"base_url": server.url} | settings

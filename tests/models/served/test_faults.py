@@ -8,7 +8,9 @@ import pytest
 
 from pytest_vlmcomp.errors import ExampleError, UsageError, VlmcompError
 from pytest_vlmcomp.examples.picture import BLANK
-from pytest_vlmcomp.prompting.prompt import Prompt
+from pytest_vlmcomp.models.served.model import ServedModel
+from pytest_vlmcomp.models.spec import ModelSpec
+from pytest_vlmcomp.prompting.prompt import Prompt, Reply
 from tests.support.scripted_server import DROP, HANG, Response, always_a, completion, failure
 
 AB = ("A", "B")
@@ -59,9 +61,9 @@ def test_a_fault_of_one_prompt_fails_that_prompt_alone(served, server, name):
 @pytest.mark.parametrize("name", PASSING)
 def test_a_fault_of_every_request_stops_the_run(served, server, name):
     server.script = lambda request: PASSING[name]
-    with pytest.raises(VlmcompError, match="gave up after try"):
+    with pytest.raises(VlmcompError, match=r"the run stops|run later"):
         served().answer_log_probs(PROMPTS, AB)
-    assert len(server.requests) <= 10
+    assert len(server.requests) <= (20 if name == "429" else 7)
 
 
 @pytest.mark.parametrize(
@@ -70,13 +72,12 @@ def test_a_fault_of_every_request_stops_the_run(served, server, name):
         (failure(401, "Incorrect key"), "refused access.*Set OPENAI_API_KEY"),
         (failure(404, "The model `vlm` does not exist."), "does not know the model"),
         (Response({"detail": "Server is pinned to 'x'"}, 400), "does not know the model"),
-        (failure(429, code="insufficient_quota"), "no credit left"),
         (completion("A"), "no log-probabilities.*--vlm-scorer generate"),
         (failure(400, "logprobs is not supported"), "--vlm-scorer generate"),
         (failure(400, "At most 1 image(s) may be provided"), "max_images"),
         (failure(400, "request exceeds the available context size"), "Use fewer shots"),
-        (failure(429, retry_after=3600), "wait of 3,600 s"),
-        (failure(503, retry_after=3600), "wait of 3,600 s"),
+        (failure(429, retry_after=3600), "Retry-After: '3600'"),
+        (failure(503, retry_after=3600), "Retry-After: '3600'"),
     ],
 )
 def test_what_no_retry_can_cure_stops_at_the_first_request(served, server, fault, message):
@@ -86,6 +87,21 @@ def test_what_no_retry_can_cure_stops_at_the_first_request(served, server, fault
         with pytest.raises(VlmcompError, match=message):
             model.answer_log_probs(PROMPTS, AB)
     assert len(server.requests) == 1
+
+
+def test_no_credit_is_not_waited_for(served, server):
+    server.script = lambda request: failure(429, code="insufficient_quota")
+    with pytest.raises(VlmcompError, match="no credit left"):
+        served().generate(PROMPTS, 5)
+    assert len(server.requests) == 5
+
+
+def test_a_quota_of_a_minute_is_waited_out(server, monkeypatch):
+    waited = []
+    monkeypatch.setattr(time, "sleep", waited.append)
+    server.script = lambda request: always_a(request) if sum(waited) > 61 else failure(429)
+    spec = ModelSpec("openai:vlm", "vlm", "openai", "vlm", base_url=server.url)
+    assert ServedModel(spec).generate(PROMPTS[:1], 5) == [Reply("A")]
 
 
 def test_replies_from_before_an_outage_are_kept(served, server):
@@ -119,7 +135,7 @@ def test_retry_after_is_respected(served, server, status):
 def test_retry_after_can_be_a_date(served, server):
     later = formatdate(time.time() + 3700, usegmt=True)
     server.script = lambda request: failure(429, retry_after=later)
-    with pytest.raises(VlmcompError, match=r"wait of 3,[67]\d\d s"):
+    with pytest.raises(VlmcompError, match=later):
         served().generate(PROMPTS, 5)
 
 
@@ -128,7 +144,7 @@ def test_a_time_out_is_not_an_answer(served, server, monkeypatch):
     server.script = lambda request: HANG
     with pytest.raises(VlmcompError, match="VLMCOMP_REQUEST_TIMEOUT"):
         served().generate(PROMPTS, 5)
-    assert len(server.requests) <= 4
+    assert len(server.requests) <= 7
 
 
 def test_a_frozen_server_is_found_out_before_any_time_out(served, server, monkeypatch):

@@ -94,7 +94,7 @@ def test_llama_server_scores_and_gates(project, use_rows, tmp_path):
         recorded = ("--vlm-baseline=recorded", "--shots=0,5")
         result = run(*recorded, "--vlm-update-baseline")
         assert result.ret == 0
-        usage = "0 of 2 scores came from the cache. Scoring: * s, 4 requests, * prompt tokens*"
+        usage = "0 of 2 scores came from the cache. Scoring: * s, 8 requests, * prompt tokens*"
         result.stdout.fnmatch_lines(["*no 5-shot mode*", usage])
         assert all(row["scores"][0][1] != 0 for row in project.results())
         assert run(*recorded, "--vlm-strict").ret == 0

@@ -1,5 +1,7 @@
 """What is sent, and in which order."""
 
+import base64
+import random
 import threading
 from collections import defaultdict
 
@@ -76,6 +78,36 @@ def test_the_server_gets_a_local_models_pixels(served, server, tmp_path, mode, k
     assert [i.tobytes() for i in received] == [picture.open().tobytes() for picture in pictures]
 
 
+def sent_bytes(served, server, path):
+    served().generate([Prompt((), (Picture(path.name, str(path)), "?"))], 5)
+    header, _, encoded = server.requests[0].image_urls[0].partition(",")
+    return header, base64.b64decode(encoded)
+
+
+@pytest.mark.parametrize("kind", ["jpeg", "png"])
+def test_a_file_that_needs_no_change_is_sent_as_it_is(served, server, tmp_path, kind):
+    Image.radial_gradient("L").convert("RGB").save(path := tmp_path / "photo.jpg", kind)
+    assert sent_bytes(served, server, path) == (f"data:image/{kind};base64", path.read_bytes())
+
+
+def test_a_large_photo_that_must_be_turned_stays_under_five_megabytes(served, server, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    noise = Image.frombytes("RGB", (1600, 1200), random.Random(0).randbytes(1600 * 1200 * 3))
+    noise.save(path := tmp_path / "photo.jpg", exif=exif)
+    sent_bytes(served, server, path)
+    assert server.requests[0].images[0].size == (1200, 1600)
+    assert len(server.requests[0].image_urls[0]) < 5_000_000
+
+
+def test_where_a_photo_was_taken_is_not_sent(served, server, tmp_path):
+    exif = Image.Exif()
+    exif[0x8825] = {1: "N", 2: (52.0, 22.0, 0.0)}
+    Image.new("RGB", (4, 4)).save(path := tmp_path / "photo.jpg", exif=exif)
+    sent_bytes(served, server, path)
+    assert not server.requests[0].images[0].getexif()
+
+
 def test_a_broken_picture_costs_no_second_request_for_the_others(served, server, tmp_path):
     model = served()
     with pytest.raises(PictureError):
@@ -126,7 +158,7 @@ def test_usage_is_counted_once(served, server):
     server.script = lambda request: failure(503) if request.number == 1 else always_a(request)
     model = served()
     model.generate(ONE, 5)
-    counts = {"requests": 2, "retries": 1, "prompt_tokens": 100, "completion_tokens": 1}
+    counts = {"requests": 2 + 4, "retries": 1, "prompt_tokens": 500, "completion_tokens": 5}
     assert (model.take_usage(), model.take_usage()) == (counts, {})
 
 

@@ -5,14 +5,23 @@ import json
 import pytest
 
 from tests.support.project import output
-from tests.support.scripted_server import always_a, completion, failure, healthy, scripted_server
+from tests.support.scripted_server import (
+    always_a,
+    completion,
+    failure,
+    healthy,
+    quick_retries,
+    scripted_server,
+)
 
 MODEL = "openai:vlm"
 KEY = "sk-not-a-real-key-0123"
 
 
 @pytest.fixture
-def run(project, server):
+def run(project, server, monkeypatch):
+    quick_retries(monkeypatch)
+
     def run(*args, model=MODEL, **options):
         return project.run(f"--vlm-base-url={server.url}", *args, model=model, **options)
 
@@ -34,7 +43,7 @@ def test_always_answering_a_scores_nothing(project, server, run, scorer):
 
 def test_failing_every_tenth_request_once_changes_nothing(project, server, run):
     result = run("--vlm-update-baseline", out="healthy")
-    result.stdout.fnmatch_lines(["*, 168 requests, 16,800 prompt tokens, 168*"])
+    result.stdout.fnmatch_lines(["*, 172 requests, 17,200 prompt tokens, 172*"])
     failed = set()
 
     def flaky(request):
@@ -96,6 +105,13 @@ def test_no_log_probabilities_is_one_message_after_one_request(server, run):
     result = run()
     assert (result.ret, len(server.requests)) == (4, 1)
     assert output(result).count("--vlm-scorer generate") == 1
+
+
+def test_a_server_that_ignores_images_gets_no_record(project, server, run):
+    server.probe_script = always_a
+    result = run("--vlm-update-baseline")
+    assert (result.ret, output(result).count("ignores images")) == (4, 1)
+    assert not list(project.path.glob("baselines/**/*.*"))
 
 
 def test_a_refused_key_is_one_message(project, server, run, workers):

@@ -1,5 +1,6 @@
 """Each documented server's own ways, on loopback: its replies, its reasoning and its prompts."""
 
+import json
 import random
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from pytest_vlmcomp.errors import ExampleError, UsageError
 from pytest_vlmcomp.examples.picture import BLANK
 from pytest_vlmcomp.prompting.prompt import Prompt, Reply
-from tests.support.scripted_server import Response, always_a, completion, failure
+from tests.support.scripted_server import Response, always_a, completion, failure, names_the_colour
 
 AB = ("A", "B")
 ONE = [Prompt((), (BLANK, "Which?"))]
@@ -139,6 +140,113 @@ def test_one_reply_that_reasons_too_long_fails_alone(served, server):
     server.script = lambda request: cut if request.number == 1 else completion("B")
     with pytest.raises(ExampleError, match="spent its tokens on reasoning"):
         served(load_options={"max_tokens": 900}).generate(ONE, 35)
+
+
+def gemini(request):
+    """Its reasoning uses up the token limit, and shows only in `total_tokens`."""
+    if "chat_template_kwargs" in request.body:
+        said = 'Invalid JSON payload received. Unknown name "chat_template_kwargs".'
+        return Response([{"error": {"code": 400, "message": said}}], 400)
+    if request.body.get("reasoning_effort") == "none":
+        return completion("B")
+    reply = completion("", finish_reason="length")
+    reply.body["usage"] = {"prompt_tokens": 270, "completion_tokens": 0, "total_tokens": 304}
+    return reply
+
+
+def test_reasoning_that_shows_only_in_the_total_is_turned_off(served, server):
+    server.script = gemini
+    assert served().generate(ONE, 35) == [Reply("B")]
+
+
+def test_a_model_that_must_reason_has_the_fix_named(served, server):
+    said = "Budget 0 is invalid. This model only works in thinking mode."
+    refusal = Response([{"error": {"code": 400, "message": said}}], 400)
+    server.script = lambda r: refusal if "reasoning_effort" in r.body else gemini(r)
+    with pytest.raises(UsageError, match=r"HTTP 400: Budget 0.*max_completion_tokens: 4000"):
+        served().generate(ONE, 35)
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Invalid value for 'top_logprobs': must be less than or equal to 5.",
+        "Invalid 'top_logprobs': 20. Expected an integer in range [0, 5]",
+        "Requested sample logprobs of 20, which is greater than max allowed: 5",
+    ],
+)
+def test_a_cap_on_log_probabilities_is_met(served, server, said):
+    server.script = lambda r: failure(400, said) if r.body["top_logprobs"] > 5 else always_a(r)
+    ((a, b),) = served().answer_log_probs(ONE, AB)
+    assert a > b
+    assert [request.body["top_logprobs"] for request in server.requests] == [20, 5]
+
+
+def through_openrouter(said):
+    metadata = {"raw": json.dumps({"error": {"message": said}}), "provider_name": "Azure"}
+    error = {"message": "Provider returned error", "code": 400, "metadata": metadata}
+    return Response({"error": error}, 400)
+
+
+def test_the_providers_own_error_is_shown(served, server):
+    server.script = lambda request: through_openrouter("The image is too small.")
+    with pytest.raises(UsageError, match="Provider returned error: The image is too small"):
+        served().generate(ONE, 35)
+
+
+def test_a_minimum_of_output_tokens_is_met(served, server):
+    said = "Invalid 'max_output_tokens': integer below minimum value. Expected a value >= 16."
+
+    def at_least_16(script):
+        return lambda r: through_openrouter(said) if r.body["max_tokens"] < 16 else script(r)
+
+    server.script, server.probe_script = at_least_16(always_a), at_least_16(names_the_colour)
+    scoring, generating = served(), served()
+    ((a, b),) = scoring.answer_log_probs(ONE, AB)
+    assert a > b
+    assert generating.generate(ONE, 35) == [Reply("A")]
+    assert scoring.notes == generating.notes == []
+
+
+def blind(noise):
+    jitter = random.Random(0)
+    top = {"White": -1.0, "Red": -2.0, "Blue": -3.0}
+    return lambda r: completion("White", {k: v - jitter.uniform(0, noise) for k, v in top.items()})
+
+
+@pytest.mark.parametrize(
+    "script",
+    [blind(0), blind(0.3), lambda request: completion("I see no image.")],
+    ids=["exact", "noisy", "no log-probabilities"],
+)
+def test_a_server_that_ignores_images_is_refused(served, server, script):
+    server.probe_script = script
+    for _ in range(5):
+        with pytest.raises(UsageError, match=r"ignores images.*--mmproj"):
+            served().generate(ONE, 35)
+
+
+def colour_in_other_words_each_time(request):
+    colour = names_the_colour(request).body["choices"][0]["message"]["content"]
+    return completion(f"At {request.arrived} it is {colour}.")
+
+
+def letters_only(request):
+    is_blue = request.images[0].getpixel((192, 192))[2] > 128
+    return completion("B" if is_blue and "A or B" in request.text else "A")
+
+
+@pytest.mark.parametrize(
+    "script", [names_the_colour, colour_in_other_words_each_time, letters_only]
+)
+def test_a_server_that_sees_images_is_probed_once(served, server, script):
+    server.probe_script = script
+    model = served()
+    model.generate(ONE, 35)
+    asked = len(server.probes)
+    model.generate(ONE, 36)
+    assert (model.notes, len(server.probes)) == ([], asked)
+    assert 4 <= asked <= 10
 
 
 def reading(arrange=list, noise=0.0, log_probs=True, counts=True):

@@ -1,4 +1,4 @@
-"""A/B questions in which a true caption meets a false one."""
+"""A/B questions between a true and a false caption, and the scores that their answers give."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from pytest_vlmcomp.scoring.scorer import Matrix
 
 
 @dataclass(frozen=True, slots=True)
-class Meeting:
+class ABQuestion:
     image: int
     true: int
     false: int
@@ -29,7 +29,7 @@ class Meeting:
         return templates.of(example).choice(example.images[self.image], *self.captions(example))
 
 
-def meetings_of(example: Example, one_order_seed: int | None) -> list[Meeting]:
+def ab_questions(example: Example, one_order_seed: int | None) -> list[ABQuestion]:
     """Both orders of each pair, or one order drawn from the seed and the captions."""
 
     def orders(true: int, false: int) -> tuple[bool, ...]:
@@ -39,21 +39,23 @@ def meetings_of(example: Example, one_order_seed: int | None) -> list[Meeting]:
         return (int(coin[0], 16) % 2 == 0,)
 
     return [
-        Meeting(image, true, false, true_first)
+        ABQuestion(image, true, false, true_first)
         for (image, true), (_, false) in contests(example.shape, "captions")
         for true_first in orders(true, false)
     ]
 
 
-def matrix_of(example: Example, meetings: Sequence[Meeting], leads: Sequence[float]) -> Matrix:
-    """`leads` say how far the false caption won each meeting, and are averaged over the orders.
+def matrix_of(
+    example: Example, questions: Sequence[ABQuestion], advantages: Sequence[float]
+) -> Matrix:
+    """`advantages` say by how much each answer preferred the false caption.
 
-    A false caption scores its best lead. The weakest true caption scores 0, and any other as much
-    more as it did better, so that the row's margin is that of its worst meeting.
+    They are averaged over the orders, and a false caption scores its largest. The weakest true
+    caption scores 0 and the others more, so that the row's margin is that of its worst question.
     """
     by_pair: dict[tuple[int, int, int], list[float]] = {}
-    for met, lead in zip(meetings, leads, strict=True):
-        by_pair.setdefault((met.image, met.true, met.false), []).append(lead)
+    for question, advantage in zip(questions, advantages, strict=True):
+        by_pair.setdefault((question.image, question.true, question.false), []).append(advantage)
     by_cell: dict[tuple[int, int], list[float]] = {}
     for (image, *captions), values in by_pair.items():
         for caption in captions:
@@ -67,13 +69,13 @@ def matrix_of(example: Example, meetings: Sequence[Meeting], leads: Sequence[flo
     return tuple(rows)
 
 
-def order_details(meetings: Sequence[Meeting], leads: Sequence[float]) -> dict[str, Any]:
+def order_details(questions: Sequence[ABQuestion], advantages: Sequence[float]) -> dict[str, Any]:
     """Whether every false caption lost in each order, where both were tried."""
     return {
         name: all(
-            lead < 0
-            for meeting, lead in zip(meetings, leads, strict=True)
-            if meeting.true_first == true_first
+            advantage < 0
+            for question, advantage in zip(questions, advantages, strict=True)
+            if question.true_first == true_first
         )
         for name, true_first in (("true_first", True), ("true_second", False))
     }
