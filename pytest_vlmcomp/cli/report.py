@@ -22,7 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     pictures.add_argument("--no-pictures", action="store_true", help="leave out every picture")
     pictures.add_argument(
         "--restricted-pictures",
-        "--winoground-pictures",
         action="store_true",
         help="include pictures that may not be republished",
     )

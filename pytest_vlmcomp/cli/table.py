@@ -1,7 +1,9 @@
 """`vlmcomp table RUN...`."""
 
 import argparse
+import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 HELP = "compare the models and modes of runs, with error bars; this is not a gate"
@@ -21,6 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="CONDITION|best",
         help="a condition's label, or its run, model or mode; best ranks them; default: the first",
     )
+    parser.add_argument(
+        "--details", action="store_true", help="a table for each metric, with changes and intervals"
+    )
     parser.add_argument("--format", choices=("text", "markdown", "csv", "latex"), default="text")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="also draw a .png, .svg or .pdf")
     parser.add_argument(
@@ -29,21 +34,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from pytest_vlmcomp.reports import estimate_tables, formats
     from pytest_vlmcomp.reports.conditions import conditions_of, run_names
-    from pytest_vlmcomp.reports.standings import choose_metrics, entrants_of, standings_of
-    from pytest_vlmcomp.reports.standings_plot import write_plot
-    from pytest_vlmcomp.reports.standings_tables import notes_of, render_standings
+    from pytest_vlmcomp.reports.estimates import choose_metrics, estimate_metric, group_draws
+    from pytest_vlmcomp.reports.plots import write_plot
+    from pytest_vlmcomp.reports.table import Table
     from pytest_vlmcomp.results.store import read_run
 
     runs = {name: (read_run(folder), ()) for name, folder in run_names(args.folders).items()}
-    entrants = entrants_of(conditions_of(runs))
-    is_csv = args.format == "csv"
-    metrics = choose_metrics(entrants, args.metric or ["*"] * (is_csv or args.published))
-    found = [standings_of(entrants, metric, args.against) for metric in metrics]
+    groups = group_draws(conditions_of(runs))
+    by_default = ["*"] if args.format == "csv" or args.published else []
+    found = [
+        estimate_metric(groups, metric, args.against, args.published)
+        for metric in choose_metrics(groups, args.metric or by_default)
+    ]
+    if args.published and not any(line.published for each in found for line in each.lines):
+        print("Nothing is published for these models, modes and metrics.", file=sys.stderr)
     if args.plot:
-        plotted = choose_metrics(entrants, args.metric)
+        plotted = choose_metrics(groups, args.metric)
         write_plot([each for each in found if each.metric in plotted], args.plot)
-    print(render_standings(found, args.format, args.published))
-    if is_csv:
-        print(*notes_of(found, args.published), sep="\n", file=sys.stderr)
+    if args.format == "csv":
+        print(estimate_tables.to_csv(found, args.published))
+        print(formats.wrapped(estimate_tables.notes_of(found)), file=sys.stderr)
+        return 0
+    if args.details or len(found) == 1:
+        tables = [estimate_tables.detailed_table(each) for each in found]
+    else:
+        tables = [estimate_tables.grid_table(found)]
+    has_bold = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    layouts: dict[str, Callable[[Table], str]] = {
+        "text": lambda table: formats.to_text(table, ansi=has_bold),
+        "markdown": lambda table: f"{formats.inline(table.title)}\n\n{formats.to_markdown(table)}",
+        "latex": formats.to_latex,
+    }
+    print(*map(layouts[args.format], tables), sep="\n\n")
     return 0

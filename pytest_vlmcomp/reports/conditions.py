@@ -69,6 +69,7 @@ class Difference:
     interval: tuple[float, float]
     broken: int
     fixed: int
+    finding: str
 
 
 def run_names(folders: Sequence[Path]) -> dict[str, Path]:
@@ -113,7 +114,14 @@ def paired(conditions: Sequence[Condition], metric: str) -> Paired | None:
     return Paired(right, weights_of(groups), measured[0].clusters[places[0]])
 
 
-def differences(old: Condition, new: Condition) -> Iterator[tuple[str, Difference | str]]:
+def finding_of(interval: tuple[float, float]) -> str:
+    """`better` or `worse` if the interval of a change leaves out 0, and otherwise empty."""
+    return "worse" if interval[1] < 0 else "better" if interval[0] > 0 else ""
+
+
+def differences(
+    old: Condition, new: Condition, comparisons: int = 1
+) -> Iterator[tuple[str, Difference | str]]:
     """Each metric that both have, with its paired change or the reason why it has none."""
     for name, after in new.measurements.items():
         before = old.measurements.get(name)
@@ -129,4 +137,10 @@ def differences(old: Condition, new: Condition) -> Iterator[tuple[str, Differenc
             was, right = both.right
             interval = change_interval(was, right, both.weights, both.clusters)
             broken, fixed = int(np.sum(was & ~right)), int(np.sum(~was & right))
-            yield name, Difference(before.accuracy, after.accuracy, interval, broken, fixed)
+            finding = finding_of(
+                change_interval(was, right, both.weights, both.clusters, comparisons)
+            )
+            yield (
+                name,
+                Difference(before.accuracy, after.accuracy, interval, broken, fixed, finding),
+            )

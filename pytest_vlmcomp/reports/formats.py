@@ -64,7 +64,9 @@ def to_markdown(table: Table) -> str:
 
 def to_latex(table: Table) -> str:
     """One booktabs table, with the title and the footnotes as its caption."""
-    rows = [table.header, *table.rows]
+    # A grid's headings are set a word to a line, which makes its columns much narrower.
+    headings = [re.sub(r"(?<=\w)[/_]", "\n", heading) for heading in table.header]
+    rows = [headings, *table.rows]
     blocks = _blocks(rows, _LATEX_WIDTH, 2, _LATEX_NAME_WIDTH) if table.is_grid else [rows]
     alignments = _alignments(table)[: len(blocks[0][0])]
     columns = [alignment[0] for alignment in alignments]
@@ -79,9 +81,9 @@ def to_latex(table: Table) -> str:
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
         rf"\begin{{tabular}}{{{''.join(columns)}}}",
     ]
-    for block in blocks:
-        header, *body = (list(map(_latex_cell, row)) for row in block)
-        lines.append(_tabulate(body, alignments, _BOOKTABS, header))
+    for header, *body in blocks:
+        cells = [list(map(_latex_cell, row)) for row in body]
+        lines.append(_tabulate(cells, alignments, _BOOKTABS, list(map(_latex_heading, header))))
     lines += [r"\bottomrule", r"\end{tabular}", rf"\caption{{{_latex(caption)}}}", r"\end{table}"]
     return "\n".join(lines)
 
@@ -132,7 +134,8 @@ def _alignments(table: Table) -> list[str]:
 
 def _blocks(rows: Rows, width: int, gap: int, widest_name: int = WIDTH) -> list[Rows]:
     """Split the columns evenly into the fewest blocks that fit. Each repeats the first column."""
-    names, *widths = (max(map(wcswidth, column)) + gap for column in zip(*rows, strict=True))
+    columns = ("\n".join(column).split("\n") for column in zip(*rows, strict=True))
+    names, *widths = (max(map(wcswidth, column)) + gap for column in columns)
     for count in range(1, len(widths) + 1):
         size = math.ceil(len(widths) / count)
         starts = range(0, len(widths), size)
@@ -173,6 +176,13 @@ def _markdown_escaped(text: str) -> str:
     return re.sub(r"[\\`*\[\]_<>&~]|^[-+#]", r"\\\g<0>", one_line(text))
 
 
+def _latex_heading(heading: str) -> str:
+    if "\n" not in heading:
+        return _latex(heading)
+    lines = r"\\".join(rf"{_latex(line)}\strut" for line in heading.split("\n"))
+    return rf"\shortstack[r]{{{lines}}}"
+
+
 def _latex_cell(cell: str) -> str:
     """A figure's marks are raised and take no width, so that the decimal points stay in line."""
     figure = re.fullmatch(rf"(\d+\.\d)([{_MARKS}]+)", cell)
@@ -183,5 +193,5 @@ def _latex_cell(cell: str) -> str:
 
 
 def _latex(text: str) -> str:
-    with_minus = re.sub(r"(?<![^ (])-(?=[\d ])", "$-$", one_line(text).translate(_LATEX_ESCAPES))
+    with_minus = re.sub(r"(?<![^ (])-(?=[\d)])", "$-$", one_line(text).translate(_LATEX_ESCAPES))
     return with_minus.replace("--", "-{}-")

@@ -20,7 +20,7 @@ from pytest_vlmcomp.reports.conditions import Condition, Runs, conditions_of, di
 from pytest_vlmcomp.reports.gallery import Gallery, as_text
 from pytest_vlmcomp.reports.mode_summary import check_table, mode_notes
 from pytest_vlmcomp.reports.side_by_side import side_by_side
-from pytest_vlmcomp.reports.table import explain_marks, marks
+from pytest_vlmcomp.reports.table import Best, explain_marks, marks
 from pytest_vlmcomp.reports.thumbnails import Pictures, make_thumbnails
 from pytest_vlmcomp.reports.view import ModeView, findings, headline
 
@@ -64,7 +64,7 @@ def render_page(runs: Runs, pictures: Pictures = "free", size: int = 10_000_000)
     with ThreadPoolExecutor() as pool:  # Compressing needs no interpreter.
         packing = pool.submit(_packed, gallery.data() | {"first": _first_shown(conditions)})
         body, data = _figures(templates, conditions), packing.result()
-    style, script = _asset("report.css"), _asset("words.js", "cards.js", "examples.js")
+    style, script = _asset("report.css"), _asset("words.js", "search.js", "cards.js", "examples.js")
     room = size - _FRAME_BYTES - sum(len(part.encode()) for part in (body, data, style, script))
     addresses, left_out = make_thumbnails(gallery, pictures, max(room, size // 4))
     return templates.get_template("report.html.jinja").render(
@@ -96,7 +96,10 @@ def _figures(templates: jinja2.Environment, conditions: list[Condition]) -> str:
             if each.view.judgement
         ],
         compared=[
-            [[] if new is old else list(differences(old, new)) for new in conditions]
+            [
+                [] if new is old else list(differences(old, new, len(conditions) - 1))
+                for new in conditions
+            ]
             for old in conditions[: MOST_REFERENCES if len(conditions) > 1 else 0]
         ],
         footnotes=explain_marks(marks(metrics)),
@@ -119,6 +122,7 @@ def _templates() -> jinja2.Environment:
         "signed": _signed,
         "time": lambda text: f"{datetime.fromisoformat(text):%Y-%m-%d %H:%M %Z}",
     }
+    templates.tests["best"] = lambda cell: isinstance(cell, Best)
     helpers = check_table, mode_notes, marks, replace, Axis
     templates.globals |= {helper.__name__: helper for helper in helpers}
     return templates

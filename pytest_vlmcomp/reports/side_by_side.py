@@ -1,135 +1,82 @@
-"""Models and modes as rows, in the paper's layout, with published figures where they apply."""
+"""A run's models and modes in grids: the paper's layout, and one for the other benchmarks."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
-from pytest_vlmcomp.reports.published import PAPER_COLUMNS, Published, published_for
-from pytest_vlmcomp.reports.table import (
-    Table,
-    explain_marks,
-    marks,
-    percent,
-    score_cell,
-    without_empty_columns,
-)
+from pytest_vlmcomp.reports.grid import GridRow, grid, short_headings
+from pytest_vlmcomp.reports.published import PAPER_COLUMNS, published_for
+from pytest_vlmcomp.reports.table import Table, marks
 from pytest_vlmcomp.reports.view import ModeView
-from pytest_vlmcomp.results.metrics import Metric
 
-_COLUMNS_PER_TABLE = 7
+_AVERAGE = "Avg"
+_PAPER_HEADINGS = {metric: heading for heading, metric in PAPER_COLUMNS.items()}
+_PAPER_BENCHMARKS = {metric.partition("/")[0] for metric in _PAPER_HEADINGS}
 
 
 def side_by_side(views: Sequence[ModeView], only_published: bool = False) -> list[Table]:
     """A single model and mode gets a table only beside published figures or for the paper's Avg."""
-    if len(views) > 1 and not only_published:
-        return [table for table in (_paper_table(views), *_other_tables(views)) if table.rows]
-    return [_paper_table(views)] if any(_published_for(v) or _has_avg(v) for v in views) else []
+    rows = [row for view in views if (row := _paper_row(view)).scores]
+    if len(views) == 1 or only_published:
+        protocols = {section.method.protocol for view in views for section in view.run.sections}
+        has_average = "paper" in protocols and any(_AVERAGE in row.scores for row in rows)
+        is_wanted = has_average or any(row.published for row in rows)
+        return [_paper_table(views, rows)] if is_wanted else []
+    tables = [_paper_table(views, rows)] if rows else []
+    scored = dict.fromkeys(name for view in views for name in _scores(view, list(view.metrics)))
+    if others := [name for name in scored if name.partition("/")[0] not in _PAPER_BENCHMARKS]:
+        rows = [GridRow(view.label, scores) for view in views if (scores := _scores(view, others))]
+        tables.append(grid("Side by side", rows, short_headings(others), _unequal(views)))
+    return tables
 
 
-def _has_avg(view: ModeView) -> bool:
-    as_in_paper = all(section.method.protocol == "paper" for section in view.run.sections)
-    return as_in_paper and len(_paper_metrics(view)) == len(PAPER_COLUMNS)
+def _scores(view: ModeView, names: Sequence[str]) -> dict[str, tuple[float, str]]:
+    metrics = [view.metrics[name] for name in names if name in view.metrics]
+    return {metric.name: (metric.accuracy, marks([metric])) for metric in metrics if metric.n}
 
 
-def _paper_metrics(view: ModeView) -> dict[str, Metric]:
-    return {
-        name: metric
-        for name in PAPER_COLUMNS.values()
-        if (metric := view.metrics.get(name)) and metric.n
-    }
+def _paper_row(view: ModeView) -> GridRow:
+    """A published figure stands only under a score on the whole official set."""
+    scores = _scores(view, list(_PAPER_HEADINGS))
+    if len(scores) == len(_PAPER_HEADINGS):
+        metrics = [view.metrics[name] for name in scores]
+        scores[_AVERAGE] = fmean(metric.accuracy for metric in metrics), marks(metrics)
+    if not (published := published_for(view.run.preset, view.run.mode)):
+        return GridRow(view.label, scores)
+    figures = {**published.scores, _AVERAGE: published.average}
+    whole = [name for name, (_, marked) in scores.items() if not marked]
+    shown = {name: figure for name in whole if (figure := figures[name]) is not None}
+    benchmarks = {name.partition("/")[0] for name in whole}
+    sections = [section for section in view.run.sections if section.benchmark in benchmarks]
+    return GridRow(view.label, scores, shown, published.note(sections))
 
 
-def _on_full_set(view: ModeView) -> list[str]:
-    return [name for name, metric in _paper_metrics(view).items() if not marks([metric])]
+def _paper_table(views: Sequence[ModeView], rows: Sequence[GridRow]) -> Table:
+    headings = _PAPER_HEADINGS | {_AVERAGE: _AVERAGE}
+    columns = {name: headings[name] for name in headings if any(name in r.scores for r in rows)}
+    unequal = _unequal(views)
+    if unequal & _PAPER_HEADINGS.keys():
+        unequal.add(_AVERAGE)
+    notes = ["Avg: the mean of the 14 cells."] if _AVERAGE in columns else []
+    # Under the paper's protocol, one column can hold tasks of different difficulty.
+    if uneven := [columns[name] for name in columns if _chance_differs(views, name)]:
+        notes.append(f"Chance differs between rows in {', '.join(uneven)}: see -v or the report.")
+    table = grid("In the paper's layout", rows, columns, unequal)
+    return replace(table, footnotes=(*notes, *table.footnotes))
 
 
-def _published_for(view: ModeView) -> Published | None:
-    return published_for(view.run.preset, view.run.mode) if _on_full_set(view) else None
+def _chance_differs(views: Sequence[ModeView], name: str) -> bool:
+    chances = [view.metrics[name].chance for view in views if _scores(view, [name])]
+    return bool(chances) and max(chances) - min(chances) > 1
 
 
-def _paper_table(views: Sequence[ModeView]) -> Table:
-    rows: list[tuple[str, ...]] = []
-    references: dict[str, int] = {}
-    for view in filter(_paper_metrics, views):
-        rows.append(_measured_row(view))
-        if published := _published_for(view):
-            number = references.setdefault(_reference(view, published), len(references) + 1)
-            rows.append((f"  published [{number}]", *_published_cells(view, published)))
-    header, kept = without_empty_columns(("model", *PAPER_COLUMNS, "Avg"), rows)
-    used = marks(metric for view in views for metric in _paper_metrics(view).values())
-    footnotes = (
-        *_legend(header),
-        *_uneven_chance(views),
-        *explain_marks(used),
-        *(f"[{number}] {reference}" for reference, number in references.items()),
-    )
-    return Table(header, kept, footnotes, title="In the paper's layout")
-
-
-def _measured_row(view: ModeView) -> tuple[str, ...]:
-    metrics = _paper_metrics(view)
-    average = ""
-    if len(metrics) == len(PAPER_COLUMNS):
-        mean = fmean(metric.accuracy for metric in metrics.values())
-        average = percent(mean) + marks(metrics.values())
-    return view.label, *(score_cell(metrics.get(name)) for name in PAPER_COLUMNS.values()), average
-
-
-def _published_cells(view: ModeView, published: Published) -> list[str]:
-    """Not rounded again: the paper has cells such as 0.01."""
-    full = _on_full_set(view)
-    cells = [str(score) if name in full else "" for name, score in published.scores.items()]
-    return [*cells, percent(published.average) if all(cells) else ""]
-
-
-def _reference(view: ModeView, published: Published) -> str:
-    benchmarks = {name.partition("/")[0] for name in _on_full_set(view)}
-    return published.note(each for each in view.run.sections if each.benchmark in benchmarks)
-
-
-def _legend(header: Sequence[str]) -> list[str]:
-    columns = defaultdict(list)
-    for short, name in PAPER_COLUMNS.items():
-        if short in header:
-            benchmark, _, subset = name.partition("/")
-            columns[benchmark].append(f"{short}={subset}")
-    parts = [f"{benchmark}: {', '.join(names)}." for benchmark, names in columns.items()]
-    return [" ".join(parts) + " Avg: the mean of the 14 cells." * ("Avg" in header)]
-
-
-def _uneven_chance(views: Sequence[ModeView]) -> list[str]:
-    """Under the paper's protocol, one column can hold tasks of different difficulty."""
-    uneven = [
-        short
-        for short, name in PAPER_COLUMNS.items()
-        if _spread([each[name].chance for each in map(_paper_metrics, views) if name in each]) > 1
-    ]
-    if not uneven:
-        return []
-    return [f"Chance differs between rows in {', '.join(uneven)}: see -v or the report."]
-
-
-def _spread(values: Sequence[float]) -> float:
-    return max(values, default=0.0) - min(values, default=0.0)
-
-
-def _other_tables(views: Sequence[ModeView]) -> Iterator[Table]:
-    """The benchmarks that the paper does not have."""
-    in_paper = {name.partition("/")[0] for name in PAPER_COLUMNS.values()}
-    by_benchmark = defaultdict(list)
-    for name in dict.fromkeys(name for view in views for name in view.metrics):
-        if (benchmark := name.partition("/")[0]) not in in_paper:
-            by_benchmark[benchmark].append(name)
-    for benchmark, all_names in by_benchmark.items():
-        for start in range(0, len(all_names), _COLUMNS_PER_TABLE):
-            names = all_names[start : start + _COLUMNS_PER_TABLE]
-            rows = [
-                (view.label, *(score_cell(view.metrics.get(name)) for name in names))
-                for view in views
-            ]
-            yield Table(
-                ("model", *(name.partition("/")[2] for name in names)),
-                tuple(row for row in rows if any(row[1:])),
-                explain_marks("".join(cell for row in rows for cell in row[1:])),
-                title=f"Side by side: {benchmark}",
-            )
+def _unequal(views: Sequence[ModeView]) -> set[str]:
+    """The metrics of each benchmark of which the conditions scored different rows."""
+    scored: dict[str, set[frozenset[str]]] = {}
+    for view in views:
+        for benchmark in {section.benchmark for section in view.run.sections}:
+            sections = [each for each in view.run.sections if each.benchmark == benchmark]
+            rows = frozenset(row.content for s in sections for row in s.outcomes if row.is_scored)
+            scored.setdefault(benchmark, set()).add(rows)
+    names = {name for view in views for name in view.metrics}
+    return {name for name in names if len(scored[name.partition("/")[0]]) > 1}

@@ -95,17 +95,21 @@ def serve_synthetic(project, server):
 def table_of(project, command):
     result = project.run(*command, model=None, paths=())
     assert result.ret == 0
-    [_, table] = " ".join(result.stdout.str().split()).split("In the paper's layout")
-    assert f"{' '.join(PAPER_COLUMNS)} Avg" in table
-    return dict(re.findall(r"(\S+ \d-shot\S*) ((?:[\d.]+\* ){14}[\d.]+\*)", table))
+    [_, table] = result.stdout.str().split("In the paper's layout")
+    headings = " ".join(re.findall(r"(?m)^condition(.*)", table)).split()
+    assert headings == [f"{name}*" for name in (*PAPER_COLUMNS, "Avg")]
+    rows = {}
+    for label, cells in re.findall(r"(?m)^(\S+ \d-shot\S*) ([\d. \[\]]+)$", table):
+        rows.setdefault(label, []).extend(re.findall(r"[\d.]+", cells))
+    return {label: " ".join(cells) for label, cells in rows.items()}
 
 
 def test_table_1(paper):
     # The encoder ignores images, so it ties on Winoground, and on Order, where a tie is right.
-    encoder = " ".join(["0.0*"] * 3 + ["100.0*"] * 11 + ["78.6*"])
+    encoder = " ".join(["0.0"] * 3 + ["100.0"] * 11 + ["78.6"])
     assert table_of(paper, TABLE_1) == {
         **{f"{name} 0-shot": encoder for name in CONTRASTIVE},
-        "llava 0-shot": " ".join(["100.0*"] * 15),
+        "llava 0-shot": " ".join(["100.0"] * 15),
     }
     widths = {(r["model"], len(r["scores"][0])) for r in paper.results() if "order" in r["subset"]}
     assert widths == {*((name, 5) for name in CONTRASTIVE), ("llava", 2)}
@@ -116,5 +120,5 @@ def test_table_2(paper, monkeypatch):
         serve_synthetic(paper, server)
         table = table_of(paper, TABLE_2)
     modes = ["0-shot", "1-shot-synthetic", "1-shot-real", "5-shot-synthetic", "5-shot-real"]
-    assert list(table.items()) == [(f"llava {mode}", " ".join(["100.0*"] * 15)) for mode in modes]
+    assert list(table.items()) == [(f"llava {mode}", " ".join(["100.0"] * 15)) for mode in modes]
     assert len(server.requests) == 6

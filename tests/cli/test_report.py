@@ -18,7 +18,7 @@ def run_report(*arguments):
 
 
 @pytest.mark.parametrize(
-    ("options", "pictures"), [([], 1), (["--no-pictures"], 0), (["--winoground-pictures"], 2)]
+    ("options", "pictures"), [([], 1), (["--no-pictures"], 0), (["--restricted-pictures"], 2)]
 )
 def test_report_writes_the_page(tmp_path, capsys, options, pictures):
     sections = []

@@ -97,7 +97,7 @@ def test_draws_are_taken_together_and_their_spread_widens_the_intervals(lines):
 def test_an_empty_draw_is_left_out_and_a_condition_without_rows_is_named(table, lines):
     drawn = [part(p, mode=Mode(5, "real", draw=n)) for n, p in enumerate([BAD, BAD, "." * 40], 1)]
     assert lines(part(GOOD), *drawn)["tiny 5-shot-real"]["draws"] == "2"
-    assert "Left out, with no scored row of pets/all: c 0-shot" in table(
+    assert "Left out where they have no scored row: c 0-shot" in table(
         part(GOOD, "a"), part(BAD, "b"), part("." * 40, "c")
     )
 
@@ -121,7 +121,7 @@ def test_other_rows_are_cut_with_a_note(table, lines):
     assert figures(lines(*parts)["b 0-shot"], "n", "accuracy", "change") == pytest.approx(
         [3, 200 / 3, 100 / 3]
     )
-    assert "cut to the 3 rows" in table(*parts)
+    assert "pets is cut to the rows that every condition scored" in table(*parts)
 
 
 @pytest.mark.parametrize(
@@ -163,9 +163,44 @@ def test_it_says_what_differs(lines):
 def test_published_figures_are_marked(table):
     ours = replace(part(GOOD, name="sugarcrepe/swap_obj"), preset="llava")
     text = " ".join(table(ours, args=["--published", "--metric=*swap_obj"]).split())
-    assert "condition accuracy published 0-shot 90.0 (76.9 to 96.0) 71.9 " in text
+    assert "condition accuracy interval published 0-shot 90.0 (76.9 to 96.0) 71.9 " in text
     assert "Published, not measured" in text
     assert "The scorer differs: generate there, cosine here" in text
+
+
+def test_several_metrics_make_one_grid_with_the_best_marked(table, lines):
+    parts = [
+        make_mode_run(make_section(cats), make_section(dogs, "pets/dogs"), model=model)
+        for model, cats, dogs in (("a", GOOD, BAD), ("b", BAD, BAD), ("c", NEARLY, GOOD))
+    ]
+    title, *rows = table(*parts, args=["--metric=pets/*"]).split("\n")
+    assert title == "Accuracy (%) on pets, 0-shot"
+    assert [row.split() for row in rows[:5]] == [
+        ["condition", "cats", "dogs", "all"],
+        ["a", "[90.0]", "50.0", "70.0"],
+        ["b", "50.0-", "50.0", "50.0-"],
+        ["c", "87.5", "[90.0+]", "[88.8+]"],
+        ["rows", "40", "40", "80"],
+    ]
+    ranked = table(*parts, args=["--metric=*", "--against=best", "--format=markdown"])
+    assert [row.split()[1] for row in ranked.split("\n")[4:7]] == ["c", "a", "b"]
+    assert ranked.count("**") == 6
+    assert [line["best"] for line in lines(*parts).values()] == ["False", "False", "True"]
+    assert table(*parts, args=["--metric=*", "--details"]).count("condition ") == 3
+
+
+def test_columns_of_several_benchmarks_can_be_told_apart(table):
+    sections = [make_section(GOOD, name) for name in ("pets/red", "pets/cats", "toys/red")]
+    text = table(make_mode_run(*sections), args=["--metric=*"])
+    assert " ".join(text.split("\n")[1].split()[1:]) == "pets/red cats pets/all toys/red toys/all"
+    assert "pets: cats." in text
+
+
+def test_a_name_that_starts_with_an_underscore_is_in_the_legend(table, tmp_path):
+    parts = part(GOOD, "_base"), part(BAD, "_run-step-5"), part(BAD, "_run-step-10")
+    table(*parts, args=[f"--plot={tmp_path / 'plot.svg'}"])
+    assert "<!-- _base -->" in (plot := (tmp_path / "plot.svg").read_text())
+    assert "<!-- _run-step -->" in plot
 
 
 def test_names_stay_text(table, lines):
@@ -178,6 +213,8 @@ def test_names_stay_text(table, lines):
 def test_the_latex_compiles(table, tmp_path):
     parts = part(GOOD, HOSTILE), part(BAD, "[b]"), part(BAD, "*c")
     body = table(*parts, args=["--format=latex", "--metric=*"])
+    assert body.count(r"\begin{table}") == 1
+    body += table(*parts, args=["--format=latex", "--details"])
     assert "$-$40.0" in body
     document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}"
     (tmp_path / "paper.tex").write_text(document + r"\end{document}", encoding="utf-8")

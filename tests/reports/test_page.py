@@ -13,12 +13,13 @@ from pytest_vlmcomp.examples.scenes import Figure, describe
 from pytest_vlmcomp.reports import html
 from pytest_vlmcomp.reports.printable import printable
 from pytest_vlmcomp.results.outcome import Outcome
-from pytest_vlmcomp.results.run import Run
+from pytest_vlmcomp.results.run import Mode, Run
 from tests.support.browser import AXE, DESKTOP, PHONE, chromium
 from tests.support.reported import HOSTILE, hostile_run, judged, verdict
-from tests.support.runs import make_example, make_run, make_section, with_outcomes
+from tests.support.runs import make_example, make_mode_run, make_run, make_section, with_outcomes
 
 pytestmark = pytest.mark.browser
+at_both_widths = pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
 
 SCENE = Picture("star", SCENE_SCHEME + describe([Figure("red", "star", 192, 192, 90)]))
 
@@ -83,7 +84,14 @@ def outcomes(browser):
     return browser.texts("fieldset label:not([hidden])")
 
 
-@pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def two_modes(was="1" * 40, now="0" * 20 + "1" * 20):
+    """One model with and without a demonstration. By default, that breaks half of its rows."""
+    examples = [make_example(n, images=(replace(SCENE, name=f"{n}.png"),)) for n in range(len(was))]
+    old, new = (make_section(pattern, examples=examples) for pattern in (was, now))
+    return Run((make_mode_run(old), make_mode_run(new, mode=Mode(1, "real")))), ()
+
+
+@at_both_widths
 def test_the_first_screen_has_every_failure_with_its_change(browser, show, size):
     run, [judgement] = red_run()
     failures = [replace(judgement.verdicts[0], name=f"sugarcrepe/replace_{n}xx") for n in range(8)]
@@ -92,15 +100,16 @@ def test_the_first_screen_has_every_failure_with_its_change(browser, show, size)
     last = browser.box("#verdicts tr:nth-child(9) .change")
     assert last["right"] <= size[0]
     assert last["bottom"] <= size[1]
+    for part in (".plot svg", ".interval", ".zero", "td:last-child"):
+        box = browser.box(f"#verdicts tr:nth-child(9) {part}")
+        assert 0 <= box["left"] <= box["right"] <= size[0], part
+    assert browser.box("#verdicts td svg")["width"] > 200
     assert "2026-03-04 05:06 UTC · commit 1a2b3c4 " in browser.texts(".run")[0]
     assert browser.texts(".group")[0].endswith("against baseline tiny (tiny, 2026-01-02)")
 
 
 def test_the_mouse_leads_from_a_failure_to_its_cause(browser, show):
     show(red_run())
-    browser.click(".why")
-    assert browser.texts(":popover-open") == ["pets/cats failed"]
-    browser.press("Escape")
     browser.click("#verdicts th a")
     assert browser.box("#examples")["top"] == pytest.approx(0, abs=1)
     assert ids(browser) == [f"cats/{n}" for n in reversed(range(10))]
@@ -113,8 +122,8 @@ def test_the_mouse_leads_from_a_failure_to_its_cause(browser, show):
     small = browser.box(".card img")
     browser.click(".card img")
     assert browser.box("dialog img")["height"] > 2 * small["height"]
-    browser.click("dialog button")
-    assert not browser.of("dialog", "open")
+    browser.click("#close")
+    browser.settle("!location.hash.includes('open')")
 
     browser.click(".stands-out a")
     assert outcomes(browser) == ["all 10", "broken 10"]
@@ -144,7 +153,71 @@ def test_the_keyboard_does_it_all_and_keeps_its_place(browser, show):
     browser.press("Enter")
     assert browser.has_focus("dialog button")
     browser.press("Escape")
+    browser.settle("!location.hash.includes('open')")
     assert browser.has_focus("#cards button")
+
+
+@at_both_widths
+def test_the_reasons_block_the_page_until_they_are_closed(browser, show, size):
+    show(red_run(), size=size)
+    browser.click(".why")
+    assert browser.texts("dialog:modal pre") == ["pets/cats failed"]
+    browser.of("#verdicts th a", "focus()")
+    assert browser.has_focus("#close")
+    assert browser.evaluate("getComputedStyle(document.documentElement).overflow") == "hidden"
+    browser.click("#close")
+    browser.settle("location.hash === ''")
+    assert not browser.of("dialog", "open")
+    assert browser.has_focus(".why")
+
+
+@at_both_widths
+def test_an_enlarged_example_has_a_link_and_back_keeps_the_filter(browser, show, size):
+    show(two_modes(), size=size)
+    browser.click("#changes a[href$=broken]")
+    filtered, cards = browser.evaluate("location.hash"), ids(browser)
+    browser.click(".card:nth-child(3) img")
+    enlarged, link = browser.texts("dialog:modal .card"), browser.evaluate("location.hash")
+    place = browser.evaluate("scrollY")
+    assert browser.texts("dialog h3") == [f"pets/{cards[2]}"]
+    browser.back()
+    assert not browser.of("dialog", "open")
+    assert (browser.evaluate("location.hash"), ids(browser)) == (filtered, cards)
+    assert browser.evaluate("scrollY") == place
+
+    show(two_modes(), address=link, size=size)
+    assert browser.texts("dialog:modal .card") == enlarged
+    browser.click("#close")
+    browser.settle(f"location.hash === '{filtered}'")
+    assert ids(browser) == cards
+
+
+@at_both_widths
+@pytest.mark.parametrize(
+    ("now", "sentence", "word"),
+    [
+        (
+            "0" * 20 + "1" * 20,
+            "is 50.0 points below tiny 0-shot. The difference is real",
+            "real loss",
+        ),
+        (
+            "0" + "1" * 39,
+            "is 2.5 points below tiny 0-shot. That could be chance",
+            "could be chance",
+        ),
+        ("1" * 40, "gets the same rows right as tiny 0-shot", "no change"),
+    ],
+    ids=["real", "chance", "same"],
+)
+def test_it_says_in_words_whether_a_difference_is_real(browser, show, size, now, sentence, word):
+    show(two_modes(now=now), size=size)
+    assert f"On pets/all, tiny 1-shot-real {sentence}" in browser.of(".findings", "innerText")
+    assert browser.texts("[data-reference='0'] td.words") == [word] * 2
+    assert browser.of("#changes .wide", "scrollWidth") == browser.of(
+        "#changes .wide", "clientWidth"
+    )
+    assert browser.texts("#tables td b") == ([] if word == "no change" else ["100.0"] * 2)
 
 
 def test_all_is_all_and_each_count_follows_the_other_filters(browser, show):
@@ -155,7 +228,7 @@ def test_all_is_all_and_each_count_follows_the_other_filters(browser, show):
     assert ids(browser)[9:14] == ["cats/0", "dogs/2", "dogs/0", "dogs/1", "dogs/3"]
     assert browser.texts(".card pre")[:2] == ["Cannot read image", "Reply: It is B"]
     assert browser.texts(".margin")[12] == "Margin 0 A tie counts as wrong."
-    browser.paste("[name=q]", "mat jpg")
+    browser.paste("[name=q]", '"on mat"')
     assert outcomes(browser) == ["all 54", "unscored 1", "fixed 1", "wrong 2", "right 50"]
     browser.click("label:has([value=wrong])")
     assert browser.texts("[name=metric] option") == [
@@ -179,6 +252,50 @@ def test_search_finds_what_the_terminal_prints(browser, show):
     }.items():
         browser.paste("[name=q]", query)
         assert ids(browser) == expected, query
+
+
+@at_both_widths
+def test_search_finds_whole_words_and_phrases_and_marks_them(browser, show, size):
+    captions = [
+        "A man's red cup",
+        "A woman, a cup: red",
+        "2 dogs (C++)",
+        "Two dogs",
+        "黑猫追狗",
+        "Café",
+    ]
+    rows = [
+        (((n / 10, 1),), {"captions": (caption, "x"), "image": f"man-{n}2.jpg"})
+        for n, caption in enumerate(captions)
+    ]
+    show((make_run(scored("pets/cats", rows)), ()), size=size)
+    for query, (found, marked) in {
+        "MAN": ([0], ["man"]),
+        "man\N{RIGHT SINGLE QUOTATION MARK}s": ([0], ["man's"]),
+        "2 dogs": ([2], ["2", "dogs"]),
+        "red cup": ([0, 1], ["red", "cup", "cup", "red"]),
+        '"red cup"': ([0], ["red cup"]),
+        "“cup red” woman": ([1], ["woman", "cup: red"]),
+        '"two dogs': ([3], ["Two dogs"]),
+        "dog": ([], []),
+        "two dog*": ([3], ["Two", "dogs"]),
+        "(c++)": ([2], ["C", "++"]),
+        "猫": ([4], ["猫"]),
+        "caf": ([], []),
+        "man-32": ([3], []),
+    }.items():
+        browser.paste("[name=q]", query)
+        assert ids(browser) == [f"cats/{n}" for n in found], query
+        assert browser.texts("mark.found") == marked, query
+
+
+def test_a_retrieval_card_shows_the_true_caption_and_its_strongest_rivals(browser, show):
+    fields = {"captions": tuple(f"caption {n}" for n in range(50)), "images": (SCENE,)}
+    show((make_run(scored("pets/all", [((tuple(map(float, range(50))),), fields)])), ()))
+    assert browser.texts(".caption") == [f"caption {n}" for n in (0, 49, 48, 47)]
+    assert "and 46 more captions" in browser.texts(".card")[0]
+    browser.click(".card img")
+    assert len(browser.texts("dialog .caption")) == 50
 
 
 def test_a_view_can_be_shared_and_back_restores_the_controls(browser, show):
@@ -212,8 +329,8 @@ def test_two_runs_are_compared_row_by_row(browser, show):
     new = make_run(make_section("1001"), make_section("00", "pets/dogs", images="xy"))
     show((old, ()), (new, ()))
     cells = browser.texts("[data-reference='0'] td")
-    assert (cells[0], cells[3:7]) == ("\N{MINUS SIGN}25.0", ["75.0", "50.0", "2", "1"])
-    assert cells[7] == "Not compared: the rows or their content differ."
+    assert (cells[1], cells[4:8]) == ("\N{MINUS SIGN}25.0", ["75.0", "50.0", "2", "1"])
+    assert cells[8] == "Not compared: the rows or their content differ."
     assert outcomes(browser) == ["all 6", "broken 2", "fixed 1", "wrong 2", "right 1"]
     assert browser.texts(".card:first-child td:last-child > *")[:2] == ["0.1000", "was 0.9000"]
     browser.tab_to("#reference")
@@ -302,7 +419,7 @@ def test_hostile_text_stays_text(browser, show, monkeypatch, largest_plain):
         ".card h3",
         ".card pre",
         ".absent",
-        "[popover]",
+        ".reasons",
         "#tables tbody th",
     ):
         assert printable(HOSTILE) in browser.texts(selector)[0], selector
@@ -329,8 +446,5 @@ def test_it_is_accessible_and_fits(browser, show, size, scheme):
         scheme == "light"
     )
 
-    browser.of("#verdicts .wide", "scrollBy(1000, 0)")
-    assert browser.box("#verdicts [scope=row]")["left"] > 0
-    assert browser.box("#verdicts td:last-child")["right"] <= size[0]
     browser.click(".card img")
     assert browser.accessibility_faults() == []

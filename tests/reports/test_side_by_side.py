@@ -5,6 +5,7 @@ import pytest
 
 from pytest_vlmcomp.reports.published import published_figures
 from pytest_vlmcomp.reports.side_by_side import side_by_side
+from pytest_vlmcomp.reports.table import Best
 from pytest_vlmcomp.reports.view import view_modes
 from pytest_vlmcomp.results.run import Mode, Run
 from tests.support.reported import PAPER, paper_sections
@@ -23,7 +24,7 @@ def test_the_papers_columns_and_average():
     [table] = tables(
         make_mode_run(*paper_sections()), make_mode_run(*paper_sections("1100"), model="other")
     )
-    assert " ".join(table.header) == "model T I G AO AA RA RO RR SA SO C F VG-A VG-R Avg"
+    assert " ".join(table.header) == "condition T I G AO AA RA RO RR SA SO C F VG-A VG-R Avg"
     assert table.rows[0] == ("tiny 0-shot", "75.0", "50.0", "50.0", *["75.0"] * 11, "71.4")
     assert table.rows[1][-1] == "51.8"
 
@@ -33,17 +34,18 @@ def test_no_average_without_all_14_cells():
         make_mode_run(*paper_sections()[:-1]),
         make_mode_run(*paper_sections(is_sample=True), model="other"),
     )
-    assert [row["Avg"] for row in cells(table)] == ["", "71.4*"]
+    assert [row["Avg*"] for row in cells(table)] == ["", "71.4"]
+    assert [row["AO"] for row in cells(table)] == ["75.0", "75.0*"]
     assert any(note.startswith("* sample") for note in table.footnotes)
 
 
 def test_published_figures_stand_beside_a_single_model():
     [table] = tables(make_mode_run(*paper_sections(), preset="vit-b-32"))
     published = cells(table)[1]
-    assert published["model"] == "  published [1]"
+    assert published["condition"] == "  published (1)"
     assert (published["AO"], published["VG-R"], published["Avg"]) == ("87.1", "46.1", "55.0")
     assert table.footnotes[-1] == (
-        "[1] Published, not measured: Nulli et al. 2024, arXiv:2407.15487, Table 1."
+        "(1) Published, not measured: Nulli et al. 2024, arXiv:2407.15487, Table 1."
     )
 
 
@@ -74,7 +76,7 @@ def test_only_the_full_cells_get_a_published_figure():
     winoground, *rest = paper_sections()
     [table] = tables(make_mode_run(replace(winoground, is_sample=True), *rest, preset="vit-b-32"))
     published = cells(table)[1]
-    assert (published["T"], published["AO"], published["Avg"]) == ("", "87.1", "")
+    assert (published["T*"], published["AO"], published["Avg*"]) == ("", "87.1", "")
 
 
 def test_another_protocol_scorer_and_demonstrations_are_named():
@@ -111,9 +113,21 @@ def test_other_benchmarks_get_a_table_of_their_own():
         make_mode_run(make_section("10")),
         make_mode_run(make_section("11", is_sample=True), mode=Mode(1, "drawn")),
     )
-    assert table.header == ("model", "cats", "all")
+    assert table.header == ("condition", "cats", "all")
     assert table.rows == (("tiny 0-shot", "50.0", "50.0"), ("tiny 1-shot-drawn", *["100.0*"] * 2))
     assert table.footnotes[0].startswith("* sample")
+
+
+def test_the_best_is_bold_only_among_scores_on_the_same_rows():
+    def best(*sections):
+        [table] = tables(*(make_mode_run(each, model=str(n)) for n, each in enumerate(sections)))
+        return [row[0] for row in table.rows if isinstance(row[1], Best)]
+
+    low, high = make_section("100"), make_section("110")
+    assert best(low, high, high) == ["1 0-shot", "2 0-shot"]
+    assert best(high, high) == []
+    assert best(low, make_section("11.")) == []
+    assert best(low, make_section("111", ids=[7, 8, 9])) == []
 
 
 def test_each_published_average_is_the_mean_of_its_cells():

@@ -142,6 +142,13 @@ class Page:
     def back(self):
         self.evaluate("new Promise((done) => (onpopstate = () => done(), history.back()))")
 
+    def settle(self, expression):
+        """Waits for something that follows an event of the browser's, such as a step back."""
+        deadline = time.monotonic() + 20
+        while not self.evaluate(expression):
+            assert time.monotonic() < deadline, expression
+            time.sleep(0.02)
+
     def accessibility_faults(self):
         """By axe-core's rules, with those for WCAG 2.2."""
         if self.evaluate("typeof axe") == "undefined":

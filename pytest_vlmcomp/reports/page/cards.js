@@ -1,8 +1,7 @@
-// One card for each case: a row, or rows that stand or fall together. Text enters only as text.
+// One card for each case: a row, or a bundle of rows. Text enters only as text.
 
 const byId = (id) => document.getElementById(id);
 const addresses = JSON.parse(byId("addresses").textContent);
-const dialog = document.querySelector("dialog");
 
 function h(tag, properties, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
@@ -21,41 +20,50 @@ function figure(row, image, place, enlarge) {
   return h("figure", {}, shown, h("figcaption", { className: "small" }, name));
 }
 
-function marked(caption, places = []) {
+// A text with its search matches marked, and the words at `places`, in which it differs from its rival.
+function marked(text, patterns, places = []) {
   const has = (piece) => places.includes((piece - 1) / 2);
+  const differs = pieces(text).flatMap(({ length }, piece) => Array(length).fill(has(piece) || (has(piece - 1) && has(piece + 1))));
   const runs = [];
-  pieces(caption).forEach((text, piece) => {
-    const tag = has(piece) || (has(piece - 1) && has(piece + 1)) ? "mark" : "span";
-    if (runs.at(-1)?.localName !== tag) runs.push(h(tag, {}));
-    runs.at(-1).append(text);
+  matchedIn(text, patterns).forEach((isFound, at) => {
+    const className = [differs[at] && "differs", isFound && "found"].filter(Boolean).join(" ");
+    if (runs.at(-1)?.className !== className) runs.push({ className, text: "" });
+    runs.at(-1).text += text[at];
   });
-  return runs;
+  return runs.map(({ className, text }) => (className ? h("mark", { className }, text) : text));
 }
 
 // A line for each caption, and a column of scores for each image.
-function scoreTable(row, item) {
+function scoreTable(row, item, patterns, isLarge) {
   const scoresIn = (condition) => condition?.scores[row.number]?.split(" ").filter(Boolean) ?? [];
   const [now, before] = [scoresIn(item.condition), scoresIn(item.other)];
-  const upsets = row.shape.contests[item.listing.across]
+  const outranking = row.shape.contests[item.listing.across]
     .filter(([winner, loser]) => !item.right && Number(now[loser]) >= Number(now[winner]))
     .map(([, loser]) => loser);
   const images = now.length ? [...row.images.keys()] : [];
   const isAlone = row.images.length === 1;
   const marks = markedWords(row);
-  const lines = row.captions.map((caption, place) => {
-    const owner = row.shape.trueOf[place];
+  let places = [...row.captions.keys()];
+  if (places.length > MOST_CAPTIONS) {
+    const isFalse = (place) => row.shape.trueOf[place] === null;
+    places.sort((a, b) => isFalse(a) - isFalse(b) || now[b] - now[a]);
+    if (!isLarge) places = places.slice(0, MOST_CAPTIONS - 2);
+  }
+  const lines = places.map((place) => {
+    const [caption, owner] = [row.captions[place], row.shape.trueOf[place]];
     const truth = owner === null ? "false" : isAlone ? "true" : `image ${owner + 1}`;
     const cells = images.map((image) => {
       const cell = image * row.captions.length + place;
-      const score = h(upsets.includes(cell) ? "strong" : "span", {}, minus(now[cell]));
+      const score = h(outranking.includes(cell) ? "strong" : "span", {}, minus(now[cell]));
       return h("td", {}, score, before[cell] && h("div", { className: "small" }, `was ${minus(before[cell])}`));
     });
-    const text = h("td", { className: "caption" }, marked(caption, marks[place]));
+    const text = h("td", { className: "caption" }, marked(caption, patterns, marks[place]));
     return h("tr", {}, h("th", { scope: "row", className: owner === null ? "" : "true" }, truth), text, cells);
   });
   const columns = ["true of", "caption", ...images.map((image) => `image ${image + 1}`)];
   const header = h("tr", {}, columns.map((name) => h("th", { scope: "col" }, name)));
-  return h("table", {}, !isAlone && header, lines);
+  const hidden = row.captions.length - places.length;
+  return [h("table", {}, !isAlone && header, lines), hidden && h("p", { className: "small" }, `and ${hidden} more captions`)];
 }
 
 function marginLine({ margin, before, right }) {
@@ -75,30 +83,25 @@ function otherMeasures({ condition, listing, numbers: [number] }) {
   return notes.join(" · ");
 }
 
-function card(item, isLarge = false) {
-  const enlarge = () => {
-    dialog.lastChild.replaceChildren(card(item, true));
-    dialog.showModal();
-  };
+// Without `enlarge`, it is the large card.
+function card(item, patterns, enlarge) {
   const parts = item.numbers.map((number) => {
     const row = rows[number];
     const { notes, quotes = [] } = item.condition.remarks[number] ?? {};
-    const small = [row.labels.join(", "), notes].filter(Boolean).join(". ");
     return h("div", {},
       h("h3", {}, row.path),
-      h("div", { className: "pictures" }, row.images.map((image, place) => figure(row, image, place, !isLarge && enlarge))),
-      scoreTable(row, item),
-      small && h("p", { className: "small" }, small),
-      quotes.map((quote) => h("pre", {}, quote)),
+      h("div", { className: "pictures" }, row.images.map((image, place) => figure(row, image, place, enlarge))),
+      scoreTable(row, item, patterns, !enlarge),
+      row.labels.length && h("p", { className: "small" }, marked(row.labels.join(", "), patterns)),
+      notes && h("p", { className: "small" }, notes),
+      quotes.map((quote) => h("pre", {}, marked(quote, patterns))),
     );
   });
-  const others = item.numbers.length === 1 ? otherMeasures(item) : "These rows stand or fall together.";
+  const others = item.numbers.length === 1 ? otherMeasures(item) : "This counts as right only if all its rows are.";
   return h("article", { className: item.numbers.length > 1 ? "card bundle" : "card" },
     h("div", { className: "top" }, h("span", { className: `badge ${item.kind}` }, item.kind), marginLine(item)),
     h("div", { className: "rows" }, parts),
     others && item.margin !== null && h("p", { className: "small others" }, others),
   );
 }
-
-dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
 

@@ -4,6 +4,7 @@ const PAGE_SIZE = 24;
 const KINDS = ["broken", "unscored", "fixed", "wrong", "right", "not counted"];
 const SORTS = { subset: "Subsets", tag: "Tags", word: "Words that differ" };
 const form = byId("filters");
+const dialog = document.querySelector("dialog");
 const count = new Intl.NumberFormat("en").format;
 const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
 
@@ -19,7 +20,9 @@ const rows = [];
 for (const number of data.columns[0]?.keys() ?? []) {
   const [benchmark, subset, id, captions, images, labels, shape] = data.columns.map((column) => column[number]);
   const path = `${benchmark}/${subset}/${id}`;
-  const text = [path, ...captions, ...labels, ...images.map((n) => data.pictures[n])].join("\n").toLowerCase();
+  // The other captions of a retrieval row are not about its image.
+  const own = captions.length > MOST_CAPTIONS ? captions.slice(0, data.shapes[shape].trueCaptions) : captions;
+  const text = [...own, ...labels].join("\n").toLowerCase();
   const row = { number, benchmark, subset, id, path, text, captions, images, labels, shape: data.shapes[shape] };
   addTraits(row);
   // The rest of the page stays usable while a large run is indexed.
@@ -29,21 +32,21 @@ for (const number of data.columns[0]?.keys() ?? []) {
 // What each of a listing's cases was before: in the baseline, or in another condition.
 function earlier(listing, other) {
   if (!other) return { right: listing.was ?? [], margins: listing.before ?? [], isOneScale: true };
-  const twin = other.listings.find((l) => l.metrics[0] === listing.metrics[0] && l.isCounted === listing.isCounted);
+  const same = other.listings.find((l) => l.metrics[0] === listing.metrics[0] && l.isCounted === listing.isCounted);
   const key = (numbers) => (numbers.length === 1 ? numbers[0] : numbers.toSorted().join());
-  const placeOf = new Map(twin?.cases.map((numbers, place) => [key(numbers), place]));
+  const placeOf = new Map(same?.cases.map((numbers, place) => [key(numbers), place]));
   const places = listing.cases.map((numbers) => placeOf.get(key(numbers)));
-  const margins = places.map((place) => twin?.margins[place] ?? null);
-  const right = places.map((place, own) => (margins[own] === null ? undefined : twin.right[place]));
-  return { right, margins, isOneScale: twin?.scorer === listing.scorer };
+  const margins = places.map((place) => same?.margins[place] ?? null);
+  const right = places.map((place, own) => (margins[own] === null ? undefined : same.right[place]));
+  return { right, margins, isOneScale: same?.scorer === listing.scorer };
 }
 
-const known = new Map();
+const computed = new Map();
 
 // A condition's cases by listing, and all of them ranked: by kind, and then the largest fall first.
 function casesOf(model, against) {
   const [condition, other] = [data.conditions[model], data.conditions[against]];
-  if (known.has(`${model} ${against}`)) return known.get(`${model} ${against}`);
+  if (computed.has(`${model} ${against}`)) return computed.get(`${model} ${against}`);
   const cases = new Map();
   for (const listing of condition?.listings ?? []) {
     const then = earlier(listing, other);
@@ -61,34 +64,15 @@ function casesOf(model, against) {
   }
   const ranked = [...cases.values()].flat().sort((a, b) => a.rank - b.rank || a.order - b.order);
   ranked.forEach((item, rank) => (item.rank = rank));
-  known.set(`${model} ${against}`, { cases, ranked });
+  computed.set(`${model} ${against}`, { cases, ranked });
   return { cases, ranked };
-}
-
-// Ids as the terminal prints them, alone or in a list, or else every word somewhere in the row.
-function searchFor(query, { remarks }) {
-  const parts = new Set([...query.split(", "), ...query.split(/\s+/).filter((part) => part.includes("/"))]);
-  const names = [...parts].map((name) => name.trim().replace(/[.,:]$/, ""));
-  const ids = names.filter((name) => /[\d/]/.test(name)).map((name) => `/${name}`);
-  const tests = names.filter((name) => name.endsWith("]"));
-  const isNamed = ({ path, subset, id }) =>
-    ids.some((end) => path.endsWith(end) || path === end.slice(1)) ||
-    tests.some((name) => name.endsWith(`-${subset}-${id}]`));
-  const named = ids.length || tests.length ? rows.filter(isNamed) : [];
-  const words = query.toLowerCase().split(/\s+/);
-  const quoted = (remark) => (remark ? (remark.text ??= remark.quotes.join("\n").toLowerCase()) : "");
-  const hasWords = ({ text, number }) => words.every((word) => text.includes(word) || quoted(remarks[number]).includes(word));
-  const found = named.length ? named : rows.filter(hasWords);
-  const flags = new Uint8Array(rows.length);
-  for (const row of found) flags[row.number] = 1;
-  return flags;
 }
 
 const addressed = () => Object.fromEntries(new URLSearchParams(location.hash.replace(/^[^?]*/, "")));
 
 // The address, with the default in place of whatever it lacks or gets wrong.
 function readState() {
-  const { q = "", having = "", ...asked } = addressed();
+  const { q = "", having = "", open = "", ...asked } = addressed();
   const among = (name, values, fallback = "") => (values.includes(asked[name]) ? asked[name] : fallback);
   const numbers = Object.keys(data.conditions);
   const model = among("model", numbers, String(data.first));
@@ -99,20 +83,25 @@ function readState() {
   const metrics = [...new Set(listings.flatMap((listing) => listing.metrics))].sort();
   const [metric, outcome, page] = [among("metric", metrics), among("outcome", KINDS), Math.max(1, parseInt(asked.page) || 1)];
   const reference = among("reference", [...(byId("reference") ?? [])].map((option) => option.value), "0");
-  return { model, against, metric, outcome, q, having, page, reference, hasBaseline, others, metrics };
+  return { model, against, metric, outcome, q, having, open, page, reference, hasBaseline, others, metrics };
 }
 
 function addressOf(changes, section = location.hash.slice(1).split("?")[0]) {
-  const filters = Object.entries({ ...addressed(), ...changes }).filter(([, value]) => value);
+  const filters = Object.entries({ ...addressed(), open: "", ...changes }).filter(([, value]) => value);
   return `#${section}${filters.length ? "?" : ""}${new URLSearchParams(filters)}`;
 }
 
-function go(address, step = "pushState") {
-  history[step]({}, "", address);
+function go(address, step = "pushState", state = {}) {
+  history[step](state, "", address);
   render();
 }
 
 const filter = (changes, step) => go(addressOf({ page: "", ...changes }, "examples"), step);
+
+// Opening the dialog is a step of the history, so Back closes it and a link shares it.
+const openDialog = (open, section) => go(addressOf({ open }, section), "pushState", { isOpened: true });
+const closeDialog = () => (history.state?.isOpened ? history.back() : go(addressOf({}), "replaceState"));
+const pathOf = (item) => rows[item.numbers[0]].path;
 
 // Each control's counts are for the cases that pass all the other controls.
 function select({ model, against, metric, outcome, q, having }) {
@@ -163,7 +152,7 @@ function renderControls(state, { pool, byKind, inMetric }) {
   const hasFalls = pool.some((item) => item.hasFall);
   byId("meaning").textContent = [
     other && `Broken and fixed have changed since ${other}; wrong and right have not.`,
-    "The margin is the least lead of a true score over a false one.",
+    "The margin is how far the true caption scores above the false one.",
     state.outcome === "fixed" ? `The ${hasFalls ? "largest rise" : "highest"}` : `The ${hasFalls ? "largest fall" : "lowest"}`,
     "comes first.",
   ].filter(Boolean).join(" ");
@@ -198,9 +187,10 @@ function renderCards(state, { pool, byKind, ranked }) {
   // Ticking off ranks is quicker than sorting.
   const isMatch = new Uint8Array(ranked.length);
   for (const item of matches) isMatch[item.rank] = 1;
-  const shown = [];
+  const [shown, patterns] = [[], patternsOf(state.q)];
   for (let rank = 0, seen = 0; rank < ranked.length && shown.length < PAGE_SIZE; rank++) {
-    if (isMatch[rank] && seen++ >= start) shown.push(card(ranked[rank]));
+    const item = ranked[rank];
+    if (isMatch[rank] && seen++ >= start) shown.push(card(item, patterns, () => openDialog(pathOf(item), "examples")));
   }
   byId("cards").replaceChildren(...shown);
   byId("count").textContent = shown.length
@@ -220,18 +210,37 @@ function renderCards(state, { pool, byKind, ranked }) {
   }
 }
 
+// `open` is the id of a verdict's reasons, or the path of an example to enlarge.
+function renderDialog({ open, q }, { pool, ranked }) {
+  const reasons = open.startsWith("why-") && byId(open);
+  const isAsked = (item) => pathOf(item) === open;
+  const item = open && !reasons && (pool.find(isAsked) ?? ranked.find(isAsked));
+  if (!reasons && !item) return dialog.close();
+  dialog.ariaLabel = reasons ? "Reasons for the verdict" : "Enlarged example";
+  dialog.lastChild.replaceChildren(reasons ? h("pre", {}, reasons.textContent) : card(item, patternsOf(q)));
+  if (!dialog.open) dialog.showModal();
+}
+
+let drawn = {};
+
 function render() {
   const state = readState();
-  const selection = select(state);
-  for (const part of [renderControls, renderCommon, renderCards]) part(state, selection);
+  // The page behind the dialog is left alone, so the focus can return to the button that opened it.
+  const view = JSON.stringify({ ...state, open: "" });
+  if (view !== drawn.view) {
+    drawn = { view, selection: select(state) };
+    for (const part of [renderControls, renderCommon, renderCards]) part(state, drawn.selection);
+  }
+  renderDialog(state, drawn.selection);
   for (const link of document.querySelectorAll("nav a")) link.href = addressOf({}, link.text.toLowerCase());
   for (const table of document.querySelectorAll("[data-reference]")) table.hidden = table.dataset.reference !== state.reference;
   if (byId("reference")) byId("reference").value = state.reference;
 }
 
 function showSection() {
+  history.replaceState(history.state ?? {}, "");
   const section = byId(location.hash.slice(1).split("?")[0]);
-  section?.focus({ preventScroll: true });
+  if (!dialog.open) section?.focus({ preventScroll: true });
   section?.scrollIntoView();
 }
 
@@ -244,6 +253,11 @@ form.addEventListener("input", ({ target: { name, value } }) => {
 });
 byId("having").addEventListener("click", () => (filter({ having: "" }), form.q.focus()));
 byId("reference")?.addEventListener("input", ({ target }) => go(addressOf({ reference: target.value }, "changes")));
+dialog.addEventListener("click", ({ target }) => target.matches("dialog, #close") && dialog.close());
+dialog.addEventListener("close", () => !dialog.open && addressed().open && closeDialog());
+for (const button of document.querySelectorAll(".why")) {
+  button.addEventListener("click", () => openDialog(button.nextElementSibling.id, "verdicts"));
+}
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
@@ -252,7 +266,7 @@ document.addEventListener("click", (event) => {
   showSection();
 });
 // Back and Forward restore their own scrolling. An address that was typed has no state.
-addEventListener("popstate", ({ state }) => (dialog.close(), render(), state || showSection()));
+addEventListener("popstate", ({ state }) => (render(), state || showSection()));
 byId("gallery").hidden = false;
 render();
 showSection();

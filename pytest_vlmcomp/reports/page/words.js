@@ -4,6 +4,9 @@
 const pieces = (caption) => caption.split(/(\p{sc=Han}|[\p{L}\p{N}\p{M}]+)/u);
 const wordsOf = (caption) => caption.toLowerCase().match(/\p{sc=Han}|[\p{L}\p{N}\p{M}]+/gu) ?? [];
 
+// A row with more is one of retrieval, whose captions are of other images and not edits of the true one.
+const MOST_CAPTIONS = 6;
+
 let lengths = new Uint16Array();
 
 // For each of two lists of words, the places outside their longest common subsequence.
@@ -34,6 +37,7 @@ function differing(a, b) {
 
 // Sets each of the first image's true captions against each other caption, closest pair first.
 function contrasts({ captions, shape }) {
+  if (captions.length > MOST_CAPTIONS) return [];
   const words = captions.map(wordsOf);
   const found = [];
   for (let a = 0; a < shape.trueCaptions; a++) {

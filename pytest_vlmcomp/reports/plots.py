@@ -1,4 +1,4 @@
-"""Standings as a figure: accuracy against shots or training step, or else a forest plot."""
+"""Estimates as a figure: accuracy against shots or training step, or else a forest plot."""
 
 import io
 import math
@@ -10,19 +10,18 @@ from typing import Any
 
 from pytest_vlmcomp.errors import UsageError, needing
 from pytest_vlmcomp.files.storage import write_bytes
+from pytest_vlmcomp.reports.estimates import Estimate, MetricEstimates, short_labels
 from pytest_vlmcomp.reports.printable import one_line
-from pytest_vlmcomp.reports.standings import Standing, Standings
-from pytest_vlmcomp.reports.standings_tables import short_labels
 
 _FORMATS = ("png", "svg", "pdf")
 _STEP = re.compile(r"(.*(checkpoint|ckpt|step|epoch))[-_=]?(\d+)")
 _MARKERS = "osD^vPX"
 
-Curves = dict[str, dict[int, Standing]]
+Curves = dict[str, dict[int, Estimate]]
 """For each line of a plot, its points by their place along the axis."""
 
 
-def write_plot(found: Sequence[Standings], path: Path) -> None:
+def write_plot(found: Sequence[MetricEstimates], path: Path) -> None:
     form = path.suffix.lower().removeprefix(".")
     if form not in _FORMATS:
         raise UsageError(f"--plot takes a file whose name ends in .png, .svg or .pdf, not {path}.")
@@ -32,33 +31,34 @@ def write_plot(found: Sequence[Standings], path: Path) -> None:
 
     across = math.ceil(math.sqrt(len(found) / 2))
     down = math.ceil(len(found) / across)
-    height = max(3.6, 1.2 + 0.25 * max(len(standings.lines) for standings in found))
+    height = max(3.6, 1.2 + 0.25 * max(len(estimates.lines) for estimates in found))
     style: Any = {"axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
     # Names are not formulas, and publishers refuse the Type 3 fonts that are the default.
     with rc_context(style | {"text.parse_math": False, "pdf.fonttype": 42}):
         figure = Figure((7.5 * across, height * down), layout="constrained")
-        for place, standings in enumerate(found, 1):
-            _draw(figure.add_subplot(down, across, place), standings)
+        for place, estimates in enumerate(found, 1):
+            _draw(figure.add_subplot(down, across, place), estimates)
         figure.savefig(content := io.BytesIO(), format=form, dpi=150)
     write_bytes(path, content.getvalue())
 
 
-def _draw(axes: Any, standings: Standings) -> None:
-    common, labels = short_labels(standings)
-    title = filter(None, [standings.metric, common, f"{standings.n:,} rows"])
-    axes.set_title(one_line(", ".join(title) + " (a sample)" * bool(standings.marks)), loc="left")
-    for along, curves in (_by_step(standings, labels), _by_shots(standings, labels)):
+def _draw(axes: Any, estimates: MetricEstimates) -> None:
+    common, labels = short_labels([line.group for line in estimates.lines])
+    size = f"{estimates.n:,} rows (a sample)" if estimates.marks else f"{estimates.n:,} rows"
+    title = filter(None, [estimates.metric, common, size])
+    axes.set_title(one_line(", ".join(title)), loc="left")
+    for along, curves in (_by_step(estimates, labels), _by_shots(estimates, labels)):
         if any(len(points) > 1 for points in curves.values()):
             return _draw_curves(axes, curves, along)
-    return _draw_forest(axes, standings, labels)
+    return _draw_forest(axes, estimates, labels)
 
 
-def _by_step(standings: Standings, labels: Sequence[str]) -> tuple[str, Curves]:
+def _by_step(estimates: MetricEstimates, labels: Sequence[str]) -> tuple[str, Curves]:
     """A model without a step, such as the one that training began from, has the place -1."""
     curves: Curves = {}
     along = "training step"
-    for label, line in zip(labels, standings.lines, strict=True):
-        if step := _STEP.fullmatch(line.entrant.run.model):
+    for label, line in zip(labels, estimates.lines, strict=True):
+        if step := _STEP.fullmatch(line.group.run.model):
             curves.setdefault(label.replace(step[0], step[1]), {})[int(step[3])] = line
             along = "epoch" if step[2] == "epoch" else along
         else:
@@ -66,13 +66,13 @@ def _by_step(standings: Standings, labels: Sequence[str]) -> tuple[str, Curves]:
     return along, curves
 
 
-def _by_shots(standings: Standings, labels: Sequence[str]) -> tuple[str, Curves]:
+def _by_shots(estimates: MetricEstimates, labels: Sequence[str]) -> tuple[str, Curves]:
     """Each way of demonstrating starts from the 0-shot mode with its model, prompt and scorer."""
     curves: Curves = {}
-    lines = dict(zip(labels, standings.lines, strict=True))
-    unused = {label: line for label, line in lines.items() if not line.entrant.mode.shots}
+    lines = dict(zip(labels, estimates.lines, strict=True))
+    unused = {label: line for label, line in lines.items() if not line.group.mode.shots}
     for label, line in lines.items():
-        mode = line.entrant.mode
+        mode = line.group.mode
         if mode.shots:
             points = curves.setdefault(label.replace(f"{mode.shots}-shot-", "", 1), {})
             points[mode.shots] = line
@@ -89,45 +89,49 @@ def _draw_curves(axes: Any, curves: Curves, along: str) -> None:
     gap = (places[-1] - places[0]) * min(0.02, 0.1 / len(curves))
     shifts: dict[object, float] = {}
     for place in places:
-        here = dict.fromkeys(points[place].entrant for points in curves.values() if place in points)
+        here = dict.fromkeys(points[place].group for points in curves.values() if place in points)
         shifts |= {each: gap * (n - (len(here) - 1) / 2) for n, each in enumerate(here)}
-    for number, (label, points) in enumerate(curves.items()):
-        look = {"color": f"C{number}", "label": one_line(label)}
+    handles = []
+    for number, points in enumerate(curves.values()):
+        color = f"C{number}"
         if -1 in points:
-            axes.axhline(points[-1].accuracy, linestyle="--", linewidth=1, **look)
-            axes.axhspan(*points[-1].interval, color=look["color"], alpha=0.1, linewidth=0)
+            handles.append(axes.axhline(points[-1].accuracy, color=color, ls="--", linewidth=1))
+            axes.axhspan(*points[-1].interval, color=color, alpha=0.1, linewidth=0)
             continue
         lines = [points[place] for place in sorted(points)]
-        axes.errorbar(
-            [place + shifts[points[place].entrant] for place in sorted(points)],
+        handle = axes.errorbar(
+            [place + shifts[points[place].group] for place in sorted(points)],
             [line.accuracy for line in lines],
-            _arms([(line.accuracy, line.interval) for line in lines]),
+            _error_bars([(line.accuracy, line.interval) for line in lines]),
             marker=_MARKERS[number % len(_MARKERS)],
             markersize=4,
             linewidth=1.2,
             capsize=2,
-            **look,
+            color=color,
         )
+        handles.append(handle)
     if len(places) <= 12:
         axes.set_xticks(places)
     axes.set(xlabel=along, ylabel="accuracy in %, with 95% interval")
     axes.grid(axis="y", alpha=0.3)
     if len(curves) > 1:
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        # Left to find the labels itself, matplotlib skips those that start with an underscore.
+        labels = list(map(one_line, curves))
+        axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
-def _draw_forest(axes: Any, standings: Standings, labels: Sequence[str]) -> None:
-    for place, line in enumerate(standings.lines):
-        arms = _arms([(line.change, line.change_interval)])
+def _draw_forest(axes: Any, estimates: MetricEstimates, labels: Sequence[str]) -> None:
+    for place, line in enumerate(estimates.lines):
+        errors = _error_bars([(line.change, line.change_interval)])
         color = {"worse": "C3", "better": "C0"}.get(line.finding, "dimgray")
-        axes.errorbar([line.change], [place], xerr=arms, marker="o", color=color, capsize=2)
+        axes.errorbar([line.change], [place], xerr=errors, marker="o", color=color, capsize=2)
     axes.axvline(0, color="dimgray", linewidth=0.8)
-    lines = zip(labels, standings.lines, strict=True)
+    lines = zip(labels, estimates.lines, strict=True)
     axes.set_yticks(range(len(labels)), [f"{one_line(a)}  {b.accuracy:.1f}%" for a, b in lines])
-    reference = one_line(labels[standings.lines.index(standings.reference)])
+    reference = one_line(labels[estimates.lines.index(estimates.reference)])
     axes.set(xlabel=f"points from {reference}, with corrected 95% interval")
     axes.set_ylim(len(labels) - 0.5, -0.5)
 
 
-def _arms(points: Sequence[tuple[float, tuple[float, float]]]) -> list[list[float]]:
+def _error_bars(points: Sequence[tuple[float, tuple[float, float]]]) -> list[list[float]]:
     return [[abs(value - ends[side]) for value, ends in points] for side in (0, 1)]

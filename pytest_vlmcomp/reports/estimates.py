@@ -1,4 +1,4 @@
-"""How conditions stand against a reference, metric by metric, with their draws taken together."""
+"""Each condition's accuracy and its change from a reference, averaged over its draws."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,18 +8,19 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
-from pytest_vlmcomp.reports.conditions import Condition, paired
-from pytest_vlmcomp.reports.table import SAMPLE_MARK, explain_marks
+from pytest_vlmcomp.reports.conditions import Condition, finding_of, paired
+from pytest_vlmcomp.reports.published import published_for
+from pytest_vlmcomp.reports.table import SAMPLE_MARK
 from pytest_vlmcomp.results.intervals import accuracy_interval, change_interval
 from pytest_vlmcomp.results.run import Mode, ModeRun, Section
-from pytest_vlmcomp.wording import counted, some
+from pytest_vlmcomp.wording import some
 
 BEST = "best"
 
 
 @dataclass(frozen=True, eq=False)
-class Entrant:
-    """A condition, or several that differ only in their draw."""
+class ConditionGroup:
+    """A condition, or several that differ only in their draw of the demonstrations."""
 
     label: str
     draws: tuple[Condition, ...]
@@ -40,36 +41,43 @@ class Entrant:
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
-    """In percent and points."""
+class Estimate:
+    """One group's accuracy in percent, and its change from the reference in points."""
 
-    entrant: Entrant
+    group: ConditionGroup
     accuracy: float
     interval: tuple[float, float]
     by_draw: tuple[float, ...]
     change: float
     change_interval: tuple[float, float]
     differs_in: tuple[str, ...]
+    published: tuple[float, str] | None
+    """The published accuracy, and a note on its source."""
 
     @property
     def finding(self) -> str:
-        low, high = self.change_interval
-        return "worse" if high < 0 else "better" if low > 0 else ""
+        return finding_of(self.change_interval)
 
 
 @dataclass(frozen=True, slots=True)
-class Standings:
+class MetricEstimates:
     metric: str
     n: int
     clusters: int
-    reference: Standing
-    lines: tuple[Standing, ...]
+    reference: Estimate
+    lines: tuple[Estimate, ...]
     is_ranked: bool
+    is_total: bool
     marks: str
     notes: tuple[str, ...]
 
+    def is_best(self, line: Estimate) -> bool:
+        """True if it has the highest accuracy as printed, unless all have the same."""
+        figures = {round(each.accuracy, 1) for each in self.lines}
+        return len(figures) > 1 and round(line.accuracy, 1) == max(figures)
 
-def entrants_of(conditions: Sequence[Condition]) -> list[Entrant]:
+
+def group_draws(conditions: Sequence[Condition]) -> list[ConditionGroup]:
     draws: dict[tuple[str, str], list[Condition]] = {}
     for each in conditions:
         run = each.view.run
@@ -78,24 +86,36 @@ def entrants_of(conditions: Sequence[Condition]) -> list[Entrant]:
     uses = Counter(name for _, name in draws)
     return [
         # An interrupted study has draws that were never started.
-        Entrant(f"{run}: {name}" if uses[name] > 1 else name, (*filter(_has_rows, own),) or (*own,))
+        ConditionGroup(
+            f"{run}: {name}" if uses[name] > 1 else name, (*filter(_has_rows, own),) or (*own,)
+        )
         for (run, name), own in draws.items()
     ]
+
+
+def short_labels(groups: Sequence[ConditionGroup]) -> tuple[str, list[str]]:
+    """The model or mode that all groups share, and their labels without it."""
+    labels = [group.label for group in groups]
+    models, modes = zip(*(label.rsplit(" ", 1) for label in labels), strict=True)
+    for common, own in ((models, modes), (modes, models)):
+        if len(set(common)) == 1:
+            return common[0], list(own)
+    return "", labels
 
 
 def _has_rows(condition: Condition) -> bool:
     return any(measured.rows for measured in condition.measurements.values())
 
 
-def choose_metrics(entrants: Sequence[Entrant], patterns: Sequence[str]) -> list[str]:
+def choose_metrics(groups: Sequence[ConditionGroup], patterns: Sequence[str]) -> list[str]:
     """Without patterns, each benchmark's total, or all its metrics if a condition lacks that."""
     known = {
         name: measured
-        for entrant in entrants
-        for name, measured in entrant.draws[0].measurements.items()
-        if entrant.has(name)
+        for group in groups
+        for name, measured in group.draws[0].measurements.items()
+        if group.has(name)
     }
-    having = {name: {each for each in entrants if each.has(name)} for name in known}
+    having = {name: {each for each in groups if each.has(name)} for name in known}
     chosen: list[str] = []
     for pattern in patterns:
         if not (found := [name for name in known if fnmatchcase(name, pattern)]):
@@ -105,30 +125,30 @@ def choose_metrics(entrants: Sequence[Entrant], patterns: Sequence[str]) -> list
         own = [name for name in known if known[name].benchmark == benchmark]
         everyone = set().union(*(having[name] for name in own))
         chosen += [name for name in own if known[name].is_total and having[name] == everyone] or own
-    if not any(len(having[name]) >= min(2, len(entrants)) for name in chosen):
+    if not any(len(having[name]) >= min(2, len(groups)) for name in chosen):
         raise UsageError("No two of these conditions scored the same rows: they share no metric.")
     return list(dict.fromkeys(chosen))
 
 
-def find_entrant(entrants: Sequence[Entrant], text: str) -> Entrant:
+def find_group(groups: Sequence[ConditionGroup], text: str) -> ConditionGroup:
     """By its label, or by any of its run, model and mode that only it has."""
     words = {word.rstrip(":") for word in text.split()}
-    found = [each for each in entrants if each.label == text] or [
-        each
-        for each in entrants
-        if words <= {each.draws[0].run_name, each.run.model, each.mode.name}
+    found = [each for each in groups if each.label == text] or [
+        each for each in groups if words <= {each.draws[0].run_name, each.run.model, each.mode.name}
     ]
     if len(found) != 1:
-        labels = some([repr(each.label) for each in found or entrants], 20)
+        labels = some([repr(each.label) for each in found or groups], 20)
         fits = "fits several conditions" if found else "names no condition"
         raise UsageError(f"--against {text!r} {fits}. Give {BEST}, or one of: {labels}.")
     return found[0]
 
 
-def standings_of(entrants: Sequence[Entrant], metric: str, against: str | None) -> Standings:
+def estimate_metric(
+    groups: Sequence[ConditionGroup], metric: str, against: str | None, with_published: bool
+) -> MetricEstimates:
     """`against` is `best`, what names a condition, or None for the first that has the metric."""
-    having = [each for each in entrants if each.has(metric)]
-    named = having[0] if against in (None, BEST) else find_entrant(entrants, str(against))
+    having = [each for each in groups if each.has(metric)]
+    named = having[0] if against in (None, BEST) else find_group(groups, str(against))
     if named not in having:
         raise UsageError(
             f"{named.label} has no {metric}. Choose metrics that it has with --metric."
@@ -156,7 +176,7 @@ def standings_of(entrants: Sequence[Entrant], metric: str, against: str | None) 
         named, comparisons = having[0], max(1, len(having) * comparisons // 2)
     spread = common.weights, common.clusters
     lines = {
-        each: Standing(
+        each: Estimate(
             each,
             accuracy[each],
             accuracy_interval(right[each], *spread),
@@ -166,6 +186,7 @@ def standings_of(entrants: Sequence[Entrant], metric: str, against: str | None) 
             if each is named
             else change_interval(right[named], right[each], *spread, comparisons),
             tuple(_differences(named, each, metric)),
+            _published(each, metric) if with_published else None,
         )
         for each in having
     }
@@ -173,37 +194,48 @@ def standings_of(entrants: Sequence[Entrant], metric: str, against: str | None) 
     notes = list(_method_notes(having, comparisons, against == BEST, most))
     if (largest := max(each.expected for each in metrics)) > n:
         notes.append(
-            f"WARNING: {metric} is cut to the {counted(n, 'row')} that every condition scored "
-            f"with the same content. One has {largest:,}."
+            f"WARNING: {metric.partition('/')[0]} is cut to the rows that every condition scored "
+            "with the same content. Some have more."
         )
-    if lacking := [each.label for each in entrants if each not in having]:
-        notes.append(f"Left out, with no scored row of {metric}: {some(lacking)}.")
-    used = SAMPLE_MARK * (largest > n or any(each.is_sample for each in metrics))
-    clusters = len(np.unique(common.clusters))
-    notes += explain_marks(used)
-    return Standings(
-        metric, n, clusters, lines[named], (*lines.values(),), against == BEST, used, (*notes,)
+    if lacking := [each.label for each in groups if each not in having]:
+        notes.append(f"Left out where they have no scored row: {some(lacking)}.")
+    is_sample = largest > n or any(each.is_sample for each in metrics)
+    return MetricEstimates(
+        metric=metric,
+        n=n,
+        clusters=len(np.unique(common.clusters)),
+        reference=lines[named],
+        lines=tuple(lines.values()),
+        is_ranked=against == BEST,
+        is_total=metrics[0].is_total,
+        marks=SAMPLE_MARK if is_sample else "",
+        notes=tuple(notes),
     )
 
 
+def _published(group: ConditionGroup, metric: str) -> tuple[float, str] | None:
+    published = published_for(group.run.preset, group.mode)
+    if not published or metric not in published.scores:
+        return None
+    return published.scores[metric], published.note(group.sections(metric))
+
+
 def _method_notes(
-    entrants: Sequence[Entrant], comparisons: int, is_ranked: bool, draws: int
+    groups: Sequence[ConditionGroup], comparisons: int, is_ranked: bool, draws: int
 ) -> Iterator[str]:
-    yield "Brackets are 95% intervals, with an image's rows as one cluster."
-    if len(entrants) > 1:
-        corrected = f", and corrected for {comparisons} comparisons a metric" * (comparisons > 1)
-        why = ": every pair, since any could have come first" * (is_ranked and comparisons > 1)
-        yield f"Changes are in points, paired by row{corrected}{why}."
+    if comparisons > 1:
+        why = ": every pair, since any could have come first" if is_ranked else ""
+        yield f"Changes are corrected for {comparisons} comparisons a metric{why}."
     if draws > 1:
-        yield f"With {draws} draws, a figure is their mean, and its interval covers draws and rows."
-    if any(len(each.draws) > draws for each in entrants):
+        yield f"A figure is the mean of {draws} draws, and its uncertainty covers draws and rows."
+    if any(len(each.draws) > draws for each in groups):
         yield f"Only the first {draws} draws are used, since one condition has no more."
-    if any(each.mode.shots and len(each.draws) == 1 for each in entrants):
-        yield "One draw's interval leaves out the choice of demonstrations: see --vlm-draws."
+    if any(each.mode.shots and len(each.draws) == 1 for each in groups):
+        yield "With one draw, the luck of the demonstrations is not measured: see --vlm-draws."
 
 
-def _differences(old: Entrant, new: Entrant, metric: str) -> Iterator[str]:
-    """What sets two apart, without what follows from that."""
+def _differences(old: ConditionGroup, new: ConditionGroup, metric: str) -> Iterator[str]:
+    """What differs between two groups, leaving out differences that others imply."""
     methods = [[section.method for section in each.sections(metric)] for each in (old, new)]
 
     def method_differs(field: str) -> bool:
