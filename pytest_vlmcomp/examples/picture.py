@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from pytest_vlmcomp.errors import ExampleError
 from pytest_vlmcomp.examples.scenes import draw
+from pytest_vlmcomp.files.memo import file_stamp
 from pytest_vlmcomp.files.storage import file_digest
 
 SCENE_SCHEME = "scene:"
@@ -19,12 +20,10 @@ MAX_PIXELS = 80_000_000
 # Pillow knows more, but hands some of them to other programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM")
 
-_Stamp = tuple[int, int, int]
-
 
 @dataclass(frozen=True, slots=True)
 class Picture:
-    """Making one reads nothing."""
+    """Where an image is. Only `open` reads it."""
 
     name: str
     """Names the source image, the same on every machine. Rows batch and cluster by it."""
@@ -79,31 +78,36 @@ def _whole(location: str) -> Image.Image:
     return _read(location, _stamp(location))
 
 
-def _stamp(location: str) -> _Stamp:
-    """Changes when the file does, so it keys the caches below."""
-    status = Path(location).stat()
-    if not stat.S_ISREG(status.st_mode):
+def _stamp(location: str) -> object:
+    if not stat.S_ISREG(Path(location).stat().st_mode):
         raise ValueError("it is not a file")
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return file_stamp(Path(location))
 
 
+# `stamp` changes when the file does, so these caches never give an old result.
 @lru_cache(maxsize=200_000)
-def _digest(location: str, stamp: _Stamp) -> str:
+def _digest(location: str, stamp: object) -> str:
     return file_digest(Path(location))
 
 
 # Rows that share an image arrive together, so a few entries serve all their crops.
 @lru_cache(maxsize=8)
-def _read(location: str, stamp: _Stamp) -> Image.Image:
+def _read(location: str, stamp: object) -> Image.Image:
     with Image.open(location, formats=FORMATS) as image:
         return as_seen(image)
 
 
 def as_seen(image: Image.Image) -> Image.Image:
-    """Upright and in 8-bit RGB. This may change `image`."""
+    """A copy that is upright and in 8-bit RGB."""
     _check_size(*image.size)
-    ImageOps.exif_transpose(image, in_place=True)
-    seen = _as_rgb(image)
+    seen = ImageOps.exif_transpose(image)
+    if seen.mode == "F" or seen.mode.startswith("I"):
+        seen = _to_eight_bits(seen, image)
+    if seen.mode == "CMYK" and seen.info.get("icc_profile"):
+        seen = _from_print_colours(seen)
+    if seen.has_transparency_data:
+        seen = Image.alpha_composite(Image.new("RGBA", seen.size, "white"), seen.convert("RGBA"))
+    seen = seen if seen.mode == "RGB" else seen.convert("RGB")
     # A processor that found the orientation or the profile would apply it a second time.
     seen.info.clear()
     return seen
@@ -114,27 +118,23 @@ def _check_size(width: int, height: int) -> None:
         raise ValueError(f"{width} x {height} is over the limit of {MAX_PIXELS:,} pixels")
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode == "F":
-        raise ValueError("floating-point pixels have no set brightness; save it with 8 or 16 bits")
-    if image.mode.startswith("I"):
-        image = _to_eight_bits(image)
-    if image.mode == "CMYK" and image.info.get("icc_profile"):
-        return _from_print_colours(image)
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image.convert("RGB")
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
+def _to_eight_bits(image: Image.Image, original: Image.Image) -> Image.Image:
     """Scale deep greys, which Pillow's own conversion clips to white."""
     import numpy as np
 
-    deep = np.asarray(image)
-    if deep.min() < 0 or deep.max() > 65535:
-        raise ValueError("32-bit pixels have no set brightness; save it with 8 or 16 bits")
-    grey = ((deep.astype(np.uint32) + 128) // 257).astype(np.uint8)
+    # Of Pillow's 32-bit images, only those from a PGM file have a known range.
+    if not image.mode.startswith("I;16") and (image.mode, original.format) != ("I", "PPM"):
+        raise ValueError(
+            "signed, 32-bit and floating-point pixels have no set brightness; "
+            "save it with 8 or 16 unsigned bits"
+        )
+    # Pillow stretches other formats to 16 bits, but leaves a TIFF file's values as they are.
+    tags = getattr(original, "tag_v2", {})
+    white = 2 ** tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 1
+    deep = np.asarray(image).astype(np.uint32)
+    grey = ((deep * 255 + white // 2) // white).astype(np.uint8)
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # Zero is white.
+        grey = 255 - grey
     if "transparency" in image.info:
         grey[deep == image.info["transparency"]] = 255
     return Image.fromarray(grey)

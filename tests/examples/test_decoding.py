@@ -1,5 +1,6 @@
 import hashlib
 import os
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from PIL import Image
 
 from pytest_vlmcomp.benchmarks.shapes import demonstration_examples
-from pytest_vlmcomp.examples.picture import BLANK, Picture, PictureError, source_digest
+from pytest_vlmcomp.examples.picture import BLANK, Picture, PictureError, as_seen, source_digest
 
 decode = Picture.open
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 60, 3), dtype=np.uint8))
@@ -47,6 +48,7 @@ def test_a_plain_jpeg_gives_pillows_pixels(saved, crop):
         (Image.new("I;16", (8, 8), 100 * 257), "a.png", {}, (100, 100, 100)),
         (Image.new("I;16", (8, 8), 300), "a.png", {"transparency": 300}, WHITE),
         (Image.new("I;16B", (8, 8), 100 * 257), "a.tiff", {}, (100, 100, 100)),
+        (Image.new("I;16", (8, 8), 100 * 257), "a.jp2", {}, (100, 100, 100)),
         (Image.new("I", (8, 8), 100 * 257), "a.pgm", {}, (100, 100, 100)),
         (Image.new("RGB", (8, 8), RED), "a.jpg", {"format": "WEBP", "lossless": True}, RED),
     ],
@@ -55,6 +57,45 @@ def test_every_mode_looks_as_it_does_on_a_white_page(saved, image, name, options
     decoded = decode(saved(image, name, **options))
     assert decoded.mode == "RGB"
     assert decoded.getpixel((4, 4)) == pytest.approx(seen, abs=1)
+
+
+def tiff(pixels, bits, zero_is_white=False, signed=False):
+    """Two grey pixels, in layouts that Pillow reads but does not write."""
+    tags = {256: 2, 257: 1, 258: bits, 259: 1, 262: int(not zero_is_white), 273: 8, 278: 1}
+    tags |= {279: len(pixels), 339: 2 if signed else 1}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<I8sH", 16, pixels, len(tags)) + entries + bytes(4)
+
+
+DEEP_GREYS = {
+    "12-bit TIFF": tiff(b"\x66\x6f\xff", 12),
+    "16-bit TIFF": tiff(struct.pack("<2H", 0x6666, 0xFFFF), 16),
+    "inverted TIFF": tiff(struct.pack("<2H", 0x9999, 0), 16, zero_is_white=True),
+    "10-bit PGM": b"P5 2 1 1023\n" + struct.pack(">2H", 409, 1023),
+    "12-bit PGM in text": b"P2 2 1 4095\n1638 4095\n",
+}
+
+
+@pytest.mark.parametrize("kind", DEEP_GREYS)
+def test_deep_greys_are_scaled_by_their_own_range(tmp_path, kind):
+    (tmp_path / "a").write_bytes(DEEP_GREYS[kind])
+    expected = bytes([102] * 3 + [255] * 3)
+    assert decode(Picture("a", str(tmp_path / "a"))).tobytes() == expected
+    with Image.open(tmp_path / "a") as image:
+        assert as_seen(image).tobytes() == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    [tiff(struct.pack("<2h", 9, 32767), 16, signed=True), tiff(struct.pack("<2I", 102, 255), 32)],
+    ids=["signed", "32 bits with small values"],
+)
+def test_greys_with_no_set_range_are_refused(tmp_path, content):
+    (tmp_path / "a").write_bytes(content)
+    with pytest.raises(PictureError, match="no set brightness"):
+        decode(Picture("a", str(tmp_path / "a")))
+    with pytest.raises(ValueError, match="no set brightness"):
+        as_seen(Image.fromarray(np.full((2, 2), 255, np.int32)))
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.webp", "a.tiff"])
