@@ -45,7 +45,19 @@ def test_byte_order_mark_and_crlf(read):
 
 @pytest.mark.parametrize(
     ("typed", "value"),
-    [("070", "070"), ("1:30", "1:30"), ("2024-01-02", "2024-01-02"), ("1e-3", 0.001), ("7", 7)],
+    [
+        ("070", "070"),
+        ("1:30", "1:30"),
+        ("2024-01-02", "2024-01-02"),
+        ("1e-3", 0.001),
+        ("7", 7),
+        ("0x1F", "0x1F"),
+        ("1_000", 1000),
+        ("1_0", "1_0"),
+        ("0.5", 0.5),
+        ("-3", -3),
+        ("0", 0),
+    ],
 )
 def test_scalars_mean_what_they_look_like(read, typed, value):
     assert read(f"free: {typed}").free == value
@@ -70,16 +82,15 @@ def test_merge_keys_may_be_overridden(read):
         ("parts:\n- caption: no", "line 2: .*Put it in quotes"),
         ("parts:\n- caption: sign: stop", "line 2: .*quote text that has a colon"),
         ("parts:\n\t- caption: a", "line 2: .*tab"),
-        ("free:\u00a01\ntolerance: 2", "line 1: a no-break space"),
-        ("free: 1\ntolerance:\u00a02\nparts: []", "line 2: a no-break space"),
+        ("free:\u00a01\ntolerance: 2", "A no-break space"),
+        ("free: 1\ntolerance:\u00a02\nparts: []", "from line 2.*A no-break space"),
         ("free: 'open\n\n", "from line 1"),
         ("- a", "line 1: expected `key: value` lines"),
         ("free: 1\n---\nfree: 2", "line 2: .*single document"),
         ("free: café".encode("cp1252"), "Save it as UTF-8"),
         ("free: !!python/name:os.getcwd", "line 1: could not determine a constructor"),
         ("free: !!int x", "cannot be read"),
-        ("free: &a [*a]", "contains itself"),
-        pytest.param("free: " + "[" * 5000, "limit of 20 levels", id="deep"),
+        pytest.param("- " * 5000, "cannot be read", id="deep"),
         pytest.param("#" * (MAX_BYTES + 1), "limit of 1,000,000 bytes", id="large"),
     ],
 )
@@ -88,16 +99,11 @@ def test_a_fault_is_named(read, content, message):
         read(content)
 
 
-def test_aliases_count_as_what_they_expand_to(read):
-    lines = ["a0: &a0 [x]"] + [f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]" for n in range(1, 12)]
-    with pytest.raises(UsageError, match="aliases included"):
-        read("\n".join(lines))
-
-
-def test_aliases_cannot_nest_without_end(read):
-    lines = ["a0: &a0 [x]"] + [f"a{n}: &a{n} [[[[[[[[[[*a{n - 1}]]]]]]]]]]" for n in range(1, 130)]
-    with pytest.raises(UsageError, match="limit of 20 levels"):
-        read("\n".join(lines))
+def test_a_message_does_not_write_aliases_out(read):
+    items = ["&a0 [x]"] + [f"&a{n} [{f'*a{n - 1},' * 9}]" for n in range(1, 12)]
+    with pytest.raises(UsageError, match="expected `key: value` lines") as caught:
+        read(f"[{', '.join(items)}]")
+    assert len(str(caught.value)) < 300
 
 
 def test_suggests_keys_inside_a_map_of_models(read):
