@@ -22,7 +22,7 @@ from pytest_vlmcomp.sources.declaration import (
     advice,
 )
 from pytest_vlmcomp.sources.downloads import from_drive, from_url
-from pytest_vlmcomp.sources.hub import HubCopy
+from pytest_vlmcomp.sources.parquet import HubCopy
 from pytest_vlmcomp.sources.perturbations import candidates_of
 
 SIZES = {
@@ -142,7 +142,7 @@ def _crops(asked: SubsetRequest, entries: Entries[_Relation | _Attribution], fin
 def _order_route(asked: SubsetRequest) -> Route:
     name, images = CAPTIONS[asked.subset], (VAL2014 if asked.subset == "coco_order" else FLICKR)
     download = from_url(f"{KARPATHY_URL}/{name}")
-    file = AnnotationFile((f"aro/{name}",), download, name, digest=MD5.get(asked.subset))
+    file = AnnotationFile((f"aro/{name}",), download, name, checksum=MD5.get(asked.subset))
     by_hand = advice(f"aro/{asked.subset}", f"{name} and {images.path.name}/")
     if images.download is None:
         by_hand += " Ask for Flickr30k's photos at https://forms.illinois.edu/sec/229675."
@@ -170,12 +170,14 @@ def _perturbed(asked: SubsetRequest, entries: Entries[tuple[str, str]], find: Fi
 
 def _orders(asked: SubsetRequest, entries: Entries[tuple[str, ...]], find: Find) -> Subset:
     request = asked.request
-    examples = (asked.example(key, [find(e[0])], _kept(e[1:], request)) for key, e in entries)
+    examples = (
+        asked.example(key, [find(e[0])], _shown_captions(e[1:], request)) for key, e in entries
+    )
     rules = Rules(ties_win=request.protocol == "paper" and not request.generative)
     return Subset(asked.subset, tuple(examples), rules)
 
 
-def _kept(candidates: Sequence[str], request: DataRequest) -> Sequence[str]:
+def _shown_captions(candidates: Sequence[str], request: DataRequest) -> Sequence[str]:
     if request.protocol == "paper":
         return candidates[:2] if request.generative else candidates
     # The tokenisers split words such as "doesn't" and "cannot", so a scrambling that moved
@@ -185,4 +187,4 @@ def _kept(candidates: Sequence[str], request: DataRequest) -> Sequence[str]:
     return (true, *(caption for caption in false if "".join(words_of(caption)) != letters))
 
 
-BENCHMARK = Declaration(SIZES, _route, runs_by_default=True, needs_every_image=False)
+BENCHMARK = Declaration(SIZES, _route, runs_by_default=True)

@@ -1,7 +1,7 @@
 """BiVLC (Miranda et al. 2024): SugarCrepe's rows, with a generated image for the negative."""
 
 from pytest_vlmcomp.sources.declaration import Declaration, Layout, Route, SubsetRequest, advice
-from pytest_vlmcomp.sources.hub import HubCopy
+from pytest_vlmcomp.sources.parquet import HubCopy
 
 REPO, REVISION = "imirandam/BiVLC", "618ad54047c6bc3807226ce15de6b5ca027c4255"
 

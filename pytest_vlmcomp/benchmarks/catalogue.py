@@ -73,7 +73,7 @@ def runs_by_default(ref: Reference) -> bool:
 
 
 def may_republish(name: str) -> bool:
-    """A table that is named after a benchmark is taken to hold its pictures."""
+    """False for a restricted benchmark, and for a table whose name contains that one's."""
     return all(one.may_republish for own, one in _DECLARED.items() if own in name.lower())
 
 
@@ -83,7 +83,7 @@ def names_table(text: str, folder: Path) -> bool:
 
 
 def benchmark_name(ref: Reference) -> str:
-    """A table may be called like a benchmark that runs only when it is named."""
+    """The start of its metrics' names. A table may not take a default benchmark's name."""
     if isinstance(ref, str):
         return ref
     if isinstance(ref, RetrievalRef):
@@ -126,12 +126,14 @@ def _load_built_in(name: str, request: DataRequest) -> Benchmark:
             unavailable.append((subset, str(error)))
     declared = _DECLARED[name]
     notes = tuple(
-        f"{name}/{s.name} ({s.source}) has the official number of rows, but no known checksum "
-        f"shows that they are the official ones.{' It counts as a sample.' * s.is_sample}"
+        f"{name}/{s.name} ({s.source}) has the official number of rows, but matches no known "
+        + ("checksum byte for byte, so it counts as a sample." if s.is_sample else "checksum.")
         for s in subsets
         if len(s.examples) == declared.sizes[s.name] and (s.is_sample or UNPINNED in s.source)
     )
-    ruled = tuple(_under_protocol(subset, request, declared.keeps_twins) for subset in subsets)
+    ruled = tuple(
+        _under_protocol(subset, request, declared.keeps_repeated_captions) for subset in subsets
+    )
     return Benchmark(name, BUILT_IN[name], ruled, tuple(unavailable), declared.demos, notes)
 
 
@@ -177,12 +179,12 @@ def _wanted(benchmark: str, known: Collection[str], request: DataRequest) -> lis
     return [subset for subset in known if subset in (request.subsets or known)]
 
 
-def _under_protocol(subset: Subset, request: DataRequest, keep_twins: bool = False) -> Subset:
+def _under_protocol(subset: Subset, request: DataRequest, keep_repeats: bool = False) -> Subset:
     if request.protocol == "paper":
         return subset
     examples = [
         replace(example, captions=tuple(" ".join(caption.split()) for caption in example.captions))
-        if keep_twins
+        if keep_repeats
         else standardise(example)
         for example in subset.examples
     ]

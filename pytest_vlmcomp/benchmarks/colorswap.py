@@ -3,7 +3,7 @@
 from pytest_vlmcomp.sources.annotations import AnnotationFile
 from pytest_vlmcomp.sources.archives import ImageFolder
 from pytest_vlmcomp.sources.declaration import Declaration, Layout, Route, SubsetRequest, advice
-from pytest_vlmcomp.sources.hub import HubCopy
+from pytest_vlmcomp.sources.parquet import HubCopy
 
 REPO, REVISION = "stanfordnlp/colorswap", "main"  # No commit of it is known.
 _ADVICE = (

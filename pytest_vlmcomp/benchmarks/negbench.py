@@ -11,11 +11,10 @@ from pytest_vlmcomp.sources.archives import VAL2017, ImageFolder
 from pytest_vlmcomp.sources.declaration import Declaration, Find, Layout, Route, SubsetRequest
 from pytest_vlmcomp.sources.downloads import from_url
 
-VOC_URL = "http://host.robots.ox.ac.uk/pascal/VOC/voc2007/VOCtest_06-Nov-2007.tar"
-SUBSETS = {
-    "coco": ("COCO_val", VAL2017),
-    "voc": ("VOC2007", ImageFolder((), "voc2007/JPEGImages", from_url(VOC_URL), kind="tar")),
-}
+VOC_URL = "https://thor.robots.ox.ac.uk/pascal/VOC/voc2007/VOCtest_06-Nov-2007.tar"
+VOC_MD5 = "b6e924de25625d8de591ea690078ad9f"  # Both as torchvision has them.
+_VOC = ImageFolder((), "voc2007/JPEGImages", from_url(VOC_URL, VOC_MD5), kind="tar")
+SUBSETS = {"coco": ("COCO_val", VAL2017), "voc": ("VOC2007", _VOC)}
 _ADVICE = (
     "Get NegBench's *_mcq_llama3.1_rephrased.csv files from https://drive.google.com/drive/folders/"
     "1kSEq0mkV1t1T8GuOAM65iz_iAA7e5gxB and pass --vlm-data=DIR with them in DIR/negbench/. Their "

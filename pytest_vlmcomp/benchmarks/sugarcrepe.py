@@ -33,4 +33,4 @@ def _route(asked: SubsetRequest) -> Route:
     return asked.route(file, [VAL2017], layout, by_hand)
 
 
-BENCHMARK = Declaration(SIZES, _route, runs_by_default=True, needs_every_image=False)
+BENCHMARK = Declaration(SIZES, _route, runs_by_default=True)

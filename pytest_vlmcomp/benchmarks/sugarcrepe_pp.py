@@ -22,7 +22,9 @@ def _route(asked: SubsetRequest) -> Route:
     captions = ["caption", "caption2", "negative_caption"]
     layout = Layout.of(["filename"], captions, ids="id", true_captions=2)
     by_hand = advice("sugarcrepe_pp", "<subset>.json") + " Photos go in DIR/sugarcrepe/val2017/."
-    return asked.route(replace(file, digest=FILES[asked.subset][1]), [VAL2017], layout, by_hand)
+    return asked.route(replace(file, checksum=FILES[asked.subset][1]), [VAL2017], layout, by_hand)
 
 
-BENCHMARK = Declaration({name: rows for name, (rows, _) in FILES.items()}, _route, keeps_twins=True)
+BENCHMARK = Declaration(
+    {name: rows for name, (rows, _) in FILES.items()}, _route, keeps_repeated_captions=True
+)

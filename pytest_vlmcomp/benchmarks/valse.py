@@ -17,7 +17,7 @@ from pytest_vlmcomp.sources.declaration import (
 )
 from pytest_vlmcomp.sources.downloads import from_url
 
-REPO, COMMIT = "Heidelberg-NLP/VALSE", "2152d90"
+REPO, COMMIT = "Heidelberg-NLP/VALSE", "2152d90d4aecd11f7f74cf03420abcb63efff9c5"
 VISUAL7W_URL = "http://vision.stanford.edu/yukezhu/visual7w_images.zip"
 SWIG_URL = "https://swig-data-weights.s3.us-east-2.amazonaws.com/images_512.zip"
 VISDIAL_URL = "https://www.dropbox.com/s/twmtutniktom7tu/VisualDialog_val2018.zip?dl=1"
@@ -38,6 +38,19 @@ SUBSETS = {
     "coreference_hard": (104, [_VISDIAL]),
     "foil_it": (943, [VAL2014]),
 }
+SHA256 = {
+    "actant_swap": "915294ac3ade7c4c067b1c6841d0db93b60cb8a61ac8e2fb6b125c2a1c0ca93a",
+    "action_replacement": "336ba134f29a3475d0508809067218909a6bd30f079c59309d19244eccb7917f",
+    "coreference_hard": "ef54d8d971d9e0f264e07de08d9915c6e3d6129a2f239888f2b938f5c2eb4139",
+    "coreference_standard": "dae1d9eb018acb54e29a1c4983f3563f86ec3b6beb4037a261564270b0473e95",
+    "counting_adversarial": "0d23529308449c98b37a91048a865a5f377325eceb9accd73f2947bc512d12b0",
+    "counting_hard": "2cc83615653675fb50914ce2d8ab4041cce1278eed7ac0abf6f319dbce5c967a",
+    "counting_small_quant": "ca0645885b05738f6c6df2dffec70c669aaff64114017f33425821faab4bc374",
+    "existence": "b20fca52eba86c544083d423345a2e28e60e601ef61c56c9ac1c73a95a3a6d18",
+    "foil_it": "6f6f0d7494271ed28f6e6f075c3ba36ba1bc45d00ecf7403920f060915130460",
+    "plurals": "43760db7fc8c6f2a21d3536d52f81539cb101f3370e8d2effb09de43d91486a3",
+    "relations": "061fc557459c318ccd6734d07c21cfa5bf5ae87aa6b1110b8f5ec3d6b2911043",
+}
 
 
 class _Entry(BaseModel):
@@ -48,7 +61,8 @@ class _Entry(BaseModel):
 
 
 def _route(asked: SubsetRequest) -> Route:
-    file = on_github(REPO, COMMIT, f"valse/{asked.subset.replace('_', '-')}.json")
+    name = f"valse/{asked.subset.replace('_', '-')}.json"
+    file = on_github(REPO, COMMIT, name, SHA256[asked.subset])
     folders = [ImageFolder(("valse/images",), "valse/images"), *SUBSETS[asked.subset][1]]
     if VAL2014 in folders:  # It holds all of val2017, under longer names.
         folders.insert(1, replace(VAL2017, download=None))

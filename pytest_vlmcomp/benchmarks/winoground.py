@@ -6,7 +6,9 @@ from pytest_vlmcomp.examples.example import Subset
 from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImagePath, listed
 from pytest_vlmcomp.sources.archives import ImageFolder
 from pytest_vlmcomp.sources.declaration import Declaration, Find, Layout, Route, SubsetRequest
-from pytest_vlmcomp.sources.hub import HubCopy, from_hub
+from pytest_vlmcomp.sources.hub import from_hub
+from pytest_vlmcomp.sources.parquet import HubCopy
+from pytest_vlmcomp.wording import counted
 
 SIZES = {"pairs": 400}
 REPO, REVISION = "facebook/winoground", "b400e173549071916ad1b3d449293bc8d8b4b763"
@@ -31,7 +33,7 @@ class _Entry(BaseModel):
     def tags(self) -> tuple[str, ...]:
         tags = [self.collapsed_tag or "", *(self.secondary_tag or "").split(",")]
         if self.num_main_preds is not None:
-            tags.append(f"{self.num_main_preds} predicate{'s' * (self.num_main_preds != 1)}")
+            tags.append(counted(self.num_main_preds, "predicate"))
         return tuple(dict.fromkeys(tag.strip() for tag in tags if tag.strip()))
 
 
@@ -54,6 +56,4 @@ def _build(asked: SubsetRequest, entries: Entries[_Entry], find: Find) -> Subset
     return Subset(asked.subset, tuple(examples))
 
 
-BENCHMARK = Declaration(
-    SIZES, _route, runs_by_default=True, may_republish=False, needs_every_image=False
-)
+BENCHMARK = Declaration(SIZES, _route, runs_by_default=True, may_republish=False)

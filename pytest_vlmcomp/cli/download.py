@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
             continue
         benchmark = load_benchmark(name, DataRequest(args.data, tuple(chosen)))
         for subset in benchmark.subsets:
-            rows = counted(len(subset.examples), "row") + " (sample)" * subset.is_sample
+            rows = counted(len(subset.examples), "row") + (" (sample)" if subset.is_sample else "")
             print(f"{name}/{subset.name}: {rows}, {subset.source}")
         for note in benchmark.notes:
             print(note)

@@ -1,7 +1,6 @@
 """Reading CSV and JSON files, with messages that name the file and the line."""
 
 import csv
-import io
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,6 +8,19 @@ from pathlib import Path
 from pytest_vlmcomp.errors import UsageError
 
 MAX_BYTES = 128 * 2**20
+IMAGE_ENDINGS = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".webp",
+    ".gif",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".avif",
+    ".heic",
+)
+_NOT_UTF_8 = 'this is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in Excel).'
 
 
 def check_size(path: Path) -> None:
@@ -17,16 +29,15 @@ def check_size(path: Path) -> None:
 
 
 def read_text(path: Path) -> str:
+    """UTF-8 text, with every kind of line end as `\\n`."""
     check_size(path)
     try:
-        text = path.read_bytes().decode("utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise UsageError(
-            f'{path}, line {line}: this is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in Excel).'
-        ) from error
+        raise UsageError(f"{path}, line {line}: {_NOT_UTF_8}") from error
     if "\0" in text:
-        raise UsageError(f"{path} holds NUL bytes, so it is not UTF-8 text. Save it as UTF-8.")
+        raise UsageError(f"{path}: {_NOT_UTF_8}")
     return text
 
 
@@ -35,11 +46,14 @@ def csv_records(
 ) -> Iterator[tuple[int, list[str]]]:
     """Each record that is not empty, with the line that it starts on."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = skipped + 1
+    line, width = skipped + 1, 0
     usual_limit = csv.field_size_limit(MAX_BYTES)  # A cell may hold a whole image.
     try:
         for cells in reader:
             if "".join(cells).strip():
+                width = width or len(cells)
+                if _has_swallowed_cells(cells, delimiter, width):
+                    raise csv.Error("a quote runs on into other cells")
                 yield line, cells
             line = skipped + reader.line_num + 1
     except csv.Error as error:
@@ -51,10 +65,27 @@ def csv_records(
         csv.field_size_limit(usual_limit)
 
 
+def _has_swallowed_cells(cells: list[str], delimiter: str, width: int) -> bool:
+    """True if a quote seems to have been closed by another cell's, such as an inch mark.
+
+    That is valid CSV, so only the contents show it: the tabs of a whole row or of the cells that
+    this row lacks, or a line break and another row's image.
+    """
+    for cell in (cell for cell in cells if delimiter in cell):
+        if delimiter == "\t" and (
+            len(cells) < width or ("\n" in cell and cell.count("\t") >= width - 1)
+        ):
+            return True
+        parts = cell.replace("\n", delimiter).split(delimiter) if "\n" in cell else ()
+        if any(part.strip().lower().endswith(IMAGE_ENDINGS) for part in parts):
+            return True
+    return False
+
+
 def json_lines(path: Path) -> Iterator[tuple[int, object]]:
-    for number, line in enumerate(io.StringIO(read_text(path), newline=None), 1):
+    for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
-            yield number, parse_json(path, line.strip().removeprefix("\ufeff"), number)
+            yield number, parse_json(path, line.strip(), number)
 
 
 def parse_json(path: Path, text: str, line: int | None = None) -> object:

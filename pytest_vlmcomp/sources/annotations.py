@@ -1,6 +1,5 @@
 """A benchmark's annotation file, the user's own or a downloaded one, and the entries in it."""
 
-import hashlib
 import io
 from collections import Counter
 from collections.abc import Callable
@@ -43,8 +42,8 @@ class AnnotationFile:
     """Names the download, for people."""
     revision: str = ""
     """Empty if the download is not pinned."""
-    digest: str | None = None
-    """The official file's SHA-256, MD5 or Git object id, whichever is known."""
+    checksum: str | None = None
+    """Of the official file, if one is known."""
 
     @property
     def cached(self) -> Path:
@@ -54,10 +53,10 @@ class AnnotationFile:
     def read(self, own: Path | None, parse: Parse[T], rows: int) -> Entries[T]:
         """The user's file if there is one, else a download, which must have all the rows."""
 
-        def whole(path: Path) -> Entries[T]:
+        def complete(path: Path) -> Entries[T]:
             try:
                 entries = _entries_in(path, self.cached.suffix, parse)
-            except UsageError as error:  # It is no fault of the user's.
+            except UsageError as error:  # A bad download is not a mistake of the user's.
                 raise ValueError(str(error).removeprefix(str(path)).strip(",. ")) from error
             require_count(len(entries), rows)
             return entries
@@ -70,20 +69,11 @@ class AnnotationFile:
         if self.download is None:
             raise DataUnavailable("Its annotations are not on disk, and cannot be downloaded.")
         try:
-            return whole(self.download(self.cached, whole))
+            return complete(self.download(self.cached, complete))
         except (OSError, ValueError) as error:
             raise DataUnavailable(
                 f"Cannot use {self.cached}: {error}. Delete it to download it again."
             ) from error
-
-    def is_official(self, path: Path) -> bool:
-        """Git on Windows and editors change a file's line ends and leave its rows as they are."""
-        plain = path.read_text(encoding="utf-8-sig").rstrip("\n").encode()
-        return any(
-            self.digest == hashlib.new(name, start + form, usedforsecurity=False).hexdigest()
-            for form in (path.read_bytes(), plain, plain + b"\n")
-            for name, start in (("sha256", b""), ("md5", b""), ("sha1", b"blob %d\0" % len(form)))
-        )
 
 
 def on_github(repo: str, commit: str, own: str, sha256: str | None = None) -> AnnotationFile:
@@ -131,7 +121,7 @@ def _validate(schema: TypeAdapter[T], value: object) -> T:
 def _entries_in(path: Path, suffix: str, parse: Parse[T]) -> Entries[T]:
     value: object
     if suffix == ".csv":
-        records = csv_records(path, io.StringIO(read_text(path), newline=None))
+        records = csv_records(path, io.StringIO(read_text(path)))
         _, header = next(records, (0, []))
         if len(set(header)) < len(header):
             raise ValueError("a column is repeated")

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
+from itertools import product
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
@@ -17,14 +17,15 @@ from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.sources import annotations
 from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImagePath, Parse
 from pytest_vlmcomp.sources.archives import ImageFolder
-from pytest_vlmcomp.sources.hub import HubCopy, read_copy, read_shards
+from pytest_vlmcomp.sources.downloads import has_checksum
+from pytest_vlmcomp.sources.parquet import HubCopy
 
 UNPINNED = ", unpinned"
 """Ends the label of a download whose contents its host can change."""
 
 T = TypeVar("T")
 Find = Callable[..., Picture]
-"""The picture in a file of that name, or of one of the further names."""
+"""Gives the picture with a file name. Further arguments are other names that its file may have."""
 _Folders = Sequence[ImageFolder]
 
 
@@ -40,6 +41,8 @@ class Source:
 
 @dataclass(frozen=True, slots=True)
 class Route:
+    """The places that a subset can come from."""
+
     sources: tuple[Source, ...]
     """Best first."""
     advice: str = ""
@@ -65,7 +68,7 @@ class Route:
 
 @dataclass(frozen=True, slots=True)
 class Declaration:
-    """A module of `benchmarks/` has one, called BENCHMARK."""
+    """Each built-in benchmark's module has one, called BENCHMARK."""
 
     sizes: Mapping[str, int]
     """The official rows of each subset."""
@@ -75,10 +78,8 @@ class Declaration:
     """False if its licence keeps its pictures out of a report that is shared."""
     demos: str = "real"
     """The default demonstrations. `real` shows val2017 photos, so it may give answers away."""
-    keeps_twins: bool = False
+    keeps_repeated_captions: bool = False
     """A false caption that repeats a true one stays, because the official score counts it."""
-    needs_every_image: bool = True
-    """A missing image makes its subset unavailable. Otherwise it fails only its own rows."""
     may_be_true: Callable[[Picture, str], bool] | None = None
     """Tells whether another image's caption could fit a picture, where code can know that."""
 
@@ -137,7 +138,7 @@ class SubsetRequest:
         return Example(self.benchmark, self.subset, key, tuple(images), tuple(captions), **more)
 
     def own(self, part: AnnotationFile | ImageFolder) -> Path | None:
-        """Where the user has it, if only as a broken link."""
+        """Its path in the user's data folder, if it is there. A broken link counts."""
         folder = self.request.data_dir
         paths = [folder.absolute() / name for name in part.own] if folder else []
         return next(filter(os.path.lexists, paths), None)
@@ -150,7 +151,7 @@ class SubsetRequest:
         advice: str,
         copies: Sequence[HubCopy] = (),
     ) -> Route:
-        """The user's file is never swapped for a copy, and the user's images go before one."""
+        """Hub copies are not tried if the user has the file, and go last if only the images."""
         files = [self.from_files(file, folders, layout)]
         hub = [] if self.own(file) else [self.from_copy(copy, layout) for copy in copies]
         return Route((*files, *hub) if any(map(self.own, folders)) else (*hub, *files), advice)
@@ -163,69 +164,61 @@ class SubsetRequest:
             return Route((self.from_copy(copy, layout),), advice)
 
         def read() -> Subset:
-            subset = self._unpacked(layout, *read_shards(shards, copy, layout.parse))
-            return replace(subset, is_sample=True)
+            return replace(self._from_parquet(copy, layout, shards), is_sample=True)
 
         return Route((Source("Parquet files in the data folder", lambda: True, read),), advice)
 
     def from_copy(self, copy: HubCopy, layout: Layout[T]) -> Source:
-        return Source(
-            copy.label + UNPINNED * (copy.revision == "main"),
-            (copy.folder / "rows.json").is_file,
-            lambda: self._unpacked(layout, *read_copy(copy, layout.parse)),
-        )
+        label = copy.label + UNPINNED if copy.revision == "main" else copy.label
+        is_on_disk = (copy.folder / "rows.json").is_file
+        return Source(label, is_on_disk, lambda: self._from_parquet(copy, layout))
 
     def from_files(self, file: AnnotationFile, folders: _Folders, layout: Layout[T]) -> Source:
         own, has_images = self.own(file), any(map(self._is_on_disk, folders))
 
         def read() -> Subset:
-            # A fault in the annotations shows before a long download. Pinned ones have none, and
-            # come second, so that with no network all subsets fail once, with one message.
+            # Annotations are read first, so that a fault in them shows before a long download.
+            # Pinned ones have no faults. Their images go first, so that with no network all
+            # subsets fail with one message.
             if not own and file.revision and not has_images:
                 self._get(folders[-1])
             entries = file.read(own, layout.parse, self.rows)
-            subset = self._built(layout, entries, folders)
-            if own is None and (file.revision or not file.digest):
+            subset = layout.build(self, entries, self._finder(folders))
+            if own is None and (file.revision or not file.checksum):
                 return subset
-            return replace(subset, is_sample=not file.is_official(own or file.cached))
+            is_official = file.checksum and has_checksum(own or file.cached, file.checksum)
+            return replace(subset, is_sample=not is_official)
 
-        origin = file.origin if file.revision or file.digest else file.origin + UNPINNED
+        origin = file.origin if file.revision or file.checksum else file.origin + UNPINNED
         label = f"{own.name} in the data folder" if own else origin
         return Source(label, lambda: (own or file.cached).is_file() and has_images, read)
 
-    def _built(self, layout: Layout[T], entries: Entries[T], folders: _Folders) -> Subset:
-        """Only for what the folders on disk lack is another downloaded, the last one first."""
-        places = [(self._get(f), f.suffix) for f in folders if self._is_on_disk(f)]
-        absent = [folder for folder in folders if folder.download and not self._is_on_disk(folder)]
-        missing: set[str] = set()
+    def _from_parquet(self, copy: HubCopy, layout: Layout[T], own: Sequence[Path] = ()) -> Subset:
+        entries, images = copy.read(layout.parse, own)
+        return layout.build(self, entries, lambda name: Picture(name, f"{images}{os.sep}{name}"))
+
+    def _finder(self, folders: _Folders) -> Find:
+        """Looks in the folders on disk, and only then downloads the others, the last one first.
+
+        An image that is in none of them fails its own rows when they are scored.
+        """
+        present = [folder for folder in folders if self._is_on_disk(folder)]
+        absent = [f for f in reversed(folders) if f.download and f not in present]
+        order, path_of = (present + absent) or folders[-1:], cache(self._get)
 
         def find(name: str, *others: str) -> Picture:
-            for at, suffix in places:
-                if not self.declared.needs_every_image:
-                    return _picture(at, name + suffix)
-                for file in (at / (one + suffix) for one in (name, *others)):
-                    if os.path.isfile(file):  # noqa: PTH113 (Path raises for a very long name.)
-                        return Picture(name + suffix, str(file))
-            if absent or not places:
-                folder = absent.pop() if absent else folders[-1]
-                with suppress(DataUnavailable) if places else nullcontext():
-                    places.append((self._get(folder), folder.suffix))
-                return find(name, *others)
-            missing.add(name + places[0][1])
-            return Picture(name, name)
+            for folder, stem in product(order, (name, *others)):
+                try:
+                    # Strings, because Path objects would take most of the time.
+                    file = f"{path_of(folder)}{os.sep}{stem}{folder.suffix}"
+                except DataUnavailable as error:
+                    lacks = f"{name} is not in {path_of(present[0])}. " if present else ""
+                    raise DataUnavailable(f"{lacks}{error}") from error
+                if os.path.isfile(file):  # noqa: PTH113
+                    break
+            return Picture(name + folder.suffix, file)
 
-        subset = layout.build(self, entries, find)
-        if missing:
-            where = " and ".join(str(at) for at, _ in places)
-            failed = [f" {self.failures[f.cached]}" for f in folders if f.cached in self.failures]
-            raise DataUnavailable(
-                f"{self.benchmark}/{self.subset} lacks {len(missing):,} of its images, such as "
-                f"{min(missing)!r:.120}, in {where}.{''.join(failed)}"
-            )
-        return subset
-
-    def _unpacked(self, layout: Layout[T], entries: Entries[T], images: Path) -> Subset:
-        return layout.build(self, entries, partial(_picture, images))
+        return find
 
     def _is_on_disk(self, folder: ImageFolder) -> bool:
         return self.own(folder) is not None or folder.path.is_dir()
@@ -244,8 +237,3 @@ def advice(name: str, files: str) -> str:
         f"Run `vlmcomp download {name}` with network access, or pass --vlm-data=DIR with {files} "
         f"in DIR/{name.partition('/')[0]}/."
     )
-
-
-def _picture(folder: Path, file: str) -> Picture:
-    # Joining strings is several times faster than joining Paths, and this runs for every row.
-    return Picture(file.rpartition("/")[2], f"{folder}{os.sep}{file}")

@@ -1,18 +1,19 @@
-"""Downloads that resume and are verified. They, and their unpacking, happen once for everyone."""
+"""Verified downloads that resume. However many processes need a file, one downloads it."""
 
 from __future__ import annotations
 
-import json
+import hashlib
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from pytest_vlmcomp.errors import DataUnavailable
-from pytest_vlmcomp.files.storage import cache_home, file_digest, write_text
+from pytest_vlmcomp.files.memo import remembered
+from pytest_vlmcomp.files.storage import cache_home
 
 if TYPE_CHECKING:
     from requests import Response
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 MAX_BYTES = 16 * 2**30
 TIMEOUT_SECONDS = (15, 60)
 _ATTEMPTS = 4
-_DAMAGED = (OSError, ValueError, KeyError, TypeError)
 
 T = TypeVar("T")
 Check = Callable[[Path], object]
@@ -33,12 +33,20 @@ class OtherBytes(ValueError):
     """A whole file came, with another checksum than the expected one."""
 
 
+class Refused(ValueError):
+    """An HTTP error, or 413 for a file that is over our limit."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 def data_home() -> Path:
     return cache_home().absolute() / "data" / "v1"
 
 
-def from_url(url: str, sha256: str | None = None) -> Download:
-    return lambda target, check: fetch(url, target, sha256, check=check)
+def from_url(url: str, checksum: str | None = None) -> Download:
+    return lambda target, check: fetch(url, target, checksum, check)
 
 
 def from_drive(file_id: str) -> Download:
@@ -47,23 +55,25 @@ def from_drive(file_id: str) -> Download:
     return from_url(f"https://drive.usercontent.google.com/download?{query}")
 
 
-def fetch(
-    url: str,
-    target: Path,
-    sha256: str | None,
-    *,
-    check: Check = lambda path: None,
-    headers: Mapping[str, str] | None = None,
-) -> Path:
+def has_checksum(path: Path, checksum: str) -> bool:
+    """Authors publish an MD5, a Git object id or a SHA-256, which differ in length."""
+    name = {32: "md5", 40: "sha1", 64: "sha256"}[len(checksum)]
+    prefix = b"blob %d\0" % path.stat().st_size if name == "sha1" else b""
+    with path.open("rb") as file:
+        found = hashlib.file_digest(file, lambda: hashlib.new(name, prefix, usedforsecurity=False))
+    return found.hexdigest() == checksum
+
+
+def check_checksum(path: Path, checksum: str | None) -> None:
+    if checksum and not has_checksum(path, checksum):
+        raise OtherBytes(f"it does not have the checksum {checksum}")
+
+
+def fetch(url: str, target: Path, checksum: str | None, check: Check = lambda path: None) -> Path:
     """Download `url` unless `target` already holds it. Only a verified file gets that name."""
 
     def is_there() -> bool:
-        return target.is_file() and (sha256 is None or file_digest(target) == sha256)
-
-    def verify(draft: Path) -> None:
-        if sha256 is not None and (found := file_digest(draft)) != sha256:
-            raise OtherBytes(f"its SHA-256 checksum is {found}, not {sha256}")
-        check(draft)
+        return target.is_file() and (checksum is None or has_checksum(target, checksum))
 
     if is_there():
         return target
@@ -71,14 +81,13 @@ def fetch(
     with locked(target):
         if is_there():
             return target
-        # Headers carry the user's token, which is not the mirror's to see.
-        mirror = os.environ.get("VLMCOMP_MIRROR") if headers is None else None
+        mirror = os.environ.get("VLMCOMP_MIRROR")
         address = f"{mirror.rstrip('/')}/{url.partition('://')[2]}" if mirror else url
         shown = f"{url} through VLMCOMP_MIRROR" if mirror else url
         announce(f"Downloading {shown}")
         draft = target.with_name(f"{target.name}.part")
         try:
-            _download(address, draft, headers, verify)
+            download(address, draft, lambda path: (check_checksum(path, checksum), check(path)))
         except ValueError as error:
             raise DataUnavailable(f"Could not download {shown}: {error}.") from error
         return draft.replace(target)
@@ -95,7 +104,7 @@ def announce(message: str) -> None:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Hold the right to make `path`. A disk fault meanwhile makes the data unavailable."""
+    """Lock `path` against other processes. A disk error inside makes the data unavailable."""
     import filelock
 
     try:
@@ -114,25 +123,18 @@ def locked(path: Path) -> Iterator[None]:
         ) from error
 
 
-def made_once(path: Path, make: Callable[[], Mapping[str, Any]], restore: Callable[[Any], T]) -> T:
-    """Call `make` only if no process has left JSON at `path` that `restore` can use."""
-    with suppress(*_DAMAGED):
-        return restore(json.loads(path.read_bytes()))
-    with locked(path.parent):
-        with suppress(*_DAMAGED):
-            return restore(json.loads(path.read_bytes()))
-        # Columns that JSON cannot hold are none that a benchmark reads.
-        text = json.dumps({"format": 1, **make()}, default=lambda _: None)
-        write_text(path, text)
-    return restore(json.loads(text))
+def made_once(path: Path, make: Callable[[], object], restore: Callable[[Any], T]) -> T:
+    """`remembered`, with a lock so that only one process does the work."""
+    return cast(T, remembered(path, make, restore, lambda: locked(path.parent)))
 
 
-def _download(url: str, draft: Path, headers: Mapping[str, str] | None, verify: Check) -> None:
+def download(url: str, draft: Path, verify: Check, max_bytes: int = 0) -> None:
+    """Write or continue `draft`. Raises ValueError, with a message that does not show the URL."""
     import requests
 
     for _ in range(_ATTEMPTS):
         offset = draft.stat().st_size if draft.exists() else 0
-        sent = {**(headers or {}), "Accept-Encoding": "identity"}
+        sent = {"Accept-Encoding": "identity"}
         if offset:
             sent["Range"] = f"bytes={offset}-"
         try:
@@ -141,7 +143,7 @@ def _download(url: str, draft: Path, headers: Mapping[str, str] | None, verify: 
             raise ValueError(f"the server could not be reached ({type(error).__name__})") from error
         try:
             with response:
-                _save(response, draft, offset)
+                _save(response, draft, offset, max_bytes or MAX_BYTES)
         except requests.RequestException:
             continue
         try:
@@ -155,13 +157,13 @@ def _download(url: str, draft: Path, headers: Mapping[str, str] | None, verify: 
     raise ValueError("the connection kept breaking; run again to resume")
 
 
-def _save(response: Response, draft: Path, offset: int) -> None:
+def _save(response: Response, draft: Path, offset: int, max_bytes: int) -> None:
     from tqdm import tqdm
 
     if offset and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
         return  # The draft may be whole already. Verifying it tells.
     if not response.ok:
-        raise ValueError(f"the server answered HTTP {response.status_code}")
+        raise Refused(f"the server answered HTTP {response.status_code}", response.status_code)
     if response.headers.get("Content-Type", "").startswith("text/html"):
         raise ValueError("the server sent an HTML page in place of the file")
     start = offset if response.status_code == HTTPStatus.PARTIAL_CONTENT else 0
@@ -171,6 +173,6 @@ def _save(response: Response, draft: Path, offset: int) -> None:
     bar = tqdm(None, draft.stem, total, initial=start, unit="B", unit_scale=True, mininterval=pause)
     with bar, draft.open("ab" if start else "wb") as file:
         for chunk in response.iter_content(2**16):
-            if max(total or 0, file.tell() + len(chunk)) > MAX_BYTES:
-                raise ValueError(f"it is larger than {MAX_BYTES // 2**30} GiB")
+            if max(total or 0, file.tell() + len(chunk)) > max_bytes:
+                raise Refused(f"it is larger than {max_bytes:,} bytes", 413)
             bar.update(file.write(chunk))

@@ -2,9 +2,7 @@
 
 import random
 import re
-from collections.abc import Callable, Sequence
-from operator import itemgetter
-from typing import Any
+from collections.abc import Sequence
 
 from pytest_vlmcomp.errors import DataUnavailable
 from pytest_vlmcomp.examples.sampling import shuffled
@@ -23,8 +21,9 @@ _MAX_WORDS = 30
 def candidates_of(captions: Sequence[str]) -> list[list[str]]:
     """Each caption and its four perturbations, normalised. They are drawn once and kept."""
     path = data_home() / "aro" / "perturbations" / f"{digest_of([_FORMAT, captions])}.json"
-    restore: Callable[[Any], list[list[str]]] = itemgetter("candidates")
-    return made_once(path, lambda: {"candidates": _draw(captions)}, restore)
+    return made_once(
+        path, lambda: {"candidates": _draw(captions)}, lambda memo: list(memo["candidates"])
+    )
 
 
 def perturb(caption: str, tagged: Sequence[tuple[str, str]], tokens: Sequence[str]) -> list[str]:

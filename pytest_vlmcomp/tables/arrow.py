@@ -1,106 +1,98 @@
-"""Rows of Parquet files, and of `datasets` tables in memory, on disk or on the Hub."""
+"""Rows of Parquet files, WebDataset shards, and `datasets` tables in memory, on disk or the Hub."""
 
 import glob
-import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pytest_vlmcomp.errors import DataUnavailable, UsageError, VlmcompError
 from pytest_vlmcomp.examples.picture import Picture
+from pytest_vlmcomp.files.memo import file_stamp
 from pytest_vlmcomp.files.storage import digest_of, write_text
 from pytest_vlmcomp.sources import hub
 from pytest_vlmcomp.sources.downloads import announce, made_once
-from pytest_vlmcomp.tables.cells import (
-    picture_in,
-    picture_or_path,
-    plain,
-    stored_picture,
-    tables_home,
-)
+from pytest_vlmcomp.sources.parquet import BATCH_ROWS, parquet_batches
+from pytest_vlmcomp.tables.cells import picture_or_path, plain, stored_picture, tables_home
 from pytest_vlmcomp.tables.columns import IMAGES, Columns, TableRow, check_row_count
 from pytest_vlmcomp.tables.reference import TableRef
 
-_Index = Mapping[str, Any]
+_Reader = Callable[[Path, Columns], Iterable[TableRow]]
 
 
-def read_parquet(path: Path, columns: Columns) -> list[TableRow]:
-    def unpack() -> _Index:
-        import pyarrow.parquet
-
+def _cached(kind: str, read: _Reader, path: Path, columns: Columns) -> list[TableRow]:
+    def checked() -> Iterator[TableRow]:
         try:
-            check_row_count(pyarrow.parquet.read_metadata(path).num_rows, path)
-            header = pyarrow.parquet.read_schema(path).names
-            return _unpack(str(path), header, columns, partial(hub.parquet_batches, path))
-        except (pyarrow.ArrowException, OSError, ValueError) as error:
-            raise UsageError(f"Cannot read {path} as Parquet: {error}") from error
-
-    return made_once(
-        _index_file(*hub.stamp(path), columns.mapped), unpack, partial(_rows, str(path), columns)
-    )
-
-
-def read_saved(folder: Path, columns: Columns) -> list[TableRow]:
-    def unpack() -> _Index:
-        from datasets import load_from_disk
-        from pyarrow import ArrowException
-
-        try:
-            return _unpack_dataset(load_from_disk(str(folder)), str(folder), columns)
-        except (ArrowException, OSError, ValueError, KeyError) as error:
-            raise UsageError(f"Cannot read {folder} as a saved data set: {error}") from error
-
-    index = _index_file([hub.stamp(file) for file in sorted(folder.iterdir())], columns.mapped)
-    return made_once(index, unpack, partial(_rows, str(folder), columns))
-
-
-def read_shard(path: Path, columns: Columns) -> list[TableRow]:
-    """A WebDataset shard. `columns` may name the ending of the images or of the captions."""
-    mapped = dict(columns.mapped)
-    images = [mapped["image"]] if "image" in mapped else ["jpg", "jpeg", "png", "webp"]
-    captions = [mapped["caption"]] if "caption" in mapped else ["caption", "txt"]
-
-    def first(sample: Mapping[str, Any], endings: Sequence[str]) -> Any:
-        return next(filter(None, (sample[e] or sample[e.upper()] for e in endings)), None)
-
-    def unpack() -> _Index:
-        from datasets import Features, Value
-        from datasets.packaged_modules.webdataset.webdataset import WebDataset
-
-        # Without features, the library refuses a shard whose first samples differ in their files.
-        endings = ["__key__", *images, *captions, *map(str.upper, images + captions)]
-        features = Features(dict.fromkeys(endings, Value("binary")))
-        rows = {}
-        try:
-            shard = WebDataset(data_files=[glob.escape(str(path))], features=features)
-            for sample in shard.as_streaming_dataset("train"):
-                if image := first(sample, images):
-                    stored = {"stored": Path(picture_in(image, path).location).name}
-                    cells = {"image": stored, "caption": plain(first(sample, captions))}
-                    rows[plain(sample["__key__"])] = cells
+            yield from read(path, columns)
         except VlmcompError:
             raise
-        except Exception as error:  # The library passes on what its TAR and text readers raise.
-            raise UsageError(f"Cannot read {path} as a WebDataset shard: {error}") from error
-        return rows
+        except Exception as error:  # The libraries pass on whatever their readers raise.
+            raise UsageError(f"Cannot read {path} as {kind}: {error}") from error
 
-    def restore(index: _Index) -> list[TableRow]:
-        return [
-            TableRow(f"{path.name}/{key}", row.cells)
-            for key, row in zip(index["rows"], _restored(index["rows"].values()), strict=True)
-        ]
+    stamps = [file_stamp(file) for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
+    return _unpacked([str(path), stamps], columns, checked)
+
+
+def _unpacked(
+    key: object, columns: Columns, read: Callable[[], Iterable[TableRow]]
+) -> list[TableRow]:
+    """The rows that `read` gives, which is called again only when `key` changes."""
+
+    def unpack() -> object:
+        def saved(cell: object) -> object:
+            return {"stored": Path(cell.location).name} if isinstance(cell, Picture) else cell
+
+        rows = [(row.place, {n: saved(cell) for n, cell in row.cells.items()}) for row in read()]
+        return {"rows": rows, "unused": columns.unused}
+
+    def restore(index: Any) -> list[TableRow]:
+        for _, cells in index["rows"]:
+            for name in cells.keys() & IMAGES:
+                if isinstance(cells[name], dict):
+                    cells[name] = stored_picture(cells[name]["stored"])
+                    Path(cells[name].location).stat()  # Someone may have cleaned the cache.
+        columns.unused.update(index["unused"])
+        return [TableRow(*row) for row in index["rows"]]
+
+    name = digest_of([key, columns.mapped, columns.needs_false])
+    return made_once(tables_home() / f"{name}.json", unpack, restore)
+
+
+def _parquet_rows(path: Path, columns: Columns) -> Iterator[TableRow]:
+    import pyarrow.parquet
+
+    check_row_count(pyarrow.parquet.read_metadata(path).num_rows, path)
+    return _batch_rows(str(path), parquet_batches(path), columns)
+
+
+def _saved_rows(folder: Path, columns: Columns) -> Iterator[TableRow]:
+    from datasets import load_from_disk
+
+    return read_dataset(load_from_disk(str(folder)), str(folder), columns)
+
+
+def _shard_rows(path: Path, columns: Columns) -> Iterator[TableRow]:
+    """`columns` may name the ending of the shard's images or of its captions."""
+    from datasets import Features, Value
+    from datasets.packaged_modules.webdataset.webdataset import WebDataset
 
     Columns((), columns.needs_false).find(["image", "caption"], str(path))
-    return made_once(
-        _index_file(*hub.stamp(path), columns.mapped), lambda: {"rows": unpack()}, restore
-    )
+    usual = {"image": "jpg jpeg png webp JPG JPEG PNG", "caption": "caption txt"}
+    images, captions = (endings.split() for endings in (usual | dict(columns.mapped)).values())
+    # Without features, the library refuses a shard whose first samples differ in their files.
+    features = Features(dict.fromkeys(["__key__", *images, *captions], Value("binary")))
+    shard = WebDataset(data_files=[glob.escape(str(path))], features=features)
+    for sample in shard.as_streaming_dataset("train"):
+        image, caption = (next(filter(None, map(sample.get, e)), None) for e in (images, captions))
+        if image:
+            cells = {"image": picture_or_path(image), "caption": plain(caption)}
+            yield TableRow(f"{path.name}/{plain(sample['__key__'])}", cells)
 
 
-def read_dataset(table: Any, source: str, columns: Columns) -> list[TableRow]:
-    return _rows(source, columns, _unpack_dataset(table, source, columns))
+read_parquet = partial(_cached, "Parquet", _parquet_rows)
+read_saved = partial(_cached, "a saved data set", _saved_rows)
+read_shard = partial(_cached, "a WebDataset shard", _shard_rows)
 
 
 def read_hub(ref: TableRef, columns: Columns) -> list[TableRow]:
@@ -110,26 +102,18 @@ def read_hub(ref: TableRef, columns: Columns) -> list[TableRow]:
         check_row_count(sizes[split := ref.choose_split(sizes)], ref.location)
         return split
 
-    def unpack() -> _Index:
+    def download() -> Iterator[TableRow]:
         with hub.asking_hub(ref.location):
             announce(f"Downloading {ref.location} at commit {commit:.12}")
             table = hub.hub_split(repo, config, commit, choose)
-            return _unpack_dataset(
-                table, ref.location, columns, partial(hub.hub_image, repo, commit)
-            )
+            fetch = partial(hub.hub_image, repo, commit)
+            yield from read_dataset(table, ref.location, columns, fetch)
 
     # Remembers the last commit that was fetched whole, for runs without a network.
     pointer = tables_home() / f"{digest_of([ref.location, ref.revision, ref.split])}.commit"
     fetched = pointer.read_text(encoding="ascii") if pointer.exists() else None
     commit = _commit(ref, fetched)
-    index = _index_file(ref.location, commit, ref.split, ref.columns)
-    try:
-        rows = made_once(index, unpack, partial(_rows, ref.location, columns))
-    except DataUnavailable:
-        # The first release kept no header. Its index serves until the Hub can be reached.
-        with suppress(OSError, ValueError):
-            return _restored(json.loads(index.read_bytes())["rows"])
-        raise
+    rows = _unpacked([ref.location, commit, ref.split], columns, download)
     if commit != fetched:
         write_text(pointer, commit)
     return rows
@@ -141,16 +125,18 @@ def _commit(ref: TableRef, fetched: str | None) -> str:
     try:
         with hub.asking_hub(ref.location):
             return hub.hub_commit(ref.hub_parts()[0], ref.revision)
-    except DataUnavailable:
+    except DataUnavailable as error:
         if not fetched:
-            raise
+            hint = "Check its name and revision. For a private or gated set, run `hf auth login`."
+            raise DataUnavailable(f"{error} {hint}") from error
         announce(f"Not checking the Hub: using {ref.location} as of commit {fetched:.12}")
         return fetched
 
 
-def _unpack_dataset(
+def read_dataset(
     table: Any, source: str, columns: Columns, fetch: Callable[[str], bytes] | None = None
-) -> _Index:
+) -> Iterator[TableRow]:
+    """`fetch` gives the bytes of an image that a cell names by its path."""
     from datasets import ClassLabel
 
     def translate(ours: str, theirs: str, cell: Any) -> object:
@@ -161,58 +147,28 @@ def _unpack_dataset(
         return cell
 
     check_row_count(len(table), source)
-    batches = table.with_format("arrow").iter(hub.BATCH_ROWS)
-    return _unpack(source, table.column_names, columns, lambda _: batches, translate)
+    return _batch_rows(source, table.with_format("arrow").iter(BATCH_ROWS), columns, translate)
 
 
-def _unpack(
+def _batch_rows(
     source: str,
-    header: Sequence[str],
+    batches: Iterable[Any],
     columns: Columns,
-    batches: Callable[[list[str]], Iterable[Any]],
     translate: Callable[[str, str, Any], object] = lambda ours, theirs, cell: cell,
-) -> _Index:
-    def convert(number: int, ours: str, value: Any) -> object:
-        where = f"{source}, row {number}: {ours}"
-        try:
-            if (cell := value.as_py()) is None:
-                return None
-            cell = translate(ours, names[ours], cell)
-            if ours not in IMAGES:
-                return plain(cell)
-            image = picture_or_path(cell)
-            return {"stored": Path(image.location).name} if isinstance(image, Picture) else image
-        except UnicodeDecodeError as error:
-            raise UsageError(f"{where}: it is not UTF-8 text. Save it as UTF-8.") from error
-        except ValueError as error:
-            raise UsageError(f"{where}: {error}.") from error
-
-    names = {ours: header[i] for ours, i in columns.find(header, source).items()}
-    rows: list[dict[str, object]] = []
-    for batch in batches(sorted(set(names.values()))):
-        for values in zip(*(batch[theirs] for theirs in names.values()), strict=True):
-            cells = zip(names, values, strict=True)
-            rows.append({ours: convert(len(rows) + 1, ours, value) for ours, value in cells})
-    return {"header": header, "rows": rows}
-
-
-def _index_file(*key: object) -> Path:
-    return tables_home() / f"{digest_of([1, key])}.json"
-
-
-def _rows(source: str, columns: Columns, index: _Index) -> list[TableRow]:
-    columns.find(index["header"], source)
-    return _restored(index["rows"])
-
-
-def _restored(rows: Iterable[Mapping[str, object]]) -> list[TableRow]:
-    def restore(cell: object) -> object:
-        if isinstance(cell, dict) and "stored" in cell:
-            cell = stored_picture(cell["stored"])
-            Path(cell.location).stat()  # Someone may have cleaned the cache.
-        return cell
-
-    return [
-        TableRow(f"row {number}", {name: restore(cell) for name, cell in row.items()})
-        for number, row in enumerate(rows, 1)
-    ]
+) -> Iterator[TableRow]:
+    rows = ((batch, index) for batch in batches for index in range(len(batch)))
+    names: dict[str, str] = {}
+    for number, (batch, index) in enumerate(rows, 1):
+        if not names:
+            header = batch.column_names
+            names = {ours: header[i] for ours, i in columns.find(header, source).items()}
+        cells = {}
+        for ours, theirs in names.items():
+            try:
+                cell = batch[theirs][index].as_py()
+                cell = None if cell is None else translate(ours, theirs, cell)
+                cells[ours] = picture_or_path(cell) if ours in IMAGES else plain(cell)
+            except ValueError as error:
+                cause = "it is not UTF-8 text" if isinstance(error, UnicodeError) else error
+                raise UsageError(f"{source}, row {number}: {ours}: {cause}.") from error
+        yield TableRow(f"row {number}", cells)

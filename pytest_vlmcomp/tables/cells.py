@@ -186,7 +186,7 @@ def _from_pixels(image: object) -> Picture:
         raise ValueError(
             f"expected a path, an image file's bytes or a PIL image, but found {shown}"
         )
-    seen = as_seen(image.copy())
+    seen = as_seen(image)
     # Named by its pixels, which unlike a PNG file's bytes are the same on every machine.
     picture = stored_picture(hashlib.sha256(f"{seen.size}".encode() + seen.tobytes()).hexdigest())
     if not Path(picture.location).exists():

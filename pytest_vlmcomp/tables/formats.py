@@ -1,6 +1,5 @@
 """Which reader a table needs, and the readers of workbooks, folders and rows in memory."""
 
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_vlmcomp.errors import UsageError, VlmcompError, needing
-from pytest_vlmcomp.files.text_files import check_size, read_text
+from pytest_vlmcomp.files.text_files import IMAGE_ENDINGS, check_size, read_text
 from pytest_vlmcomp.tables import arrow, text
 from pytest_vlmcomp.tables.cells import plain
 from pytest_vlmcomp.tables.columns import IMAGES, MAX_ROWS, Columns, TableRow, check_row_count
@@ -28,7 +27,6 @@ _READERS: dict[str, Callable[[Path, Columns], Iterable[TableRow]]] = {
 ENDINGS = (*_READERS, ".xlsx")
 _SAVED = "state.json"
 """What `save_to_disk` leaves in the folder of each split."""
-_PHOTO_ENDING = re.compile(r"\.(jpe?g|png|webp|gif|bmp|tiff?|avif|heic)", re.IGNORECASE)
 
 
 def is_table(name: str, folder: Path) -> bool:
@@ -113,7 +111,7 @@ def _read_folder(folder: Path, columns: Columns) -> Iterator[TableRow]:
     sidecars = {
         p.with_suffix(""): p for end in (".txt", ".caption") for p in paths if p.suffix == end
     }
-    photos = [path for path in paths if _PHOTO_ENDING.fullmatch(path.suffix)]
+    photos = [path for path in paths if path.suffix.lower() in IMAGE_ENDINGS]
     if not any(photo.with_suffix("") in sidecars for photo in photos):
         if shards := [path for path in paths if path.suffix == ".tar"]:
             yield from (row for shard in shards for row in arrow.read_shard(shard, columns))
@@ -180,6 +178,7 @@ def _read_memory(ref: TableRef, columns: Columns) -> Iterable[TableRow]:
     if datasets and isinstance(rows, datasets.Dataset):
         return arrow.read_dataset(rows, ref.location, columns)
     if pandas and isinstance(rows, pandas.DataFrame):
+        columns.find([*map(str, rows.columns)], ref.location)  # Dicts would hide a repeated column.
         rows = rows.rename(columns=str).to_dict("records")
     if isinstance(rows, Mapping) or not isinstance(rows, Iterable):
         raise UsageError(

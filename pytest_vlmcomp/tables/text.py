@@ -15,7 +15,7 @@ _DELIMITERS = ",;\t|"
 
 
 def read_delimited(path: Path, columns: Columns) -> Iterator[TableRow]:
-    lines = io.StringIO(read_text(path), newline=None)
+    lines = io.StringIO(read_text(path))
     skipped, delimiter = _find_header(lines, columns)
     lines.seek(0)
     records = csv_records(path, islice(lines, skipped, None), delimiter, skipped)

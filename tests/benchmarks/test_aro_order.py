@@ -115,7 +115,7 @@ def test_the_missing_karpathy_part_is_downloaded(tagger, server, tmp_path, monke
     assert Path(subset.examples[0].images[0].location).is_file()
     assert (subset.is_sample, len(server.requests)) == (False, 1)
     assert load(tmp_path).notes == ()
-    monkeypatch.setitem(aro.MD5, "coco_order", "of another file")
+    monkeypatch.setitem(aro.MD5, "coco_order", "0" * 32)
     assert load(tmp_path).subsets[0].is_sample
 
 

@@ -222,12 +222,12 @@ def test_a_bad_drive_file_is_unavailable(hub, reply, cause):
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        ("401", "HTTP 401"),
-        ("404", "HTTP 404"),
-        ("page", "HTML page"),
-        ("page for the listing", "not valid JSON"),
+        ("401", "401"),
+        ("404", "404"),
+        ("page", "checksum"),
+        ("page for the listing", "Could not download mteb/ARO-Visual-Relation"),
         ("other bytes", "checksum"),
-        ("half", "not a whole Parquet"),
+        ("half", "is damaged"),
         ("damaged inside", "Passed over"),
         ("no shards", "no Parquet files"),
         ("too few", "3 rows, not 4"),

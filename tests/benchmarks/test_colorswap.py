@@ -1,4 +1,7 @@
+import pytest
+
 from pytest_vlmcomp.benchmarks import colorswap
+from pytest_vlmcomp.examples.picture import PictureError
 from tests.support import benchmark_checks as checks
 from tests.support.benchmark_checks import load, photo
 from tests.support.benchmark_files import parquet, publish, put, set_official_rows
@@ -23,11 +26,12 @@ def assert_is_the_first_row(benchmark):
     assert [image.open().getpixel((0, 0))[0] for image in example.images] == [0, 1]
 
 
-def test_the_authors_files_are_read_if_every_image_is_there(tmp_path):
+def test_the_authors_files_are_read_and_a_missing_image_fails_its_row(tmp_path):
     write(tmp_path, 1)
     assert_is_the_first_row(load("colorswap", tmp_path))
     (tmp_path / "colorswap/images/img_0_2.png").unlink()
-    assert "lacks 1 of its images" in load("colorswap", tmp_path).unavailable[0][1]
+    with pytest.raises(PictureError, match=r"img_0_2\.png: there is no such file"):
+        load("colorswap", tmp_path).subsets[0].examples[0].images[1].open()
 
 
 def test_the_hub_copy_is_gated_and_unpinned(server, monkeypatch):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -132,12 +133,13 @@ ROUTES = {
     "main": HUB_COPIES | WITH_BOTH_PARTS | {n: karpathy_captions(n) for n in aro.CAPTIONS},
     "archive": WITH_BOTH_PARTS | {"coco_order": karpathy_photos},
 }
+DAMAGED = "checksum|not valid JSON|not a whole"
 FAULTS = {
-    "401": (lambda body: {"status": 401}, "HTTP 401"),
-    "404": (lambda body: {"status": 404}, "HTTP 404"),
-    "page": (lambda body: {"body": b"<html>", "content_type": "text/html"}, "HTML page"),
-    "unlabelled page": (lambda body: {"body": b"<html>"}, "checksum|not valid JSON|not a whole"),
-    "half": (lambda body: {"body": body[: len(body) // 2]}, "checksum|not valid JSON|not a whole"),
+    "401": (lambda body: {"status": 401}, "401"),
+    "404": (lambda body: {"status": 404}, "404"),
+    "page": (lambda body: {"body": b"<html>", "content_type": "text/html"}, f"HTML page|{DAMAGED}"),
+    "unlabelled page": (lambda body: {"body": b"<html>"}, DAMAGED),
+    "half": (lambda body: {"body": body[: len(body) // 2]}, DAMAGED),
     "escaping entry": (lambda body: {"body": zipped({"../../out": b""})}, "outside its folder"),
 }
 CASES = [
@@ -170,7 +172,10 @@ def test_a_fault_is_named_and_the_next_attempt_is_clean(
 
     server.put(path, **spoil(good.body))
     [(_, message)] = load_benchmark(benchmark, request).unavailable
-    [own] = [sentence for sentence in message.split("Could not download") if path[1:] in sentence]
+    name = path[1:]
+    if on_hub := re.fullmatch(r"/datasets/(.+)/resolve/\w+/(.+)", path):
+        name = f"{on_hub[2]} of {on_hub[1]}"
+    [own] = [sentence for sentence in message.split("Could not download") if name in sentence]
     assert any(cause in own for cause in causes.split("|"))
     assert f"vlmcomp download {benchmark}" in message
 

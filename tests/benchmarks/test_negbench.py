@@ -1,7 +1,11 @@
+import hashlib
+from dataclasses import replace
+
 import pytest
 
 from pytest_vlmcomp.benchmarks import negbench
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.sources.downloads import from_url
 from tests.support import benchmark_checks as checks
 from tests.support.benchmark_checks import load, photo
 from tests.support.benchmark_files import put, tarred
@@ -47,12 +51,17 @@ def test_a_malformed_file_is_refused(tmp_path, bad, cause):
         load("negbench/coco", tmp_path)
 
 
-def test_only_the_photos_can_be_downloaded(server, tmp_path):
+def test_only_the_photos_can_be_downloaded(server, tmp_path, monkeypatch):
     assert "drive.google.com" in load("negbench/voc").unavailable[0][1]
     assert server.requests == []
     assert load("negbench/voc").default_demos == "drawn"  # Its COCO part shows the `real` photos.
     write(tmp_path, [line(0)], "VOC2007")
-    server.mirror(negbench.VOC_URL, tarred({"VOCdevkit/VOC2007/JPEGImages/0.jpg": photo(7)}, "w"))
+    archive = tarred({"VOCdevkit/VOC2007/JPEGImages/0.jpg": photo(7)}, "w")
+    server.mirror(negbench.VOC_URL, archive)
+    assert f"checksum {negbench.VOC_MD5}" in load("negbench/voc", tmp_path).unavailable[0][1]
+    stem, folder = negbench.SUBSETS["voc"]
+    download = from_url(negbench.VOC_URL, hashlib.md5(archive).hexdigest())
+    monkeypatch.setitem(negbench.SUBSETS, "voc", (stem, replace(folder, download=download)))
     [example] = load("negbench/voc", tmp_path).subsets[0].examples
     assert example.images[0].open().getpixel((0, 0)) == (7, 0, 0)
 

@@ -65,14 +65,11 @@ def test_an_edited_file_is_a_sample_even_at_the_official_size(official, tmp_path
     assert load(tmp_path).subsets[0].is_sample
 
 
-@pytest.mark.parametrize(("start", "end"), [(b"", b""), (b"\xef\xbb\xbf", b"\r\n")])
-def test_an_official_file_saved_on_windows_is_still_whole(
-    official, tmp_path, monkeypatch, start, end
-):
-    text = json.dumps(json.loads(FILE), indent=4).encode()
-    monkeypatch.setitem(sugarcrepe.SHA256, "swap_obj", sha256(text))
-    put(tmp_path / "sugarcrepe/swap_obj.json", start + text.replace(b"\n", b"\r\n") + end)
-    assert not load(tmp_path).subsets[0].is_sample
+def test_an_official_file_with_other_line_ends_is_read_as_a_sample(official, tmp_path):
+    put(tmp_path / "sugarcrepe/swap_obj.json", b"\xef\xbb\xbf" + FILE + b"\r\n")
+    benchmark = load(tmp_path)
+    assert benchmark.subsets[0].examples == load().subsets[0].examples
+    assert "byte for byte, so it counts as a sample" in benchmark.notes[0]
 
 
 def test_a_row_with_no_false_caption_is_left_out_unless_it_is_the_only_kind(official, tmp_path):

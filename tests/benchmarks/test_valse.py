@@ -3,9 +3,10 @@ import json
 import pytest
 
 from pytest_vlmcomp.benchmarks import valse
+from pytest_vlmcomp.examples.picture import PictureError
 from tests.support import benchmark_checks as checks
 from tests.support.benchmark_checks import load, photo
-from tests.support.benchmark_files import github_url, put, set_official_rows, zipped
+from tests.support.benchmark_files import github_url, put, set_official_rows, sha256, zipped
 
 
 def row(n, votes=3, image=None):
@@ -24,17 +25,37 @@ def test_only_validated_rows_count_and_photos_are_found_in_either_folder(tmp_pat
     assert [e.images[0].location for e in examples] == paths
 
 
-def test_a_subset_with_some_of_its_photos_gets_no_figure(tmp_path):
+def test_a_photo_is_missing_only_if_the_download_lacks_it_too(server, tmp_path):
     put(tmp_path / "valse/existence.json", {"a": row(1), "b": row(2)})
     put(tmp_path / "valse/images/1.jpg", photo(1))
     [(_, message)] = load("valse/existence", tmp_path).unavailable
-    assert "valse/existence lacks 1 of its images, such as '2.jpg'" in message
-    assert "VLMCOMP_OFFLINE" in message
+    assert message.startswith(f"2.jpg is not in {tmp_path}/valse/images. Could not download")
+    server.mirror(valse.VISUAL7W_URL, zipped({"images/3.jpg": photo(3)}))
+    found, missing = load("valse/existence", tmp_path).subsets[0].examples
+    assert found.images[0].open().getpixel((0, 0)) == (1, 0, 0)
+    with pytest.raises(PictureError, match="no such file"):
+        missing.images[0].open()
+
+
+def test_the_users_file_is_official_by_its_checksum(monkeypatch, tmp_path):
+    path = put(tmp_path / "valse/existence.json", {"a": row(1)})
+    put(tmp_path / "valse/images/1.jpg", photo(1))
+    assert load("valse/existence", tmp_path).subsets[0].is_sample
+    monkeypatch.setitem(valse.SHA256, "existence", sha256(path.read_bytes()))
+    assert not load("valse/existence", tmp_path).subsets[0].is_sample
+
+
+@pytest.mark.real_data
+def test_the_checksums_are_those_of_the_official_files(shared):
+    lines = (shared / "data/valse/official.sha256").read_text().splitlines()
+    listed = {name: checksum for checksum, name in map(str.split, lines)}
+    assert listed == {f"{s.replace('_', '-')}.json": valse.SHA256[s] for s in valse.SUBSETS}
 
 
 def test_a_subset_downloads_only_its_own_photos(server, monkeypatch):
     set_official_rows(monkeypatch, "valse/actant_swap", 1)
     rows = json.dumps({"a": row(1), "b": row(2, votes=0)}).encode()
+    monkeypatch.setitem(valse.SHA256, "actant_swap", sha256(rows))
     server.mirror(github_url(valse, "actant-swap.json"), rows)
     server.mirror(valse.SWIG_URL, zipped({"images_512/1.jpg": photo(1)}))
     [subset] = load("valse/actant_swap").subsets

@@ -70,7 +70,7 @@ def test_the_gated_copy_needs_the_users_token(hub, monkeypatch):
     cells = {f"image_{k}": {"bytes": b, "path": None} for k, b in enumerate(IMAGES.values())}
     publish(hub, REPO, REVISION, b"listed with another checksum", token="granted")
     [(_, message)] = load().unavailable
-    assert "HTTP 401" in message
+    assert "401" in message
     assert "accept its terms" in message
     assert "test-token" not in message
     monkeypatch.setenv("HF_TOKEN", "granted")

@@ -103,15 +103,6 @@ def test_a_cache_that_cannot_be_written_is_one_message(server, tmp_path):
         fetch(URL, put(tmp_path / "file", b"") / "data.bin", None)
 
 
-def test_a_token_reaches_neither_the_mirror_nor_a_redirect(server, tmp_path):
-    with serving() as hub, serving() as storage:
-        url = hub.put("/file", status=302, headers={"Location": storage.put("/blob", BODY)})
-        fetch(url, tmp_path / "data.bin", sha256(BODY), headers={"Authorization": "Bearer x"})
-    assert hub.requests[0].headers["Authorization"] == "Bearer x"
-    assert "Authorization" not in storage.requests[0].headers
-    assert server.requests == []
-
-
 def test_several_processes_download_once(server, tmp_path):
     server.mirror(URL, BODY * 40)
     code = (

@@ -94,12 +94,11 @@ def parquet(rows):
 def publish(server, repo, revision, *shards, **options):
     """Serve Parquet shards as a Hub data set's test split, and return their paths on the server."""
     files = {f"data/test-{n:05}-of-{len(shards):05}.parquet": s for n, s in enumerate(shards)}
-    listing = [
-        {"type": "directory", "path": "data"},
-        {"type": "file", "path": "README.md"},
-        {"type": "file", "path": "data/train-00000-of-00001.parquet"},
-        *({"type": "file", "path": p, "lfs": {"oid": sha256(s)}} for p, s in files.items()),
-    ]
+    listing = [{"type": "directory", "path": "data", "oid": "d" * 40, "size": 0}]
+    for path, body in {"README.md": b"", "data/train-00000-of-00001.parquet": b"", **files}.items():
+        entry = {"type": "file", "path": path, "oid": "f" * 40, "size": len(body)}
+        large = {"lfs": {"oid": sha256(body), "size": len(body), "pointerSize": 132}}
+        listing.append(entry | large if body else entry)
     server.put(f"/api/datasets/{repo}/tree/{revision}", json.dumps(listing[::-1]).encode())
     served = {f"/datasets/{repo}/resolve/{revision}/{path}": s for path, s in files.items()}
     for path, shard in served.items():

@@ -1,5 +1,6 @@
 """A loopback web server for download tests: files, ranges, faults and a log of requests."""
 
+import hashlib
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -58,6 +59,9 @@ class _Handler(BaseHTTPRequestHandler):
             start = int(self.headers["Range"].removeprefix("bytes=").partition("-")[0])
             headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
             status, body = 206 if start < len(body) else 416, body[start:]
+        if "/resolve/" in self.path:  # As the Hub describes a file.
+            etag = hashlib.sha256(reply.body).hexdigest()
+            headers = {"ETag": f'"{etag}"', "X-Repo-Commit": "c" * 40} | headers
         self.send_response(status)
         headers |= {"Content-Type": reply.content_type, "Content-Length": len(body)}
         for name, value in headers.items():
@@ -88,7 +92,14 @@ def serving():
 @contextmanager
 def serving_downloads(monkeypatch):
     """Allow data downloads, and send every one of them to a new loopback server."""
+    from huggingface_hub import constants
+
     with serving() as server:
+        # The Hub's client reads its variables once, and these are for this process.
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setenv("VLMCOMP_MIRROR", server.url)
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         monkeypatch.setenv("HF_TOKEN", "test-token")

@@ -172,6 +172,12 @@ def test_rows_in_memory(tmp_path, monkeypatch):
             load(table)
 
 
+def test_a_dataframe_with_a_repeated_column_is_refused():
+    frame = pandas.DataFrame([["a", "t", "hard", "easy"]], columns=[*HEAD, HEAD[2]])
+    with pytest.raises(UsageError, match="two 'negative_caption' columns"):
+        load(frame)
+
+
 def test_a_pil_image_is_seen_as_its_file_would_be_and_left_alone(tmp_path):
     (exif := Image.Exif())[0x0112] = 6
     Image.new("RGBA", (4, 2), (0, 0, 0, 0)).save(tmp_path / "a.png", exif=exif)

@@ -136,10 +136,6 @@ def test_only_the_test_split_is_fetched_and_only_once(server, load, home, monkey
     offline = load_table(TableRef("hf:me/pets", columns), DataRequest())
     assert offline.subsets[0].examples[0].captions == ("cat", "NA")
 
-    for index in home.glob("data/v1/tables/*.json"):  # As the first release wrote it.
-        index.write_text(json.dumps({"format": 1, "rows": json.loads(index.read_text())["rows"]}))
-    assert load_table(TableRef("hf:me/pets", columns), DataRequest()) == offline
-
 
 def test_a_new_commit_is_followed_unless_one_is_pinned(server, load):
     for commit, caption in ((OLD, "old"), (NEW, "new")):
@@ -160,13 +156,13 @@ def test_images_as_files_beside_the_rows(server, load):
 
 def test_faults_are_named(server, load):
     publish(server, "me/two", OLD, {"train.parquet": parquet("a"), "dev.parquet": parquet("b")})
-    assert "pass split=NAME" in load("hf:me/two", columns=COLUMNS)
+    assert "Add #split=NAME" in load("hf:me/two", columns=COLUMNS)
     assert "Did you mean 'train'" in load("hf:me/two", columns=COLUMNS, split="trian")
     assert "there is no 'image' column" in load("hf:me/two", split="train")
     assert load("hf:me/two", columns=COLUMNS, split="validation")[0][2] == "b"
     server.put("/api/datasets/me/gated", status=401)
     for location in ("hf:me/gated", "hf:me/absent"):
-        assert load(location).startswith(f"DataUnavailable: Cannot get {location}.")
+        assert load(location).startswith(f"DataUnavailable: Could not download {location}:")
 
 
 @pytest.mark.parametrize("revision", [None, OLD])

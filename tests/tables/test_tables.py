@@ -8,7 +8,7 @@ from contextlib import suppress
 import pyarrow
 import pyarrow.parquet
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -108,6 +108,11 @@ def test_an_accent_finds_the_file_in_either_spelling(load, folder):
     assert load(f"{HEAD}\nñ.png,a,b").subsets[0].examples[0].images[0].open().size == (3, 2)
 
 
+def test_a_caption_may_have_commas_on_several_lines(load):
+    [(_, _, captions)] = rows(load(f'{HEAD}\na.jpg,"a cat, asleep,\na dog, awake, here",f'))
+    assert captions == ("a cat, asleep, a dog, awake, here", "f")
+
+
 def test_several_false_captions(load):
     head = "image,caption,negative_caption_10,Negative Caption 2,negative_caption_1"
     benchmark = load(f"{head}\na.jpg,t,f10,f2,f1\nb.jpg,t,,f2")
@@ -173,6 +178,14 @@ REFUSED = [
     ("a.csv", f"{HEAD},notes\nb,a cat, asleep,f,\na,t,f,", "line 2: 5 cells"),
     ("a.csv", f"{HEAD},notes\nb,a cat, asleep,f,", "line 2: 5 cells"),
     ("a.csv", f'{HEAD}\na,"t\nt",f\nb,"t,f\nc,t,f', "line 4: cannot split"),
+    ("a.tsv", f'{HEAD}\na,"Dawn,f\nb,t,f\nc,a 27",f'.replace(",", "\t"), "line 2: .* runs on"),
+    (
+        "a.tsv",
+        f'{HEAD},negative_caption_2\na,t,"Dawn,a 27"'.replace(",", "\t"),
+        "line 2: .*runs on",
+    ),
+    ("a.csv", f'{HEAD}\na.jpg,"Dawn,f\nb.jpg,a 27",f', "line 2: .*a quote runs on"),
+    ("a.csv", f'notes,{HEAD}\n"new,a.PNG,t,f\n27",b.PNG,t,f', "line 2: .*quote runs on"),
     ("a.csv", f"{HEAD}\n\na, ,f", "line 3: caption: it is empty"),
     ("a.csv", f"{HEAD}\na,t,[]", "line 2: negative_caption: it is empty"),
     ("a.tsv", f"{HEAD}\na,t,['f', 'g".replace(",", "\t", 4), "looks like a list"),
@@ -266,6 +279,7 @@ CAPTIONS = st.text(st.sampled_from("ab é猫,;\t|\"'\n\r\\\u2028"), max_size=12)
 @given(st.lists(st.tuples(CAPTIONS, CAPTIONS), min_size=1, max_size=4), st.sampled_from(",;\t|"))
 def test_what_a_csv_writer_wrote_comes_back(load, captions, delimiter):
     text = delimited([HEAD.split(","), *(["a", *pair] for pair in captions)], delimiter=delimiter)
+    assume(not any(c.count("\t") > 1 and {*c} & {*"\r\n"} for pair in captions for c in pair))
     assert [row[2] for row in rows(load(text))] == [tuple(map(tidy, pair)) for pair in captions]
 
 
