@@ -5,15 +5,17 @@ import math
 import os
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pytest_vlmcomp.errors import UsageError, VlmcompError
-from pytest_vlmcomp.files.storage import cache_home, digest_of, file_digest, write_text
+from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.files.memo import file_stamp, memo_file, remembered
+from pytest_vlmcomp.files.redaction import redact
+from pytest_vlmcomp.files.storage import digest_of, file_digest
 from pytest_vlmcomp.wording import seen_from, some
 
 WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".npz")
@@ -92,6 +94,19 @@ class Checkpoint:
             for path in found
             if isinstance(path, str)
         )
+
+    def download_size(self) -> int | None:
+        """The bytes of its weights on the Hub. None if the Hub does not say."""
+        from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+        with suppress(Exception):  # Loading reports whatever is wrong.
+            for name in self.names:
+                if name.endswith(".index.json") and (index := self.read_json(name)):
+                    return int(index["metadata"]["total_size"])
+                with suppress(errors.EntryNotFoundError):
+                    url = hf_hub_url(self.location, name, revision=self.commit)
+                    return get_hf_file_metadata(url).size
+        return None
 
     def fingerprint(self) -> str:
         """Pins the content down, and names no path."""
@@ -178,34 +193,21 @@ def require_vocabulary(tokenizer: Any, location: str) -> None:
         )
 
 
-def remembered(key: list[object], work_out: Callable[[], Any]) -> Any:
-    """JSON data, kept between runs. A full or read-only cache only costs time."""
-    note = cache_home() / "model-notes" / f"{digest_of(key)}.json"
-    with suppress(OSError, ValueError):
-        return json.loads(note.read_bytes())
-    text = json.dumps(work_out())
-    with suppress(VlmcompError):
-        write_text(note, text)
-    return json.loads(text)
-
-
 def remembered_digest(path: Path) -> str:
-    def stamp() -> tuple[int, ...]:
-        status = path.stat()
-        return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+    """A file's SHA-256. That of a large file is kept between runs, until the file changes."""
 
     def digest() -> str:
         found = file_digest(path)
-        if stamp() != before:
+        if file_stamp(path) != stamp:
             raise UsageError(f"{path} is being written. Run again when it is complete.")
         return found
 
     try:
-        before = stamp()
-        # A file changed within the current tick can change again and keep its stamp.
-        if before[0] < SMALL_BYTES or time.time_ns() - max(before[2:]) <= SETTLED_NS:
+        stamp = _, size, *times = file_stamp(path)
+        # A file changed within the current clock tick can change again and keep its stamp.
+        if size < SMALL_BYTES or time.time_ns() - max(times) <= SETTLED_NS:
             return digest()
-        return str(remembered(["sha256", str(path.resolve()), before], digest))
+        return str(remembered(memo_file("sha256", str(path.resolve()), stamp), digest))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
 
@@ -237,8 +239,15 @@ def _commit(repository: str, revision: str | None) -> str:
     return str(found.resolved)
 
 
+def not_downloaded(repository: str) -> UsageError:
+    return UsageError(
+        f"{repository} has not been downloaded, and HF_HUB_OFFLINE forbids it. Unset that, or run "
+        f"`hf download {repository}` where there is a network and copy HF_HOME here."
+    )
+
+
 def _unreachable(repository: str, error: Exception) -> UsageError:
-    from huggingface_hub import errors
+    from huggingface_hub import errors, is_offline_mode
 
     if isinstance(error, errors.GatedRepoError):
         return UsageError(
@@ -251,7 +260,10 @@ def _unreachable(repository: str, error: Exception) -> UsageError:
             f"{repository!r} is neither a folder here nor a model on the Hugging Face Hub. "
             "A private model needs HF_TOKEN."
         )
-    cause = str(error).strip().partition("\n")[0]
+    if is_offline_mode():
+        return not_downloaded(repository)
+    cause = redact(str(error.__cause__ or error)).strip().partition("\n")[0]
     return UsageError(
-        f"{repository!r} is not a folder here, and cannot be had from the Hugging Face Hub: {cause}"
+        f"{repository} has not been downloaded, and the Hugging Face Hub cannot be reached "
+        f"({cause}). Check the network, or name a local folder."
     )

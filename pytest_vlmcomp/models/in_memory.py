@@ -1,10 +1,10 @@
-"""Borrowing a model that is already loaded, as in a training loop."""
+"""Scoring a model that is already loaded, as in a training loop, and leaving it as it was."""
 
 import copy
 import random
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from pytest_vlmcomp.errors import UsageError
@@ -13,9 +13,7 @@ from pytest_vlmcomp.models.backends.py import NO_PROTOCOL, kind_of
 
 @contextmanager
 def wrap_in_memory(model: object, processor: object = None) -> Iterator[object]:
-    """Takes a transformers model and its processor, an OpenCLIP model and `(transform,
-    tokenizer)`, or an object that meets the Protocols. Embeddings are kept only until the exit.
-    """
+    """As `wrap`, but the model's modes and the random state are put back at the exit."""
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         if numpy := sys.modules.get("numpy"):
@@ -24,40 +22,31 @@ def wrap_in_memory(model: object, processor: object = None) -> Iterator[object]:
             cards = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
             stack.enter_context(torch.random.fork_rng(cards))
             stack.enter_context(torch.no_grad())
-            if processor is not None:  # Or each new shape would recompile the trainer's layers.
+            for module in _modules_in(model):
+                stack.enter_context(_evaluating(module))
+            if processor is not None:  # This package runs the layers, not the user's methods.
+                # Each new shape would otherwise recompile the trainer's layers.
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
-            held = [model, *getattr(model, "__dict__", {}).values()]
-            for module in held:
-                if isinstance(module, torch.nn.Module):
-                    stack.enter_context(_evaluating(module, is_ours=processor is not None))
+                stack.enter_context(_without_accelerates_autocast(model))
+                stack.enter_context(autocast_if_mixed(model))
             if isinstance(model, torch.nn.Module) and (processor is not None or not kind_of(model)):
-                model = _unwrapped(model)
-        yield _wrap(model, processor)
+                model = unwrapped(model)
+        # A transformers tokenizer remembers its last padding and truncation, and saves them.
+        is_transformers = hasattr(processor, "tokenizer")
+        yield wrap(model, copy.deepcopy(processor) if is_transformers else processor)
 
 
-@contextmanager
-def _evaluating(root: Any, *, is_ours: bool) -> Iterator[None]:
-    """`is_ours` if this package runs the layers, and not the user's own methods."""
-    modes = [(module, module.training) for module in root.modules()]
-    # Accelerate's mixed precision wraps forward() alone, which the short cuts do not call.
-    mixed = [(m, m.forward) for m in root.modules() if is_ours and "_original_forward" in vars(m)]
-    root.eval()
-    for module, _ in mixed:
-        module.forward = module._original_forward
-    try:
-        yield
-    finally:
-        root.train(modes[0][1])  # For modules that do more in train() than set the flag.
-        for module, training in modes:
-            module.training = training
-        for module, forward in mixed:
-            module.forward = forward
+def wrap(
+    model: Any, processor: Any, probe_key: str | None = None, notes: Sequence[str] = ()
+) -> object:
+    """Return an object that meets the model Protocols.
 
+    Takes a transformers model and its processor, an OpenCLIP model and `(transform, tokenizer)`,
+    or the user's own object and None.
+    """
+    from pytest_vlmcomp.models.contrastive.embedder import Embedder, embedder_of
 
-def _wrap(model: Any, processor: Any) -> object:
     if processor is None:
-        from pytest_vlmcomp.models.contrastive.embedder import embedder_of
-
         if hasattr(model, "save_pretrained") and hasattr(model, "config"):
             raise UsageError("A transformers model needs its processor.")
         if kind_of(model) is None:
@@ -67,28 +56,94 @@ def _wrap(model: Any, processor: Any) -> object:
             )
         return embedder_of(model) if kind_of(model) == "contrastive" else model
     if isinstance(processor, tuple | list) and len(processor) == 2 and hasattr(model, "visual"):
-        from pytest_vlmcomp.models.contrastive.embedder import Embedder
         from pytest_vlmcomp.models.contrastive.open_clip_encoder import open_clip_encoder
 
-        return Embedder(open_clip_encoder(model, *processor))
-    if hasattr(model, "config") and hasattr(processor, "tokenizer"):
-        from pytest_vlmcomp.models.backends.hf.loading import wrap_hf
+        return Embedder(open_clip_encoder(model, *processor), notes)
+    if not (hasattr(model, "config") and hasattr(processor, "tokenizer")):
+        raise UsageError(
+            f"Cannot score a {type(model).__name__} with a {type(processor).__name__}. Pass a "
+            "transformers model with its processor, or an OpenCLIP model with "
+            "(transform, tokenizer)."
+        )
+    if not hasattr(model, "generate"):
+        from pytest_vlmcomp.models.contrastive.hf_encoder import hf_encoder
 
-        # Tokenizers remember their last padding and truncation, and save them.
-        return wrap_hf(model, copy.deepcopy(processor), probe_key=None)
-    raise UsageError(
-        f"Cannot score a {type(model).__name__} with a {type(processor).__name__}. Pass a "
-        "transformers model with its processor, or an OpenCLIP model with (transform, tokenizer)."
-    )
+        return Embedder(hf_encoder(model, processor))
+    from pytest_vlmcomp.models.generative.model import HfGenerative
+
+    return HfGenerative(model, processor, probe_key=probe_key)
 
 
-def _unwrapped(model: Any) -> Any:
+def unwrapped(model: Any) -> Any:
     """Look through torch.compile, data parallelism and PEFT, whose layers stay in place."""
     from accelerate.utils import extract_model_from_parallel
 
     inner = extract_model_from_parallel(model, keep_torch_compile=False)
     if hasattr(inner, "get_base_model") and hasattr(inner, "active_peft_config"):
-        from pytest_vlmcomp.models.backends.hf.loading import adapted_model
-
         inner = adapted_model(inner)
-    return model if inner is model else _unwrapped(inner)
+    return model if inner is model else unwrapped(inner)
+
+
+def adapted_model(peft_model: Any) -> Any:
+    """The transformers model inside a PEFT model, whose layers carry the adapter.
+
+    They stay unmerged, because merging into 16-bit or quantised weights rounds the change away.
+    """
+    config = peft_model.active_peft_config
+    if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
+        raise UsageError(
+            "This adapter works on the prompt, which is not supported. "
+            "Use one that changes weights, such as LoRA, or py:MODULE:FACTORY."
+        )
+    return peft_model.get_base_model()
+
+
+def autocast_if_mixed(model: object) -> AbstractContextManager[object]:
+    """A model with both 16-bit and float32 layers can run only under autocast, as it was trained.
+
+    Any other runs in its own dtype, so that its scores are those of its saved checkpoint.
+    """
+    import torch
+
+    devices = {
+        weight.dtype: weight.device.type
+        for module in _modules_in(model)
+        for name, weight in module.named_parameters()
+        if weight.ndim and "lora_" not in name  # PEFT casts the inputs of its own layers.
+    }
+    for half in (torch.bfloat16, torch.float16):
+        if half in devices and torch.float32 in devices:
+            # Casts that were cached without gradients must not reach the next training step.
+            return torch.autocast(devices[half], half, cache_enabled=False)
+    return nullcontext()
+
+
+def _modules_in(model: object) -> list[Any]:
+    """The model if it is a torch module, and those that it holds as attributes."""
+    import torch
+
+    held = [model, *getattr(model, "__dict__", {}).values()]
+    return [module for module in held if isinstance(module, torch.nn.Module)]
+
+
+@contextmanager
+def _evaluating(root: Any) -> Iterator[None]:
+    modes = [(module, module.training) for module in root.modules()]
+    root.eval()
+    try:
+        yield
+    finally:
+        root.train(modes[0][1])  # For modules that do more in train() than set the flag.
+        for module, training in modes:
+            module.training = training
+
+
+@contextmanager
+def _without_accelerates_autocast(model: object) -> Iterator[None]:
+    """It wraps only the top-level forward(), so the fast paths would run in another precision."""
+    with ExitStack() as stack:
+        for module in (inner for root in _modules_in(model) for inner in root.modules()):
+            if "_original_forward" in vars(module):
+                stack.callback(setattr, module, "forward", module.forward)
+                module.forward = module._original_forward
+        yield

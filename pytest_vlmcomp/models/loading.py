@@ -2,42 +2,44 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 from pytest_vlmcomp.errors import UsageError, VlmcompError
-from pytest_vlmcomp.models.checkpoints import Checkpoint
+from pytest_vlmcomp.files.redaction import redact, redact_options
+from pytest_vlmcomp.models.checkpoints import Checkpoint, not_downloaded
 from pytest_vlmcomp.models.devices import is_out_of_memory
 from pytest_vlmcomp.models.spec import Identity, ModelSpec, Runtime, backend_of, hidden, versions
 
-# What scores are about to be filed under, to be compared with what is really loaded.
+# The identities that scores will be cached under, to be compared with what is really loaded.
 _identified: dict[tuple[str, Runtime], Identity] = {}
 _STORAGE_OPTIONS = ("cache_dir", "offload_folder")
 
 
 def identify(spec: ModelSpec, runtime: Runtime) -> Identity:
     """Loads no model. It may ask the Hub for a commit and a config."""
-    identity = _identified[repr(spec), runtime] = identity_of(spec, runtime)
+    identity = _identified[repr(astuple(spec)), runtime] = identity_of(spec, runtime)
     return identity
 
 
 def load_model(spec: ModelSpec, runtime: Runtime) -> object:
     """An object that meets some of the Protocols in `protocols.py`."""
-    try:
-        identity = _identified.get((repr(spec), runtime)) or identity_of(spec, runtime)
-        if runtime.device.startswith("cuda"):
-            import torch
-
-            torch.cuda.set_device(runtime.device)  # Or pinning memory opens a context on card 0.
+    with _loading(spec, runtime):
+        identity = _identified.get((repr(astuple(spec)), runtime)) or identity_of(spec, runtime)
         model = backend_of(spec).load(spec, runtime, identity)
         if identity.cacheable and identity_of(spec, runtime) != identity:
             raise UsageError(f"The files of {spec.text} changed after the run began. Run it again.")
-    except VlmcompError:
-        raise
-    except Exception as error:
-        raise UsageError(f"Cannot load model {spec.text!r}: {_cause(error, runtime)}") from error
     return model
+
+
+def load_network(spec: ModelSpec, runtime: Runtime) -> tuple[Any, Any] | None:
+    """The bare torch model and its processor, or None for a back end that has none."""
+    load = backend_of(spec).load_network
+    with _loading(spec, runtime):
+        return load(spec, runtime) if load else None
 
 
 def files_used(spec: ModelSpec) -> str:
@@ -46,23 +48,50 @@ def files_used(spec: ModelSpec) -> str:
 
 
 def pending_download(spec: ModelSpec) -> str | None:
-    """What loading would have to download, for people."""
-    weights = backend_of(spec).weights
-    remote = [part for part in weights(spec) if not part.is_local] if weights else []
-    if urls := [part.location for part in remote if not part.names]:
+    """What loading will download, with its size, for people. Offline, that is nothing."""
+    missing = _not_on_disk(spec)
+    if not missing or _is_offline():
+        return None
+    if urls := [part.location for part in missing if not part.names]:
         return f"the weights at {urls[0]}, unless they were fetched before"
-    missing = [part.location for part in remote if not part.is_on_disk()]
-    return f"{' and '.join(missing)} from the Hugging Face Hub" if missing else None
+    sizes = {part.location: part.download_size() for part in missing}
+    named = [f"{name} ({size / 1e9:.2f} GB)" if size else name for name, size in sizes.items()]
+    return f"{' and '.join(named)} from the Hugging Face Hub"
 
 
-def _cause(error: Exception, runtime: Runtime) -> str:
-    if is_out_of_memory(error):
-        return (
-            f"it does not fit in the memory of {runtime.device}. Use fewer workers, a smaller "
-            "--vlm-dtype, or `quantize` or `device_map` in a preset."
-        )
-    message = " ".join(str(error).split())
-    return f"{type(error).__name__}: {message[:500]}{' ...' if len(message) > 500 else ''}"
+def _not_on_disk(spec: ModelSpec) -> list[Checkpoint]:
+    weights = backend_of(spec).weights
+    return [p for p in weights(spec) if not (p.is_local or p.is_on_disk())] if weights else []
+
+
+def _is_offline() -> bool:
+    from huggingface_hub import is_offline_mode
+
+    return is_offline_mode()
+
+
+@contextmanager
+def _loading(spec: ModelSpec, runtime: Runtime) -> Iterator[None]:
+    """Select the GPU, and turn a library's error into one short message without secrets."""
+    try:
+        if runtime.device.startswith("cuda"):
+            import torch
+
+            torch.cuda.set_device(runtime.device)  # Or pinning memory opens a context on card 0.
+        yield
+    except VlmcompError:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and (missing := _not_on_disk(spec)) and _is_offline():
+            raise not_downloaded(missing[0].location) from error
+        message = redact(" ".join(str(error).split()))
+        cause = f"{type(error).__name__}: {message[:500]}{' ...' if len(message) > 500 else ''}"
+        if is_out_of_memory(error):
+            cause = (
+                f"it does not fit in the memory of {runtime.device}. Use fewer workers, a smaller "
+                "--vlm-dtype, or `quantize` or `device_map` in a preset."
+            )
+        raise UsageError(f"Cannot load model {spec.text!r}: {cause}") from error
 
 
 def identity_of(spec: ModelSpec, runtime: Runtime) -> Identity:
@@ -82,7 +111,9 @@ def identity_of(spec: ModelSpec, runtime: Runtime) -> Identity:
 
 
 def _shown(options: Mapping[str, Any], *, secret: bool) -> str:
-    kept = {key: _pinned(value) for key, value in options.items() if key not in _STORAGE_OPTIONS}
+    """Options as a fact: a digest if they are `secret`, and otherwise JSON without credentials."""
+    given = options if secret else redact_options(options)
+    kept = {key: _pinned(value) for key, value in given.items() if key not in _STORAGE_OPTIONS}
     if not kept:
         return ""
     return hidden(kept) if secret else json.dumps(kept, sort_keys=True)

@@ -30,6 +30,7 @@ _SET_ELSEWHERE = {
     "device": "--vlm-device",
     "token": "the HF_TOKEN variable",
     "api_key": "an environment variable",
+    "pretrained_model_name_or_path": "`model: PRESET@FOLDER`",
     "subfolder": "the subfolder's path as `model`",
 }
 
@@ -94,6 +95,7 @@ class _Entry(BaseModel):
     adapter: str | None = None
     quantize: Literal["int8"] | None = None
     trust_remote_code: bool = False
+    ignore_weights: tuple[str, ...] = ()
     load_options: dict[str, JsonValue] = {}
     processor_options: dict[str, JsonValue] = {}
     scorer: str | None = None

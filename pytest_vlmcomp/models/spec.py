@@ -15,8 +15,17 @@ from pytest_vlmcomp.models.checkpoints import Checkpoint
 
 Kind = Literal["contrastive", "generative"]
 TORCH_LIBRARIES = ("torch", "torchvision", "transformers", "tokenizers", "sentencepiece")
+TORCH_SETTINGS = ("revision", "quantize", "processor_options", "ignore_weights")
 # `load_options` is here because it can choose another file or a quantisation.
-_WEIGHT_FACTS = ("weights", "weights_file", "revision", "adapter", "quantize", "load_options")
+_WEIGHT_FACTS = (
+    "factory",
+    "weights",
+    "weights_file",
+    "revision",
+    "adapter",
+    "quantize",
+    "load_options",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,15 +45,18 @@ class ModelSpec:
     adapter: str | None = None
     quantize: str | None = None
     trust_remote_code: bool = False
-    load_options: Mapping[str, Any] = field(default_factory=dict)
-    processor_options: Mapping[str, Any] = field(default_factory=dict)
+    ignore_weights: Sequence[str] = ()
+    """Patterns for saved weights that the model need not use."""
+    # These and `base_url` can hold secrets, and a traceback can show a spec.
+    load_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    processor_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     scorer: str | None = None
     """Used when neither the command line nor a record names one."""
     max_images: int | None = None
     """Most pictures in one prompt."""
     raw_paper_prompts: bool = False
     """Under the paper's protocol, send its `USER: ... ASSISTANT:` strings with no chat template."""
-    base_url: str | None = None
+    base_url: str | None = field(default=None, repr=False)
     concurrency: int = 16
     short_name: str | None = None
     """For a match of `PRESET@PATTERN`, which shares `name` with the others. Ends in its step."""
@@ -76,13 +88,15 @@ class Identity:
     """False when the facts do not pin the weights down."""
 
 
-def same_weights(first: Mapping[str, str], second: Mapping[str, str]) -> bool:
-    """True if two sets of `Identity.facts` show the same weights, adapter and quantisation.
+def weight_facts(facts: Mapping[str, str]) -> dict[str, str]:
+    """Those of `Identity.facts` that say which weights, adapter and quantisation were scored."""
+    return {name: facts[name] for name in _WEIGHT_FACTS if name in facts}
 
-    False if nothing identifies the weights, as for a served model without a revision.
-    """
+
+def same_weights(first: Mapping[str, str], second: Mapping[str, str]) -> bool:
+    """False also if nothing identifies the weights, as for a served model without a revision."""
     is_identified = "weights" in first and ("server" not in first or "revision" in first)
-    return is_identified and all(first.get(name) == second.get(name) for name in _WEIGHT_FACTS)
+    return is_identified and weight_facts(first) == weight_facts(second)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -90,6 +104,8 @@ class Backend:
     """All that differs between spec prefixes. A module of `backends/` declares it as BACKEND."""
 
     load: Callable[[ModelSpec, Runtime, Identity], object]
+    load_network: Callable[[ModelSpec, Runtime], tuple[Any, Any]] | None = None
+    """The bare torch model and its processor, as `in_memory.wrap` takes them."""
     identify: Callable[[ModelSpec], Identity]
     """The facts besides the spec's settings and the runtime."""
     kind: Kind | None = None

@@ -68,7 +68,7 @@ def _plain(value: Any) -> object:
     if isinstance(value, set | frozenset):
         return sorted(map(str, value))
     if isinstance(value, Tensor):
-        return [str(value.dtype), value.shape, value.device.type, _content(value)]
+        return [str(value.dtype), value.shape, value.device.type, tensor_digest(value)]
     if isinstance(value, type):
         return _code(value)
     if hasattr(value, "to_dict"):
@@ -76,7 +76,7 @@ def _plain(value: Any) -> object:
     return re.sub(r" at 0x\w+", "", repr(value))
 
 
-def _content(tensor: Any) -> object:
+def tensor_digest(tensor: Any) -> object:
     if hasattr(tensor, "__tensor_flatten__"):  # A quantised weight is made of several tensors.
         names, layout = tensor.__tensor_flatten__()
         return [repr(layout), _plain([type(tensor), *(getattr(tensor, name) for name in names)])]

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.runs.in_memory import AnyPath, evaluate
+from pytest_vlmcomp.models.in_memory import autocast_if_mixed
+from pytest_vlmcomp.runs.in_memory import AnyPath, Evaluation, evaluate
 
 
 def add_callback(
@@ -44,18 +45,22 @@ class _Scoring:
     out: AnyPath | None
     options: Mapping[str, Any]
 
-    def rehearse(self, trained: object, **defaults: Any) -> None:
-        """A mistake must show at the first step, not hours later."""
-        model = trained if self.model is None else self.model
-        evaluate(model, self.benchmark, **{**defaults, **self.options, "limit": 1})
+    def check(self, trained: object, **defaults: Any) -> None:
+        """Score one row, so that a mistake shows before the first step and not hours later."""
+        self._evaluate(trained, {**defaults, **self.options, "limit": 1})
 
     def at(self, step: int, saves: bool, trained: object, **defaults: Any) -> dict[str, float]:
         """Every process scores, so none waits on another and all decide alike."""
-        model, name = trained if self.model is None else self.model, f"step-{step}"
-        result = evaluate(model, self.benchmark, **{"name": name, **defaults, **self.options})
+        name = f"step-{step}"
+        result = self._evaluate(trained, {"name": name, **defaults, **self.options})
         if saves and self.out is not None:
             result.save(Path(self.out) / name)
         return {key: metric.accuracy for key, metric in result.metrics.items() if metric.n}
+
+    def _evaluate(self, trained: object, options: Mapping[str, Any]) -> Evaluation:
+        model = trained if self.model is None else self.model
+        with autocast_if_mixed(model):  # Callbacks run outside the trainer's own autocast.
+            return evaluate(model, self.benchmark, **options)
 
 
 def _for_transformers(trainer: Any, scoring: _Scoring) -> object:
@@ -68,9 +73,13 @@ def _for_transformers(trainer: Any, scoring: _Scoring) -> object:
         def on_train_begin(self, args: Any, *_: Any, **__: Any) -> None:
             if args.eval_strategy == "no":
                 raise UsageError("The benchmark is scored at each evaluation: set eval_strategy.")
-            scoring.rehearse(trainer.model, processor=own)
+            scoring.check(trainer.model, processor=own)
 
         def on_evaluate(self, _: Any, state: Any, *__: Any, metrics: Any, **___: Any) -> None:
+            # Several eval sets each end in this call. The metrics join those of the last.
+            names = list(trainer.eval_dataset) if isinstance(trainer.eval_dataset, dict) else []
+            if any(f"eval_{name}_runtime" in metrics for name in names[:-1]):
+                return
             saves = state.is_world_process_zero and trainer.is_in_train
             scores = scoring.at(state.global_step, saves, trainer.model, processor=own)
             metrics.update(logs := {f"eval_{name}": score for name, score in scores.items()})
@@ -87,7 +96,7 @@ def _for_lightning(package: str, scoring: _Scoring) -> object:
 
     class VlmcompCallback(import_module(package).Callback):  # type: ignore[misc]
         def on_train_start(self, trainer: Any, module: Any) -> None:
-            scoring.rehearse(module)
+            scoring.check(module)
 
         def on_validation_epoch_end(self, trainer: Any, module: Any) -> None:
             if not trainer.sanity_checking:

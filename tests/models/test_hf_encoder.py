@@ -129,3 +129,74 @@ def test_a_dual_encoder_masks_its_padding_and_keeps_capitals(tiny, rows):
     model = loaded(f"hf:{tiny('dual_encoder')}")
     expected = transformers_cosines(tiny("dual_encoder"), rows)
     np.testing.assert_allclose(cosines(model, rows), expected, atol=1e-5)
+
+
+def build_other(family, folder, tiny):
+    """A dual encoder that has no fast path here, with the tokenizer of a tiny one that has."""
+    import torch
+    import transformers as tf
+
+    lender = tf.AutoProcessor.from_pretrained(tiny("clip"))
+    sizes = tf.AutoConfig.from_pretrained(tiny("clip"))
+    shared = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
+    text = {key: getattr(sizes.text_config, key) for key in (*shared, "vocab_size", "eos_token_id")}
+    vision = {
+        key: getattr(sizes.vision_config, key) for key in (*shared, "image_size", "patch_size")
+    }
+    text |= {"max_position_embeddings": 77, "initializer_range": 0.3, "bos_token_id": None}
+    if family == "align":
+        vision = {"image_size": 32, "width_coefficient": 0.1, "depth_coefficient": 0.1}
+        vision |= {"hidden_dim": 32, "initializer_range": 0.3}
+    config = tf.AutoConfig.for_model(
+        family, text_config=text, vision_config=vision, projection_dim=32
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        tf.AutoModel.from_config(config).save_pretrained(folder)
+    kind = {"align": tf.AlignProcessor, "tipsv2": tf.Tipsv2Processor}.get(family, tf.CLIPProcessor)
+    kind(lender.image_processor, lender.tokenizer).save_pretrained(folder)
+
+
+@pytest.mark.parametrize(
+    "family", ["aimv2", "align", "blip", "chinese_clip", "clipseg", "metaclip_2", "tipsv2"]
+)
+def test_any_dual_encoder_runs_by_its_own_processor_and_forward_pass(tiny, rows, tmp_path, family):
+    import torch
+    import transformers as tf
+
+    build_other(family, tmp_path, tiny)
+    model = tf.AutoModel.from_pretrained(tmp_path)
+    processor, expected = tf.AutoProcessor.from_pretrained(tmp_path), []
+    for row in rows[:4]:
+        padding = {} if family in ("align", "tipsv2") else {"padding": True}
+        texts = [*row.captions, "x" * 50]
+        inputs = processor(text=texts, images=row.images[0].open(), return_tensors="pt", **padding)
+        with torch.no_grad():
+            output = model(**inputs)
+        expected.append((output.image_embeds @ output.text_embeds.T)[0, :2].tolist())
+    assert np.ptp(expected) > 0.01
+    encoder = loaded(f"hf:{tmp_path}").encoder
+    np.testing.assert_allclose(cosines(Embedder(encoder), rows[:4]), expected, atol=1e-5)
+    np.testing.assert_allclose(cosines(Embedder(encoder), rows[:1]), expected[:1], atol=1e-5)
+
+
+@pytest.mark.parametrize("hook", ["unpacks the weights once", "changes every output"])
+def test_a_hook_on_the_whole_model_is_not_bypassed(tiny, rows, hook):
+    import transformers
+
+    def unpack(model, _):
+        model.text_projection.weight.data.neg_()
+        handle.remove()
+
+    def negate(model, _, output):
+        output.text_embeds = -output.text_embeds
+
+    model = transformers.AutoModel.from_pretrained(tiny())
+    once = hook.endswith("once")
+    handle = (
+        model.register_forward_pre_hook(unpack) if once else model.register_forward_hook(negate)
+    )
+    embedder = Embedder(hf_encoder(model, transformers.AutoProcessor.from_pretrained(tiny())))
+    expected = -transformers_cosines(tiny(), rows)
+    np.testing.assert_allclose(cosines(embedder, rows), expected, atol=1e-5)
+    assert bool(embedder.encoder.lean_text) == once

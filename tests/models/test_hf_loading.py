@@ -50,10 +50,29 @@ def test_a_hub_model_is_loaded_at_the_commit_that_identifies_it(tiny, hub_cache,
         np.testing.assert_allclose(cosines(loaded(text, file), rows), expected, atol=1e-5)
 
 
-def test_a_model_that_must_be_downloaded_is_announced(hub_cache):
-    assert pending_download(spec_of("llava")).startswith("llava-hf/llava-1.5-7b-hf from")
-    with pytest.raises(UsageError, match="cannot be had from the Hugging Face Hub"):
-        loaded("llava")
+def test_a_download_is_announced_with_its_size(own_clip, hub_cache, monkeypatch):
+    import huggingface_hub
+
+    def no_single_file(url):
+        raise huggingface_hub.errors.EntryNotFoundError(url)
+
+    (own_clip / "model.safetensors").unlink()
+    index = {"metadata": {"total_size": 14_126_854_144}, "weight_map": {"a": "1.safetensors"}}
+    (own_clip / "model.safetensors.index.json").write_text(json.dumps(index))
+    hub_cache("lab/large", own_clip)
+    monkeypatch.setattr("pytest_vlmcomp.models.loading._is_offline", lambda: False)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", no_single_file)
+    announced = pending_download(spec_of("hf:lab/large"))
+    assert announced == "lab/large (14.13 GB) from the Hugging Face Hub"
+
+
+def test_offline_a_model_that_is_not_on_disk_says_how_to_get_it(own_clip, hub_cache):
+    (own_clip / "model.safetensors").unlink()
+    hub_cache("lab/half", own_clip)
+    for text in ("llava", "hf:lab/half"):
+        assert pending_download(spec_of(text)) is None
+        with pytest.raises(UsageError, match=r"has not been downloaded, and HF_HUB_OFFLINE.*`hf d"):
+            loaded(text)
 
 
 def test_bare_weights_borrow_the_presets_processor(tiny, own_clip, rows, presets):
@@ -171,7 +190,10 @@ def test_a_device_map_can_offload_a_tower(tiny, rows, presets, tmp_path):
     [
         (lambda c: c["text_config"].update(num_hidden_layers=3), "lacks weights that would be"),
         (lambda c: c.update(projection_dim=8), "do not fit its config: text_projection"),
-        (lambda c: c.update(model_type="bert"), "model type 'bert'.*py:MODULE:FACTORY"),
+        (
+            lambda c: c.update(model_type="bert") or c.pop("logit_scale_init_value"),
+            "model type 'bert'.*py:MODULE:FACTORY",
+        ),
         (lambda c: c.update(model_type="llava", mm_vision_tower="x"), "in the original format"),
         (lambda c: c.update(model_type="paligemma"), "is a PaliGemma.*py:MODULE:FACTORY"),
         (lambda c: c.pop("model_type"), "not a transformers checkpoint"),
@@ -183,9 +205,9 @@ def test_a_config_that_cannot_be_used_gets_a_message(own_clip, change, message):
         loaded(f"hf:{own_clip}")
 
 
-def test_weights_that_the_config_leaves_out_are_named(own_clip):
+def test_weights_that_the_config_leaves_out_are_refused(own_clip):
     edit_config(own_clip, lambda config: config["text_config"].update(num_hidden_layers=1))
-    with pytest.warns(UserWarning, match=r"does not use: text_model\.encoder\.layers\.1"):
+    with pytest.raises(UsageError, match=r"would not use: text_model\.encoder\.layers\.1"):
         loaded(f"hf:{own_clip}")
 
 

@@ -6,11 +6,12 @@ import shutil
 
 import pytest
 
+from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models import checkpoints, loading
 from pytest_vlmcomp.models import spec as spec_module
 from pytest_vlmcomp.models.backends import hf
 from pytest_vlmcomp.models.loading import identity_of, load_model
-from pytest_vlmcomp.models.spec import Runtime
+from pytest_vlmcomp.models.spec import Runtime, same_weights
 from tests.support.contrastive_scoring import identity, spec_of
 
 
@@ -81,6 +82,44 @@ def test_a_moved_checkpoint_and_a_trainers_other_files_change_nothing(folder, tm
 def test_settings_show_by_name(folder, presets, setting, facts):
     file = presets(f"mine:\n  model: hf:ckpt\n  {setting}")
     assert changed(identity(f"hf:{folder}"), identity("mine", file)) == facts
+
+
+@pytest.mark.parametrize(
+    ("setting", "is_same"),
+    [
+        ("adapter: lora", False),
+        ("quantize: int8", False),
+        ("load_options: {quantization_config: {load_in_4bit: true}}", False),
+        ("processor_options: {do_normalize: false}", True),
+    ],
+)
+def test_an_adapter_or_quantisation_makes_other_weights(folder, presets, setting, is_same):
+    mine = identity("mine", presets(f"mine:\n  model: hf:ckpt\n  {setting}"), dtype="bfloat16")
+    assert same_weights(identity(f"hf:{folder}").facts, mine.facts) == is_same
+
+
+def test_weights_that_nothing_identifies_are_never_the_same(presets):
+    file = presets("loose: {model: openai:m}\npinned: {model: loose, revision: v2}")
+    loose, pinned = (identity(name, file).facts for name in ("loose", "pinned"))
+    assert same_weights(pinned, pinned)
+    assert not same_weights(loose, loose)
+    assert not same_weights({}, {})
+
+
+def test_credentials_in_options_are_in_no_fact_and_no_message(folder, presets, monkeypatch):
+    proxy = "http://me:hunter2@127.0.0.1:1"
+    options = f"{{proxies: {{https: '{proxy}'}}, use_auth_token: hunter2}}"
+    file = presets(f"mine: {{model: hf:ckpt, load_options: {options}}}")
+    assert identity("mine", file) == identity(f"hf:{folder}")
+    assert "hunter2" not in repr(spec_of("mine", file))
+
+    def fail(*_):
+        raise ValueError(f"Unknown scheme for proxy URL {proxy}")
+
+    monkeypatch.setattr(hf, "_load_network", fail)
+    with pytest.raises(UsageError, match="proxy URL") as caught:
+        load_model(spec_of("mine", file), Runtime("cpu", "float32"))
+    assert "hunter2" not in str(caught.value)
 
 
 def test_a_retrained_adapter_shows(folder, presets, tmp_path):

@@ -148,6 +148,27 @@ def test_accelerates_mixed_precision_is_set_aside_and_put_back(tmp_path, rows):
     assert seen == [torch.bfloat16]
 
 
+@pytest.mark.parametrize("in_float32", ["multi_modal_projector", "norm"])
+def test_a_model_of_mixed_dtypes_runs_under_autocast(tmp_path, rows, in_float32):
+    import torch
+
+    from tests.support.tiny_generative import load, tiny_llava
+
+    model, processor = load(tiny_llava(tmp_path))
+    prompts = [Prompt((), (row.images[0], row.captions[0])) for row in rows[:4]]
+
+    def scores():
+        with wrap_in_memory(model, processor) as wrapped:
+            assert len(wrapped.generate(prompts[:2], 2)) == 2
+            return wrapped.answer_log_probs(prompts, ("A", "B"))
+
+    expected = scores()
+    for name, weight in model.named_parameters():
+        weight.data = weight.data.to(torch.float32 if in_float32 in name else torch.bfloat16)
+    np.testing.assert_allclose(scores(), expected, atol=0.25)
+    assert not torch.is_autocast_enabled("cpu")
+
+
 def test_a_users_own_module_is_found_inside_data_parallelism(rows):
     import torch
 

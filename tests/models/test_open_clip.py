@@ -134,6 +134,16 @@ def test_a_presets_other_weights_keep_its_activation(tagged, tiny, rows, presets
     assert not model.notes
 
 
+def test_a_config_beside_a_file_wins_over_the_presets_tag(tagged, tiny, rows, presets, tmp_path):
+    folder = shutil.copytree(tiny("open_clip"), tmp_path / "tuned")
+    config = json.loads((folder / "open_clip_config.json").read_text())
+    config["preprocess_cfg"] = TRAINED_WITH | {"mean": [0.1, 0.1, 0.1]}
+    config["model_cfg"]["quick_gelu"] = False
+    (folder / "open_clip_config.json").write_text(json.dumps(config))
+    model = loaded(f"base@{folder / WEIGHTS}", presets("base: {model: open_clip:Tiny/quick}"))
+    np.testing.assert_allclose(cosines(model, rows), own_cosines(folder, rows), atol=1e-5)
+
+
 def test_a_trainers_file_loads_and_says_what_was_assumed(tagged, tiny, rows, tmp_path):
     import torch
     from safetensors.torch import load_file

@@ -4,6 +4,9 @@ import pytest
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models.presets import read_presets
+from pytest_vlmcomp.prompting.templates import Templates
+from pytest_vlmcomp.scoring.choosing import scorer_for
+from pytest_vlmcomp.scoring.scorer import Setup
 from tests.support.contrastive_scoring import spec_of
 
 
@@ -31,6 +34,22 @@ def test_other_weights_keep_the_name_and_settings_but_not_the_published_figures(
     spec = spec_of("smolvlm@./ckpt")
     assert (spec.name, spec.preset, spec.source) == ("smolvlm", None, str(tmp_path / "ckpt"))
     assert spec.processor_options["do_image_splitting"] is False
+
+
+@pytest.mark.parametrize(
+    ("model", "named", "paper", "used"),
+    [
+        ("smolvlm", None, False, "yes"),
+        ("smolvlm-500m", None, False, "yes"),
+        ("mine", None, False, "yes"),
+        ("llava", None, False, "choice"),
+        ("smolvlm", "choice", False, "choice"),
+        ("smolvlm", None, True, "generate"),
+    ],
+)
+def test_a_presets_scorer_is_only_the_default(presets, model, named, paper, used):
+    spec = spec_of(model, presets("mine: {model: openai:m, scorer: yes}"))
+    assert scorer_for(named, False, Setup(Templates(paper=paper)), spec.scorer).name == used
 
 
 def test_a_spec_names_its_baseline():

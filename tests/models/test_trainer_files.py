@@ -85,6 +85,9 @@ def test_a_file_that_cannot_be_used_gets_two_lines_at_most(tuned):
     weights, _, file = tuned
     for saved, message in (
         ({**under("student.", weights), **under("teacher.", weights)}, "several.*student, teacher"),
+        ({"model": weights, "model_ema": weights}, "would not use: model_ema"),
+        ({"model": weights, "head": {"weight": torch.ones(2, 2)}}, "would not use: head"),
+        (weights | {"proj.lora_A": torch.ones(2, 2)}, r"(not use|Unexpected).*proj\.lora_A"),
         (torch.nn.Linear(2, 2), "holds no state dict"),
         (dict(list(weights.items())[5:]), "lacks weights|does not fit Tiny: Missing"),
         (None, "is incomplete"),
@@ -113,8 +116,10 @@ def test_lightnings_own_checkpoint_loads(tiny, rows, presets, tmp_path):
     trainer = lightning.Trainer(logger=False, accelerator="cpu", default_root_dir=tmp_path)
     trainer.strategy.connect(Tuner(options=argparse.Namespace(rate=np.float32(1))))
     trainer.save_checkpoint(tmp_path / "last.ckpt")
-    with pytest.warns(UserWarning, match="outside the model, which are not used: probe.weight"):
-        model = loaded(f"base@{tmp_path}/last.ckpt", presets(f"base: {{model: 'hf:{tiny()}'}}"))
+    with pytest.raises(UsageError, match=r"would not use: probe\.bias, probe\.weight"):
+        loaded(f"base@{tmp_path}/last.ckpt", presets(f"base: {{model: 'hf:{tiny()}'}}"))
+    file = presets(f"base: {{model: 'hf:{tiny()}', ignore_weights: [probe.*]}}")
+    model = loaded(f"base@{tmp_path}/last.ckpt", file)
     np.testing.assert_allclose(cosines(model, rows), cosines(loaded(f"hf:{tiny(seed=1)}"), rows))
 
 
@@ -184,8 +189,8 @@ def test_an_open_clip_folder_is_scored_only_with_one_set_of_weights(tiny, tmp_pa
     expected = cosines(loaded(f"open_clip:local-dir:{tiny('open_clip')}"), rows)
     np.testing.assert_allclose(cosines(loaded(text), rows), expected)
     assert "epoch_9.pth" in files_used(spec_of(text))
-    (tmp_path / "epoch_10.pt").touch()
-    with pytest.raises(UsageError, match=r"several sets of weights: epoch_9\.pth, epoch_10\.pt"):
+    torch.save(load_file(tiny("open_clip", 1) / WEIGHTS), tmp_path / "epoch_10.pt")
+    with pytest.raises(UsageError, match=r"weights that differ: epoch_9\.pth, epoch_10\.pt"):
         loaded(text)
 
 

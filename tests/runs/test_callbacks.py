@@ -36,7 +36,7 @@ def load(tmp_path):
     return load
 
 
-def trainer_for(load, folder, steps=12, callbacks=None, **arguments):
+def trainer_for(load, folder, steps=12, callbacks=None, eval_dataset=({},), **arguments):
     from transformers import Trainer, TrainingArguments
 
     model, processor, batch = load()
@@ -54,7 +54,7 @@ def trainer_for(load, folder, steps=12, callbacks=None, **arguments):
         ),
         data_collator=lambda _: dict(batch),
         train_dataset=[{}],
-        eval_dataset=[{}],
+        eval_dataset=eval_dataset,
         processing_class=processor,
         callbacks=callbacks,
     )
@@ -95,6 +95,77 @@ def test_trainer_stops_early(load, tmp_path):
     trainer = trainer_for(load, tmp_path, callbacks=stop, metric_for_best_model="table/all")
     add_callback(trainer, ROWS)
     assert trainer.train().global_step == 4
+
+
+def test_several_eval_sets_are_scored_once(load, tmp_path):
+    sets = {"first": [{}], "second": [{}], "third": [{}]}
+    trainer = trainer_for(load, tmp_path, 4, eval_dataset=sets, metric_for_best_model="table/all")
+    add_callback(trainer, ROWS)
+    trainer.train()
+    assert [e["step"] for e in trainer.state.log_history if "eval_table/all" in e] == [2, 4]
+    assert trainer.state.best_metric == max(logged(trainer, "eval_table/all").values())
+
+
+@pytest.fixture
+def load_mixed(load):
+    """A bfloat16 backbone with float32 projections, which can run only under autocast."""
+
+    def load_mixed():
+        model, processor, batch = load()
+        model.text_model.bfloat16()
+        model.vision_model.bfloat16()
+        return model, processor, batch
+
+    return load_mixed
+
+
+def test_trainer_with_mixed_dtypes_trains_as_it_would_have(load_mixed, tmp_path):
+    from accelerate.state import AcceleratorState
+
+    def train(is_scored):
+        AcceleratorState._reset_state(True)
+        trainer = trainer_for(load_mixed, tmp_path, 4, bf16=True, save_strategy="no")
+        if is_scored:
+            add_callback(trainer, ROWS)
+        trainer.train()
+        return trainer
+
+    try:
+        scored = train(True)
+        assert list(logged(scored, "eval_table/all")) == [2, 4]
+        assert logged(scored, "loss") == logged(train(False), "loss")
+    finally:
+        AcceleratorState._reset_state(True)
+
+
+def test_lightning_with_mixed_dtypes_and_the_modules_own_methods(load_mixed):
+    import lightning
+    import torch
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.clip, self.processor, self.batch = load_mixed()
+
+        def encode_images(self, images):
+            inputs = self.processor(images=images, return_tensors="pt")
+            return self.clip.get_image_features(**inputs).pooler_output
+
+        def encode_texts(self, texts):
+            inputs = self.processor(text=texts, padding=True, return_tensors="pt")
+            return self.clip.get_text_features(**inputs).pooler_output
+
+        def training_step(self, _):
+            return self.clip(**self.batch).loss
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters(), 2e-3)
+
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = lightning.Trainer(accelerator="cpu", precision="bf16-mixed", max_epochs=1, **quiet)
+    add_callback(trainer, ROWS)
+    trainer.fit(Module(), [0])
+    assert "table/all" in trainer.callback_metrics
 
 
 @pytest.mark.parametrize(

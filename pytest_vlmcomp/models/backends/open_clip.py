@@ -13,11 +13,14 @@ from typing import Any
 from cachetools import cached
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
+from pytest_vlmcomp.files.memo import memo_file, remembered
 from pytest_vlmcomp.files.storage import cache_home
 from pytest_vlmcomp.models import checkpoints
 from pytest_vlmcomp.models.checkpoints import WEIGHT_SUFFIXES, Checkpoint, absolute
+from pytest_vlmcomp.models.in_memory import wrap
 from pytest_vlmcomp.models.spec import (
     TORCH_LIBRARIES,
+    TORCH_SETTINGS,
     Backend,
     Identity,
     ModelSpec,
@@ -25,7 +28,6 @@ from pytest_vlmcomp.models.spec import (
     name_of,
     versions,
 )
-from pytest_vlmcomp.wording import some
 
 _LOCAL_DIR, _HF_HUB = _FOLDERS = ("local-dir:", "hf-hub:")
 _TAG_OPTION = "like_tag"
@@ -33,13 +35,6 @@ _TAG_OPTION = "like_tag"
 _PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
 _PRECISIONS = {"float32": "fp32", "bfloat16": "pure_bf16", "float16": "pure_fp16"}
 _WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
-_OTHER_WEIGHT_FILES = (
-    "open_clip_pytorch_model.safetensors",
-    "open_clip_pytorch_model.pth",
-    "model.safetensors",
-    "pytorch_model.bin",
-)
-"""What OpenCLIP also prefers in a folder."""
 _CONFIG_FILE = "open_clip_config.json"
 
 
@@ -76,7 +71,7 @@ def _complete(spec: ModelSpec) -> list[ModelSpec]:
         if spec.preset is None:  # A preset's tag is checked later: listing tags can import torch.
             _text_config(spec)
             tag_of(spec)
-        return [spec]
+        return [_with_config_beside_file(spec)]
     if not spec.text.startswith("open_clip:"):
         raise UsageError(f"Model {spec.text!r}: a preset names one model, not a pattern.")
     listed = (f"{name}/{tag}" for name, entry in _catalogue().items() for tag in entry["tags"])
@@ -91,6 +86,17 @@ def _complete(spec: ModelSpec) -> list[ModelSpec]:
         # The tag decides the activation, so ARCH-quickgelu/TAG is the same model as ARCH/TAG.
         if "-quickgelu/" not in source or source.replace("-quickgelu", "") not in found
     ]
+
+
+def _with_config_beside_file(spec: ModelSpec) -> ModelSpec:
+    """The preprocessing and activation that a config beside a file states win over the tag's."""
+    file = Path(spec.source.partition("/")[2])
+    if spec.source.startswith(_FOLDERS) or not file.is_absolute() or not file.is_file():
+        return spec
+    config = Checkpoint(str(file.parent)).read_json(_CONFIG_FILE) or {}
+    stated = {**config.get("model_cfg", {}), **config.get("preprocess_cfg", {})}
+    own = {key: stated[key] for key in (*_PREPROCESSING, "quick_gelu") if key in stated}
+    return replace(spec, processor_options=own | dict(spec.processor_options))
 
 
 def _architecture(spec: ModelSpec) -> str:
@@ -141,19 +147,19 @@ def _weight_file(spec: ModelSpec) -> Path:
         return Path(open_clip.download_pretrained(tag_of(spec)))
     if not weights.names:
         return Path(weights.location)
-    if found := weights.first(weights.names + (_OTHER_WEIGHT_FILES if weights.is_local else ())):
+    if found := weights.first([*weights.names, *_saved_files(weights)]):
         return found
-    others = weights.saved_inside()
-    if len(others) > 1:
-        raise UsageError(
-            f"{weights} holds several sets of weights: {some(others, 3)}. Keep one "
-            f"there, or name one, as in open_clip:ARCH/{weights}/{others[-1]}."
-        )
-    if not others:
-        raise UsageError(
-            f"{weights} has no weights ({weights.names[0]}), or they could not be downloaded."
-        )
-    return Path(weights.location, others[0])
+    raise UsageError(
+        f"{weights} has no weights ({weights.names[0]}), or they could not be downloaded."
+    )
+
+
+def _saved_files(weights: Checkpoint) -> list[str]:
+    """The files in a local folder that may hold OpenCLIP weights, under any name."""
+    saved = weights.saved_inside() if weights.names else []
+    own = [name for name in saved if not name.startswith(("model", "pytorch_model"))]
+    # Many repositories also hold the model in transformers' format, under those names.
+    return own if own and weights.file("config.json") else saved
 
 
 def _text_config(spec: ModelSpec) -> dict[str, Any]:
@@ -183,7 +189,7 @@ def _tokenizer_source(spec: ModelSpec) -> Checkpoint | None:
 @cached({}, key=cache_home)
 def _catalogue() -> Any:
     """OpenCLIP's own list, kept on disk because importing OpenCLIP takes seconds."""
-    return checkpoints.remembered(["open_clip", version("open_clip_torch")], _list_architectures)
+    return remembered(memo_file("open_clip", version("open_clip_torch")), _list_architectures)
 
 
 def _list_architectures() -> dict[str, Any]:
@@ -232,22 +238,29 @@ def _files_used(spec: ModelSpec) -> str:
 
 
 def _load(spec: ModelSpec, runtime: Runtime, identity: Identity) -> object:
-    from pytest_vlmcomp.models.accelerator import fuse_in_place, quantize_in_place
-    from pytest_vlmcomp.models.contrastive.embedder import Embedder
-    from pytest_vlmcomp.models.contrastive.open_clip_encoder import open_clip_encoder
+    from pytest_vlmcomp.models.accelerator import fuse_in_place
 
-    for key in spec.processor_options.keys() - {*_PREPROCESSING, _TAG_OPTION}:
-        raise unknown_name("OpenCLIP processor option", key, [*_PREPROCESSING, _TAG_OPTION])
-    file = _weight_file(spec)
-    is_own = _weights(spec).is_local and file.suffix != ".npz"
+    model, processor = _load_network(spec, runtime)
+    fuse_in_place(model)
+    return wrap(model, processor, notes=list(_notes(spec)))
+
+
+def _load_network(spec: ModelSpec, runtime: Runtime) -> tuple[Any, Any]:
+    from pytest_vlmcomp.models.accelerator import quantize_in_place
+    from pytest_vlmcomp.models.weight_files import refuse_stale_weights
+
+    known = {*_PREPROCESSING, "quick_gelu", _TAG_OPTION}
+    for key in spec.processor_options.keys() - known:
+        raise unknown_name("OpenCLIP processor option", key, known)
+    weights, file = _weights(spec), _weight_file(spec)
+    refuse_stale_weights(weights, _saved_files(weights))
+    is_own = weights.is_local and file.suffix != ".npz"
     model, transform = (_create_from_own if is_own else _create)(spec, runtime, file)
-    model.eval().requires_grad_(False)
     if spec.quantize:
         quantize_in_place(model)
-    fuse_in_place(model)
     tokenizer = _tokenizer(_architecture(spec) or f"{_LOCAL_DIR}{file.parent}", spec)
     checkpoints.require_vocabulary(tokenizer, spec.source)
-    return Embedder(open_clip_encoder(model, transform, tokenizer), list(_notes(spec)))
+    return model.eval().requires_grad_(False), (transform, tokenizer)
 
 
 def _create(spec: ModelSpec, runtime: Runtime, file: Path) -> tuple[Any, Any]:
@@ -274,9 +287,10 @@ def _create_from_own(spec: ModelSpec, runtime: Runtime, file: Path) -> tuple[Any
     """OpenCLIP reads only a file, and only in its own layout, so it is given a tidy copy."""
     import torch
 
-    from pytest_vlmcomp.models.trainer_files import read_weights
+    from pytest_vlmcomp.models.weight_files import read_weights
 
-    weights = read_weights(file, "visual.", unpickle=spec.load_options.get("weights_only") is False)
+    unpickle = spec.load_options.get("weights_only") is False
+    weights = read_weights(file, "visual.", spec.ignore_weights, unpickle=unpickle)
     with TemporaryDirectory() as folder:
         torch.save(weights, copy := Path(folder, _WEIGHT_FILES[1]))
         if not _architecture(spec):
@@ -351,9 +365,10 @@ def _notes(spec: ModelSpec) -> Iterator[str]:
 
 BACKEND = Backend(
     load=_load,
+    load_network=_load_network,
     identify=_identify,
     kind="contrastive",
-    settings=("revision", "quantize", "processor_options"),
+    settings=TORCH_SETTINGS,
     parse=_parse,
     with_weights=_with_weights,
     complete=_complete,

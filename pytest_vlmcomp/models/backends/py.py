@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
+from pytest_vlmcomp.files.redaction import redact
 from pytest_vlmcomp.files.storage import digest_of, file_digest
 from pytest_vlmcomp.models.devices import choose_runtime
 from pytest_vlmcomp.models.spec import Backend, Identity, Kind, ModelSpec, Runtime, versions
@@ -29,7 +30,7 @@ def _factory_of(spec: ModelSpec) -> Callable[..., object]:
         raise UsageError(f"Model {spec.text!r}: write py:MODULE:FACTORY, as in py:evals.mine:make.")
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
-    with _blaming(spec, f"importing {module_name}"):
+    with _users_code(spec, f"importing {module_name}"):
         factory: object = importlib.import_module(module_name)
     for part in name.split("."):
         if not hasattr(factory, part):
@@ -88,7 +89,7 @@ def _build(spec: ModelSpec, runtime: Runtime) -> tuple[object, object]:
     if spec.source in _built and _built[spec.source][0] == recipe:
         return _built.pop(spec.source)
     _built.pop(spec.source, None)
-    with _blaming(spec, "the factory"):
+    with _users_code(spec, "the factory"):
         model = factory(**arguments)
     if kind_of(model) is None:
         raise UsageError(f"Model {spec.text!r} gave a {type(model).__name__}. {NO_PROTOCOL}")
@@ -97,7 +98,7 @@ def _build(spec: ModelSpec, runtime: Runtime) -> tuple[object, object]:
 
 def _runtime_parameters(spec: ModelSpec) -> set[str]:
     """Which of `device` and `dtype` the factory asks for."""
-    with _blaming(spec, "reading the factory's signature"):
+    with _users_code(spec, "reading the factory's signature"):
         return {"device", "dtype"} & inspect.signature(_factory_of(spec)).parameters.keys()
 
 
@@ -107,7 +108,7 @@ def _fingerprint(spec: ModelSpec) -> str | None:
     declared = getattr(factory, "fingerprint", None)
     if declared is None:
         return None
-    with _blaming(spec, "its fingerprint"):
+    with _users_code(spec, "its fingerprint"):
         value = declared() if callable(declared) else declared
     if not (isinstance(value, str) and value):
         raise UsageError(
@@ -120,12 +121,13 @@ def _fingerprint(spec: ModelSpec) -> str | None:
 
 
 @contextmanager
-def _blaming(spec: ModelSpec, step: str) -> Iterator[None]:
+def _users_code(spec: ModelSpec, step: str) -> Iterator[None]:
+    """Report an error in the user's code with the step that raised it."""
     try:
         yield
     except (Exception, SystemExit) as error:
         raise UsageError(
-            f"Model {spec.text!r}: {step} raised {type(error).__name__}: {error}"
+            f"Model {spec.text!r}: {step} raised {type(error).__name__}: {redact(str(error))}"
         ) from error
 
 
@@ -134,6 +136,6 @@ BACKEND = Backend(
     identify=_identify,
     with_weights=_with_weights,
     complete=_complete,
-    files_used=lambda spec: f"whatever {spec.source} loads",
+    files_used=lambda spec: f"built by {spec.source}",
     takes_runtime=lambda spec: bool(_runtime_parameters(spec)),
 )

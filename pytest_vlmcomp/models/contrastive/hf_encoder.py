@@ -1,12 +1,19 @@
-"""CLIP, SigLIP, SigLIP 2 and VisionTextDualEncoder through transformers."""
+"""Dual encoders of transformers.
+
+Any runs by its own processor and forward pass. CLIP and SigLIP run one tower at a time, which is
+faster, unless that would bypass a hook or a changed `forward`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+import torch
+from PIL import Image
 from torch import Tensor
 
+from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models.contrastive.torch_encoder import (
     FILLER,
     Ids,
@@ -18,36 +25,56 @@ from pytest_vlmcomp.models.contrastive.torch_encoder import (
     run_pooled,
     with_lean_towers,
 )
+from pytest_vlmcomp.models.devices import is_out_of_memory
 from pytest_vlmcomp.models.tower_digests import tower_digest
 
 _NOT_IMAGE = ("text_model", "text_projection", "logit_scale", "logit_bias")
 _NOT_TEXT = ("vision_model", "visual_projection", "logit_scale", "logit_bias")
+_WITHOUT_MASK = ("clip", "siglip", "siglip2")
+"""CLIP is causal, and SigLIP was trained to attend to its padding."""
 
 
 def hf_encoder(model: Any, processor: Any) -> TorchEncoder:
     config, tokenizer, pictures = model.config, processor.tokenizer, processor.image_processor
-    vision, length = config.vision_config, config.text_config.max_position_embeddings
-    is_clip, is_siglip = config.model_type == "clip", config.model_type.startswith("siglip")
+    length = getattr(config.text_config, "max_position_embeddings", tokenizer.model_max_length)
+    is_clip, needs_mask = config.model_type == "clip", config.model_type not in _WITHOUT_MASK
+
+    def text_inputs(ids: Tensor) -> dict[str, Tensor]:
+        if not needs_mask:
+            return {"input_ids": ids}
+        filled = ids.masked_fill(ids == FILLER, tokenizer.pad_token_id or 0)
+        return {"input_ids": filled, "attention_mask": (ids != FILLER).long()}
+
     encoder = TorchEncoder(
         device=model.device,
         dtype=model.dtype,
-        image_tokens=getattr(vision, "num_patches", None)
-        or (vision.image_size // vision.patch_size) ** 2,
-        token_ids=partial(_token_ids, tokenizer, length, is_siglip, tokenizer.pad_token_id),
+        image_tokens=_image_tokens(config.vision_config),
+        # RoBERTa reserves two positions, which only its tokenizer knows.
+        token_ids=partial(_processor_ids, processor, min(length, tokenizer.model_max_length))
+        if needs_mask
+        else partial(_padded_ids, tokenizer, length, not is_clip),
         preprocess=lambda image: pictures(images=[image], return_tensors="pt"),
-        # No attention mask: CLIP is causal, and SigLIP was trained to attend to its padding.
-        plain_text=lambda ids: model.get_text_features(input_ids=ids).pooler_output,
+        plain_text=lambda ids: model.get_text_features(**text_inputs(ids)).pooler_output,
         plain_image=lambda pixels: model.get_image_features(**pixels).pooler_output,
         image_digest=partial(tower_digest, model, _NOT_IMAGE, type(pictures), pictures),
         text_digest=partial(tower_digest, model, _NOT_TEXT),
     )
-    if not (is_clip or is_siglip):  # Any text model, such as BERT. RoBERTa reserves two positions.
-        length = min(length, tokenizer.model_max_length)
-        return replace(
-            encoder,
-            token_ids=partial(_token_ids, tokenizer, length, False, None),
-            plain_text=partial(_masked_text, model, tokenizer.pad_token_id),
-        )
+    if needs_mask or not are_stock(model.forward):
+        whole = _through_forward(model, encoder, text_inputs)
+        try:
+            whole.embed_prepared([whole.prepare(Image.new("RGB", (64, 64)))])
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            if not needs_mask:  # A subclass whose forward() computes only a training loss.
+                return encoder
+            raise UsageError(
+                f"{type(model).__name__} is not a dual encoder whose forward pass gives "
+                f"`image_embeds` and `text_embeds` ({error!r:.200}). Use py:MODULE:FACTORY."
+            ) from error
+        # A hook may have removed itself by now, as the one that unpacks compressed weights does.
+        if needs_mask or not are_stock(model.forward):
+            return whole
     attention = getattr(config, "_attn_implementation", None)
     if attention != "sdpa" or len(getattr(model, "hf_device_map", ())) > 1:
         return encoder
@@ -58,9 +85,29 @@ def hf_encoder(model: Any, processor: Any) -> TorchEncoder:
     )
 
 
-def _masked_text(model: Any, pad: int, ids: Tensor) -> Any:
-    filled = ids.masked_fill(ids == FILLER, pad)
-    return model.get_text_features(filled, attention_mask=(ids != FILLER).long()).pooler_output
+def _through_forward(
+    model: Any, encoder: TorchEncoder, text_inputs: Callable[[Tensor], dict[str, Tensor]]
+) -> TorchEncoder:
+    """forward() needs both inputs, so each batch goes with one placeholder for the other tower."""
+
+    @cache
+    def placeholders() -> tuple[Pixels, Tensor]:
+        pixels = encoder.prepare(Image.new("RGB", (64, 64)))
+        ids = torch.tensor([encoder.token_ids(["a"])[0][0]], device=encoder.device)
+        return {name: value.to(encoder.device) for name, value in pixels.items()}, ids
+
+    return replace(
+        encoder,
+        plain_text=lambda ids: model(**text_inputs(ids), **placeholders()[0]).text_embeds,
+        plain_image=lambda pixels: model(**text_inputs(placeholders()[1]), **pixels).image_embeds,
+    )
+
+
+def _image_tokens(vision: Any) -> int:
+    """Sets the batch size. A convolutional tower counts as 256 tokens."""
+    if isinstance(getattr(vision, "image_size", None), int) and hasattr(vision, "patch_size"):
+        return int(vision.image_size // vision.patch_size) ** 2
+    return getattr(vision, "num_patches", 256)
 
 
 def _is_stock(entry: object, tower: Any) -> bool:
@@ -69,8 +116,8 @@ def _is_stock(entry: object, tower: Any) -> bool:
     return are_stock(entry, *(module.forward for module in bypassed))
 
 
-def _token_ids(
-    tokenizer: Any, length: int, lower: bool, pad: int | None, texts: Sequence[str]
+def _padded_ids(
+    tokenizer: Any, length: int, lower: bool, texts: Sequence[str]
 ) -> list[tuple[Ids, bool]]:
     # SigLIP 2 was trained on lower case, but the Gemma tokenizer that it ships with keeps capitals.
     texts = [text.lower() if lower else text for text in texts]
@@ -79,7 +126,24 @@ def _token_ids(
         cut = len(ids) > length
         if cut:
             ids = tokenizer(text, truncation=True, max_length=length)["input_ids"]
-        rows.append(((*ids, *([] if pad is None else [pad] * (length - len(ids)))), cut))
+        rows.append(((*ids, *[tokenizer.pad_token_id] * (length - len(ids))), cut))
+    return rows
+
+
+def _processor_ids(processor: Any, length: int, texts: Sequence[str]) -> list[tuple[Ids, bool]]:
+    """With the processor's own padding and truncation. Masked positions become FILLER."""
+    rows = []
+    for text in texts:
+        uncut = len(processor.tokenizer(text, verbose=False)["input_ids"])
+        limit = {"max_length": length} if uncut > length else {}
+        encoded = processor(text=[text], truncation=True, return_tensors="pt", **limit)
+        ids = encoded["input_ids"][0]
+        is_cut = uncut > len(ids)
+        if "attention_mask" in encoded:
+            ids = ids.masked_fill(encoded["attention_mask"][0] == 0, FILLER)
+            # AIMv2 drops its causal mask from a batch without padding, so each caption has some.
+            ids = torch.nn.functional.pad(ids, (0, 1), value=FILLER)[:length]
+        rows.append((tuple(ids.tolist()), is_cut))
     return rows
 
 

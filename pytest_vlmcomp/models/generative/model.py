@@ -15,8 +15,8 @@ from torch import Tensor
 
 from pytest_vlmcomp.errors import ExampleError, UsageError
 from pytest_vlmcomp.examples.picture import Picture
+from pytest_vlmcomp.files.memo import memo_file, remembered
 from pytest_vlmcomp.models.accelerator import send
-from pytest_vlmcomp.models.checkpoints import remembered
 from pytest_vlmcomp.models.devices import is_out_of_memory
 from pytest_vlmcomp.models.feature_store import FeatureStore
 from pytest_vlmcomp.models.generative.codec import PromptCodec, Question, Tokens
@@ -156,7 +156,7 @@ def _obstacle_to_sharing(network: Network, codec: PromptCodec, key: str | None) 
     try:
         with network.borrowed():
             probe = partial(_probe, network, codec)
-            remembered(["probe", key, code_digest("models")], probe) if key else probe()
+            remembered(memo_file("probe", key, code_digest("models")), probe) if key else probe()
     except Exception as error:
         if is_out_of_memory(error):
             raise

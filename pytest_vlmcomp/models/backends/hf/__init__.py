@@ -1,9 +1,8 @@
-"""`hf:ID` and `hf:FOLDER`: a transformers checkpoint. Only `loading` imports transformers."""
+"""`hf:ID` and `hf:FOLDER`: a transformers checkpoint. Completing a spec imports no torch."""
 
 import json
 import re
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,10 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.models.backends.hf import files
 from pytest_vlmcomp.models.checkpoints import Checkpoint, bytes_loaded, id_or_path, shards_of
+from pytest_vlmcomp.models.in_memory import wrap
 from pytest_vlmcomp.models.spec import (
     TORCH_LIBRARIES,
+    TORCH_SETTINGS,
     Backend,
     Identity,
     Kind,
@@ -33,41 +34,48 @@ _QUANTIZERS = (
 
 def _with_weights(spec: ModelSpec, weights: str, folder: Path) -> ModelSpec:
     file = Path(location := id_or_path(weights, folder))
+    spec = replace(spec, adapter=None)  # The preset's adapter is part of the weights to replace.
     if not file.is_file():
         # The other weights need not be of the preset's kind, so their config decides.
         return replace(spec, source=location, kind=None, weights_file=None)
-    own = ("config.json", "adapter_config.json", *chain(*files.PROCESSOR_FILES.values()))
-    if found := Checkpoint(str(file.parent)).first(own):
+    beside = Checkpoint(str(file.parent))
+    config = beside.first(("config.json", "adapter_config.json"))
+    if ignored := [config.name] if config else files.processor_parts(beside):
         raise UsageError(
-            f"{file} is a file, and the {found.name} beside it would be ignored. Name the "
+            f"{file} is a file, and the {ignored[0]} beside it would be ignored. Name the "
             "checkpoint's folder, or move the file away to use the preset's config and processor."
         )
     return replace(spec, weights_file=location, revision=(spec.original or spec).revision)
 
 
 def _complete(spec: ModelSpec) -> list[ModelSpec]:
-    """Fill in the kind, and what an adapter or a bare set of weights leaves to other files."""
-    options = dict(spec.processor_options)
-    if named := options.pop("pretrained_model_name_or_path", None):
-        spec = replace(spec, processor_options=options, processor=Checkpoint(named))
+    """Fill in the kind, an adapter's base model, and where the processor is."""
     if spec.kind and not spec.adapter and not files.weights_of(spec).is_local:
         return [spec]
     spec = _inside_sentence_transformer(spec)
     if adapter_config := _adapter_config(files.weights_of(spec)):
         spec = _onto_base(spec, adapter_config)
-    is_contrastive = files.config_of(spec)["model_type"] in files.CONTRASTIVE_TYPES
-    kind: Kind = "contrastive" if is_contrastive else "generative"
+    kind = files.kind_of(files.config_of(spec))
     if spec.kind not in (None, kind):
         raise UsageError(f"Model {spec.text!r} is {kind}, but its preset says {spec.kind}.")
-    processor = spec.processor or next(filter(_has_processor, files.layers_of(spec)[::-1]), None)
-    if processor is None and spec.original:
-        processor = files.processor_of(_complete(spec.original)[0])
-    if processor is None:
-        raise UsageError(
-            f"{spec.source} has no processor files. Save them there with "
-            "`processor.save_pretrained`, or borrow a preset's with `PRESET@FOLDER`."
-        )
-    return [replace(spec, kind=kind, processor=processor)]
+    return [replace(spec, kind=kind, processor=_processor_source(spec, kind))]
+
+
+def _processor_source(spec: ModelSpec, kind: Kind) -> Checkpoint:
+    """The adapter or the weights if either has a whole processor, and otherwise the preset."""
+    parts = {layer: files.processor_parts(layer) for layer in reversed(files.layers_of(spec))}
+    usable = [layer for layer in parts if {"tokenizer", "image_processor"} <= set(parts[layer])]
+    for layer in usable:
+        if kind == "contrastive" or "chat_template" in parts[layer]:
+            return layer
+    if spec.original:
+        return files.processor_of(_complete(spec.original)[0])
+    if usable:  # The paper's prompts need no chat template.
+        return usable[0]
+    raise UsageError(
+        f"{spec.source} has no processor files. Save them there with "
+        "`processor.save_pretrained`, or borrow a preset's with `PRESET@FOLDER`."
+    )
 
 
 def _inside_sentence_transformer(spec: ModelSpec) -> ModelSpec:
@@ -89,11 +97,6 @@ def _inside_sentence_transformer(spec: ModelSpec) -> ModelSpec:
             f"`hf download {spec.source} --local-dir FOLDER`, and name that folder."
         )
     return replace(spec, source=str(Path(spec.source, folder))) if folder else spec
-
-
-def _has_processor(checkpoint: Checkpoint) -> bool:
-    pictures = checkpoint.first(files.PROCESSOR_FILES["image_processor"])
-    return bool(pictures and checkpoint.file("tokenizer_config.json"))
 
 
 def _adapter_config(checkpoint: Checkpoint) -> dict[str, Any] | None:
@@ -147,7 +150,7 @@ def _identify(spec: ModelSpec) -> Identity:
         facts["processor"] = processor.fingerprint()
     if adapter := files.adapter_of(spec):
         facts |= {"adapter": adapter.fingerprint(), **versions("peft")}
-    if spec.quantize or "quantization_config" in {**config, **spec.load_options}:
+    if spec.quantize or files.quantization_of(config) or "quantization_config" in spec.load_options:
         facts |= versions(*_QUANTIZERS)
     if not spec.trust_remote_code:
         return Identity(facts, cacheable=True)
@@ -180,7 +183,7 @@ def _weight_bytes(spec: ModelSpec, dtype: str) -> int:
     weights = files.weights_of(spec)
     first = weights.first(weights.names)
     shards = list(filter(None, map(weights.file, shards_of(first)))) if first else []
-    if "quantization_config" in files.config_of(spec):
+    if files.quantization_of(files.config_of(spec)):
         return sum(path.stat().st_size for path in shards)
     if "quantization_config" in spec.load_options:  # As few as four bits a weight.
         return sum(bytes_loaded(path, dtype, "int8") for path in shards) // 2
@@ -192,16 +195,25 @@ def _saved_dtype(spec: ModelSpec) -> str | None:
     return config.get("dtype") or config.get("torch_dtype")
 
 
-def _load(spec: ModelSpec, runtime: Runtime, identity: Identity) -> object:
-    from pytest_vlmcomp.models.backends.hf.loading import load_hf
+def _load_network(spec: ModelSpec, runtime: Runtime) -> tuple[Any, Any]:
+    from pytest_vlmcomp.models.backends.hf.loading import load_network
 
-    return load_hf(spec, runtime, digest_of(dict(identity.facts)) if identity.cacheable else None)
+    return load_network(spec, runtime)
+
+
+def _load(spec: ModelSpec, runtime: Runtime, identity: Identity) -> object:
+    from pytest_vlmcomp.models.accelerator import fuse_in_place
+
+    model, processor = _load_network(spec, runtime)
+    fuse_in_place(model)
+    return wrap(model, processor, digest_of(dict(identity.facts)) if identity.cacheable else None)
 
 
 BACKEND = Backend(
     load=_load,
+    load_network=_load_network,
     identify=_identify,
-    settings=("revision", "adapter", "quantize", "processor_options", "trust_remote_code"),
+    settings=(*TORCH_SETTINGS, "adapter", "trust_remote_code"),
     parse=id_or_path,
     with_weights=_with_weights,
     complete=_complete,

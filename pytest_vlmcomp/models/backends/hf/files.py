@@ -5,9 +5,8 @@ from typing import Any
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models.checkpoints import Checkpoint
-from pytest_vlmcomp.models.spec import ModelSpec
+from pytest_vlmcomp.models.spec import Kind, ModelSpec
 
-CONTRASTIVE_TYPES = ("clip", "siglip", "siglip2", "vision-text-dual-encoder")
 WEIGHT_FILES = (
     "model.safetensors",
     "model.safetensors.index.json",
@@ -15,19 +14,16 @@ WEIGHT_FILES = (
     "pytorch_model.bin.index.json",
 )
 ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
-PROCESSOR_FILES = {
-    "tokenizer": (
-        "tokenizer.json",
-        "tokenizer.model",
-        "spiece.model",
-        "vocab.json",
-        "vocab.txt",
-        "added_tokens.json",
-    ),
-    "image_processor": ("preprocessor_config.json", "processor_config.json"),
-    "chat_template": ("chat_template.jinja", "chat_template.json"),
-}
-"""Any one of these shows that a checkpoint has that part of a processor."""
+VOCABULARY_FILES = (
+    "tokenizer.json",
+    "tokenizer.model",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "vocab.json",
+    "vocab.txt",
+    "added_tokens.json",
+)
+_TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json")
 
 
 def weights_of(spec: ModelSpec) -> Checkpoint:
@@ -52,13 +48,43 @@ def processor_of(spec: ModelSpec) -> Checkpoint:
     return spec.processor or weights_of(spec)
 
 
+def processor_parts(checkpoint: Checkpoint) -> list[str]:
+    """The parts of a processor that a checkpoint has, wherever transformers would find them."""
+    settings = checkpoint.read_json("processor_config.json") or {}
+    tokenizer = checkpoint.read_json("tokenizer_config.json")
+    is_present = {
+        "tokenizer": tokenizer is not None or checkpoint.first(VOCABULARY_FILES),
+        "image_processor": "image_processor" in settings
+        or checkpoint.file("preprocessor_config.json"),
+        "chat_template": settings.get("chat_template")
+        or (tokenizer or {}).get("chat_template")
+        or checkpoint.first(_TEMPLATE_FILES),
+        "processor_settings": settings,
+    }
+    return [part for part in is_present if is_present[part]]
+
+
 def replaced_parts(spec: ModelSpec) -> dict[str, Checkpoint]:
-    """Trainers often save part of a processor: a tokenizer with new words, or a new image size."""
+    """Each part that the checkpoint has of its own, while the rest of the processor is borrowed.
+
+    Trainers often save only a part, such as a tokenizer with new words.
+    """
     layers, source = layers_of(spec), processor_of(spec)
     newer = layers[layers.index(source) + 1 :] if source in layers else layers
-    return {
-        part: own for own in newer for part, names in PROCESSOR_FILES.items() if own.first(names)
-    }
+    return {part: own for own in newer for part in processor_parts(own)}
+
+
+def kind_of(config: dict[str, Any]) -> Kind:
+    """A dual encoder's config has the temperature of its contrastive loss, unless it is SigLIP."""
+    has_temperature = config.keys() & {"logit_scale_init_value", "temperature_init_value"}
+    is_known = config["model_type"] in ("clip", "siglip", "siglip2")
+    return "contrastive" if has_temperature or is_known else "generative"
+
+
+def quantization_of(config: dict[str, Any]) -> dict[str, Any] | None:
+    """How a checkpoint says that it is quantised."""
+    parts = (config, config.get("text_config") or {})
+    return next(filter(None, (part.get("quantization_config") for part in parts)), None)
 
 
 def config_of(spec: ModelSpec) -> dict[str, Any]:
@@ -93,3 +119,10 @@ def refuse_original_llava(location: str, config: dict[str, Any]) -> None:
             "llava-hf/llava-1.5-7b-hf, convert yours with convert_llava_weights_to_hf.py from "
             "the transformers repository, or serve it and use openai:NAME."
         )
+
+
+def from_pretrained(kind: Any, source: Checkpoint, spec: ModelSpec, **options: Any) -> Any:
+    """Load from the commit that was fingerprinted."""
+    return kind.from_pretrained(
+        source.location, revision=source.commit, trust_remote_code=spec.trust_remote_code, **options
+    )
