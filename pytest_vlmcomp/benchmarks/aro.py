@@ -68,7 +68,7 @@ def _box_field(letter: str) -> object:
 
 
 class _Box(BaseModel):
-    """Of the authors' files, or of a Hub copy."""
+    """An entry of the authors' files or of a Hub copy."""
 
     image: ImagePath = Field(validation_alias=AliasChoices("image", "image_path"))
     true_caption: Caption
@@ -102,7 +102,7 @@ def _route(asked: SubsetRequest) -> Route:
     file = AnnotationFile((f"aro/{name}",), from_drive(drive_id), "the ARO authors' Drive files")
     fewest = max(IMAGE_COUNTS.values())
     images = ImageFolder(("aro/images",), "aro/images", from_drive(IMAGES_DRIVE_ID), fewest)
-    # The published count of photos may not be by their bytes, so it gets some room.
+    # The published count of photos may differ a little from the count of distinct files.
     most = round(1.1 * IMAGE_COUNTS[asked.subset])
     copies = [HubCopy(*copy, ("image",), asked.rows, most) for copy in HUB_COPIES[asked.subset]]
     layout = Layout[Any](

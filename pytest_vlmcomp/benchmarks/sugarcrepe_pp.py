@@ -7,7 +7,7 @@ from pytest_vlmcomp.sources.archives import VAL2017
 from pytest_vlmcomp.sources.declaration import Declaration, Layout, Route, SubsetRequest, advice
 
 REPO, COMMIT = "Sri-Harsha/scpp", "c083bbf039a5ca215acaf25e7ee736d2ea6f3864"
-# The Git object ids are second-hand, so they vouch for a user's file and refuse no download.
+# The Git object ids are second-hand, so only a user's file is checked against them.
 FILES = {
     "replace_att": (788, "be89e623f6fd54d015f6a437ba9a34ffa39cc465"),
     "replace_obj": (1652, "3b62823c003659737a68c3d78cfe721c57b44f5f"),

@@ -38,14 +38,14 @@ class Example:
     true_captions: int = 1
     """How many of the first captions are true of the first image."""
     bundles: tuple[str, ...] = ()
-    """Keys of the sets of rows that it stands or falls with, widest first. "" is in none."""
+    """Keys of the sets of rows that count as right only together, largest first. "" is none."""
 
     @property
     def shape(self) -> Shape:
         return _shape(len(self.images), len(self.captions), self.true_captions)
 
     def case_in(self, measure: Measure) -> str | None:
-        """Rows with the same case are right or wrong as one. None if the measure leaves it out."""
+        """A key shared by the rows that count as one. None if the measure leaves this row out."""
         if not self.counted or (measure.tag is not None and measure.tag not in self.tags):
             return None
         return self.id if measure.bundle is None else self.bundles[measure.bundle] or None
@@ -89,9 +89,9 @@ class Benchmark:
     subset_names: tuple[str, ...]
     """Every subset that the benchmark has, asked for or not."""
     subsets: tuple[Subset, ...]
-    """Those that were asked for and could be had."""
+    """The requested subsets that could be loaded."""
     unavailable: tuple[tuple[str, str], ...] = ()
-    """Those that were asked for and could not, each with a message that says how to get it."""
+    """The other requested subsets, each with a message that says how to get it."""
     default_demos: str = "real"
     notes: tuple[str, ...] = ()
     """What every run should say about the data."""
@@ -99,7 +99,7 @@ class Benchmark:
 
 @dataclass(frozen=True, slots=True)
 class DataRequest:
-    """What to load, and for whom."""
+    """Which rows to load, and under which protocol."""
 
     data_dir: Path | None = None
     subsets: tuple[str, ...] = ()

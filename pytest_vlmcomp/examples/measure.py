@@ -27,18 +27,18 @@ class Measure:
     """`captions`: each image must prefer its true captions to the rest. `images`: each true
     caption must prefer its image."""
     bundle: int | None = None
-    """Rows that share this entry of `Example.bundles` stand or fall together."""
+    """Rows that share this entry of `Example.bundles` count as right only together."""
     tag: str | None = None
     """Only the rows with this tag."""
 
     @property
     def is_main(self) -> bool:
-        """It asks everything of each row. A benchmark's total pools these."""
+        """True if it uses every comparison of every row. A benchmark's total pools these."""
         return (self.across, self.bundle, self.tag) == ("both", None, None)
 
 
 def usual_measures(subset: str, shape: Shape, prefix: str = "") -> tuple[Measure, ...]:
-    """One named after the subset or, where both can be asked, Winoground's three."""
+    """One measure named after the subset, or Winoground's three for rows of image pairs."""
     if shape.images == 1 or shape.captions == shape.true_captions:
         return (Measure(subset),)
     return (

@@ -1,4 +1,4 @@
-"""Keeping files: where, under which digest, and so that no reader or kill sees half of one."""
+"""The cache folder, digests and atomic writes."""
 
 import hashlib
 import json
@@ -32,7 +32,7 @@ def file_digest(path: Path) -> str:
 def replacing(path: Path) -> Iterator[TextIO]:
     # A lone surrogate in a caption or a reply must not cost the whole file.
     with (
-        _drafting(path) as draft,
+        _temporary_for(path) as draft,
         draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         yield file
@@ -47,12 +47,12 @@ def write_text(path: Path, text: str) -> None:
 
 def write_bytes(path: Path, content: bytes) -> None:
     """Does not wait for the disk, since images are unpacked by the thousand."""
-    with _drafting(path) as draft:
+    with _temporary_for(path) as draft:
         draft.write_bytes(content)
 
 
 @contextmanager
-def _drafting(path: Path) -> Iterator[Path]:
+def _temporary_for(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -4,17 +4,21 @@ import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pytest_vlmcomp.errors import DataUnavailable
-from pytest_vlmcomp.sources import downloads
 from pytest_vlmcomp.sources.annotations import stays_inside
-from pytest_vlmcomp.sources.downloads import Download, announce, data_home, from_url, locked
+from pytest_vlmcomp.sources.downloads import (
+    Download,
+    announce,
+    data_home,
+    from_url,
+    locked,
+    require_online,
+)
 
 # Photos hardly compress, so an archive that swells more than this is something else.
 _MAX_EXPANSION = 20
@@ -43,60 +47,47 @@ class ImageFolder:
         if not self.path.is_dir():
             if self.download is None:
                 raise DataUnavailable(f"The folder {self.path.name}/ cannot be downloaded.")
-            downloads.require_online()
+            require_online()
             with locked(self.path):
                 if not self.path.is_dir():
-                    self._unpack(self.download(self.path.with_suffix(f".{self.kind}"), self._check))
+                    # Unpacking is the download's check, so an archive left behind is unchecked.
+                    (archive := self.path.with_suffix(f".{self.kind}")).unlink(missing_ok=True)
+                    self.download(archive, self._unpack).unlink()
         return self.path
 
     def _unpack(self, archive: Path) -> None:
-        draft = self.path.with_suffix(".unpacking")
+        announce(f"Unpacking {self.path}")
+        draft, room = self.path.with_suffix(".unpacking"), _MAX_EXPANSION * archive.stat().st_size
         shutil.rmtree(draft, ignore_errors=True)
-        announce(f"Unpacking {archive}")
+        draft.mkdir()
         try:
-            draft.mkdir()
-            with self._images_in(archive) as images:
-                for name, _, opened in images:
-                    with opened() as packed, (draft / name).open("wb") as file:
-                        shutil.copyfileobj(packed, file)
+            for name, size, packed in _files_in(archive, self.kind):
+                path = PurePosixPath(stays_inside(name))
+                if path.parent.name == self.path.name and "__MACOSX" not in path.parts:
+                    if (room := room - size) < 0:
+                        raise ValueError(f"it would unpack to over {_MAX_EXPANSION} times its size")
+                    (draft / path.name).write_bytes(packed.read())
+            if (count := len(list(draft.iterdir()))) < self.fewest_images:
+                raise ValueError(
+                    f"it has {count:,} files in {self.path.name}/, "
+                    f"not at least {self.fewest_images:,}"
+                )
             draft.replace(self.path)
         except _DAMAGE as error:
-            archive.unlink()
-            raise DataUnavailable(f"The downloaded {archive.name} is damaged: {error}.") from error
+            raise ValueError(f"it is damaged, or not a whole {self.kind} archive") from error
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-        archive.unlink()
 
-    def _check(self, archive: Path) -> None:
-        try:
-            with self._images_in(archive) as images:
-                sizes = [size for _, size, _ in images]
-        except _DAMAGE as error:
-            raise ValueError(f"it is not a whole {self.kind} archive") from error
-        if len(sizes) < self.fewest_images:
-            raise ValueError(
-                f"it has {len(sizes):,} files in {self.path.name}/, "
-                f"not at least {self.fewest_images:,}"
-            )
-        if sum(sizes) > _MAX_EXPANSION * archive.stat().st_size:
-            raise ValueError(f"it would unpack to over {_MAX_EXPANSION} times its size")
 
-    @contextmanager
-    def _images_in(self, archive: Path) -> Iterator[list[tuple[str, int, Callable[[], Any]]]]:
-        """Each one's name, size and way to open it. Links are left out."""
-        files: list[tuple[str, int, Callable[[], Any]]]
-        with zipfile.ZipFile(archive) if self.kind == "zip" else tarfile.open(archive) as file:
-            if isinstance(file, zipfile.ZipFile):
-                zipped = (one for one in file.infolist() if not one.is_dir())
-                files = [(one.filename, one.file_size, partial(file.open, one)) for one in zipped]
-            else:
-                files = [(m.name, m.size, partial(file.extractfile, m)) for m in file if m.isfile()]
-            yield [
-                (path.name, size, opened)
-                for name, size, opened in files
-                if (path := PurePosixPath(stays_inside(name))).parent.name == self.path.name
-                and "__MACOSX" not in path.parts
-            ]
+def _files_in(archive: Path, kind: str) -> Iterator[tuple[str, int, Any]]:
+    """The name, size and open contents of each. Links are left out."""
+    if kind == "zip":
+        with zipfile.ZipFile(archive) as zipped:
+            files = (file for file in zipped.infolist() if not file.is_dir())
+            yield from ((file.filename, file.file_size, zipped.open(file)) for file in files)
+    else:
+        with tarfile.open(archive) as tar:
+            yield from ((m.name, m.size, tar.extractfile(m)) for m in tar if m.isfile())
 
 
 COCO_URL = "http://images.cocodataset.org/zips/{}.zip"

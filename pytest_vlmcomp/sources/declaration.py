@@ -57,7 +57,7 @@ class Route:
 
     def read(self) -> Subset:
         failures: dict[str, None] = {}
-        # What is on disk goes first, or every run would retry a source that was passed over.
+        # Sources on disk go first. Otherwise every run would retry a download that had failed.
         for source in sorted(self.sources, key=lambda source: not source.is_on_disk()):
             try:
                 return replace(source.read(), source=source.label)
@@ -126,7 +126,7 @@ class SubsetRequest:
     declared: Declaration
     request: DataRequest
     failures: dict[str, DataUnavailable] = field(default_factory=dict)
-    """By image folder. Subsets share them, and one failed download of a gigabyte is enough."""
+    """Failed downloads by image folder, so that the next subset does not try them again."""
 
     @property
     def rows(self) -> int:

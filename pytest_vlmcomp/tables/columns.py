@@ -20,7 +20,7 @@ _LAYOUTS = (SINGLE, ("image", "caption", FALSE_IMAGE), PAIRED)
 _LABELS = ("id", "subset", "machine_made", "blind_guess")
 _KNOWN = (*SINGLE, FALSE_IMAGE, *PAIRED, *_LABELS)
 # What image folders and OpenCLIP call them. Used only where no column has our own name.
-_STAND_INS = {
+_OTHER_NAMES = {
     "filename": "image",
     "captions": "caption",
     "text": "caption",
@@ -47,7 +47,7 @@ def check_row_count(count: int, source: object) -> None:
 
 
 class Columns:
-    """Finds our columns in one table's headers, and remembers those that it passed over."""
+    """Finds our columns in one table's headers, and remembers the unused ones."""
 
     def __init__(self, mapped: ColumnMap, needs_false: bool = True) -> None:
         for ours, _ in mapped:
@@ -68,8 +68,8 @@ class Columns:
 
     def count_known(self, header: Sequence[str]) -> int:
         """How many of our columns a row names, to tell a header from a title."""
-        theirs = {_bare(name) for _, name in self.mapped} | _STAND_INS.keys()
-        return len({_bare(name) for name in header if _our_name(name) or _bare(name) in theirs})
+        theirs = {_folded(name) for _, name in self.mapped} | _OTHER_NAMES.keys()
+        return len({_folded(name) for name in header if _our_name(name) or _folded(name) in theirs})
 
     def find(self, header: Sequence[str], where: str) -> dict[str, int]:
         """Each of our columns that the header has, with its position."""
@@ -83,9 +83,9 @@ class Columns:
                 _check_unused(name, where)
             elif found.setdefault(column, position) != position:
                 raise UsageError(f"{where}: there are two {column!r} columns. Keep one.")
-        for bare, column in _STAND_INS.items():
+        for folded, column in _OTHER_NAMES.items():
             for position, name in enumerate(header):
-                if _bare(name) == bare and position not in found.values():
+                if _folded(name) == folded and position not in found.values():
                     found.setdefault(column, position)
         layouts = self._layouts({family(name) for name in found}, header, where)
         # The column map chooses between complete layouts.
@@ -94,34 +94,38 @@ class Columns:
         if "image" in wanted:
             wanted |= {NEGATIVE, FALSE_IMAGE}
         for position, name in enumerate(header if PAIRED[0] in wanted else ()):
-            if _bare(name) in ("image2", "caption2") and position not in found.values():
+            if _folded(name) in ("image2", "caption2") and position not in found.values():
                 raise UsageError(f"{where}: a row has at most two images, so {name!r} is too many.")
         used = {name: found[name] for name in sorted(found, key=_order) if family(name) in wanted}
         for position, name in enumerate(header):
-            if position not in used.values() and _bare(name) and not _PANDAS_INDEX.fullmatch(name):
+            if (
+                position not in used.values()
+                and _folded(name)
+                and not _PANDAS_INDEX.fullmatch(name)
+            ):
                 self.unused[name] = None
         return used
 
     def _layouts(self, found: set[str], header: Sequence[str], where: str) -> list[Sequence[str]]:
         if complete := [layout for layout in _LAYOUTS if found >= set(layout)]:
             return [*complete]
-        least = SINGLE if self.needs_false else SINGLE[:2]
-        if found >= set(least):
-            return [least]
-        nearest = max((least, PAIRED), key=lambda layout: len(found & set(layout)))
+        minimal = SINGLE if self.needs_false else SINGLE[:2]
+        if found >= set(minimal):
+            return [minimal]
+        nearest = max((minimal, PAIRED), key=lambda layout: len(found & set(layout)))
         missing = next(name for name in nearest if name not in found)
         hint = " `vlmcomp make` writes false captions for true ones." if missing == NEGATIVE else ""
         raise UsageError(
             f"{where}: there is no {missing!r} column among "
             f"{', '.join(map(repr, header[:20])):.300}. "
-            f"A table needs {', '.join(least)}; or {', '.join(PAIRED)}. "
+            f"A table needs {', '.join(minimal)}; or {', '.join(PAIRED)}. "
             f"Rename a column, or add #{missing}=ITS_NAME to the table's path.{hint}"
         )
 
 
 def _position(theirs: str, header: Sequence[str], where: str) -> int:
     matches = [i for i, name in enumerate(header) if name == theirs] or [
-        i for i, name in enumerate(header) if _bare(name) == _bare(theirs)
+        i for i, name in enumerate(header) if _folded(name) == _folded(theirs)
     ]
     if not matches:
         raise UsageError(f"{where}: {unknown_name('column', theirs, header)}")
@@ -131,22 +135,22 @@ def _position(theirs: str, header: Sequence[str], where: str) -> int:
 
 
 def _check_unused(name: str, where: str) -> None:
-    """Passing over a misspelt column of false captions would make the benchmark easier."""
-    stem, wanted = _bare(name).rstrip("0123456789"), _bare(NEGATIVE)
+    """Ignoring a misspelt column of false captions would make the benchmark easier."""
+    stem, wanted = _folded(name).rstrip("0123456789"), _folded(NEGATIVE)
     if wanted not in stem and difflib.get_close_matches(stem, [wanted], cutoff=0.9):
         raise UsageError(f"{where}: the column {name!r} looks like {NEGATIVE!r}. Rename it.")
 
 
 @lru_cache(maxsize=1024)
 def _our_name(name: str) -> str | None:
-    bare = _bare(name)
-    if match := re.fullmatch(r"negativecaptions?([0-9]{0,4})", bare):
+    folded = _folded(name)
+    if match := re.fullmatch(r"negativecaptions?([0-9]{0,4})", folded):
         return f"{NEGATIVE}_{int(match[1])}" if match[1] else NEGATIVE
-    return next((known for known in _KNOWN if known.replace("_", "") == bare), None)
+    return next((known for known in _KNOWN if known.replace("_", "") == folded), None)
 
 
 @lru_cache(maxsize=1024)
-def _bare(name: str) -> str:
+def _folded(name: str) -> str:
     """`Negative Caption`, `negative-caption` and `negativeCaption` are one name."""
     return re.sub(r"[\s_.\-\ufeff\u200b]", "", unicodedata.normalize("NFKC", name).casefold())
 

@@ -30,7 +30,7 @@ _SAVED = "state.json"
 
 
 def is_table(name: str, folder: Path) -> bool:
-    """Whether a user's word means a table. Ask only if it is no benchmark's name."""
+    """True if the text names a table. The caller has ruled out built-in benchmarks."""
     if name.startswith(HUB_SCHEME):
         return True
     path = path_of(name, folder)
@@ -133,7 +133,7 @@ def _read_folder(folder: Path, columns: Columns) -> Iterator[TableRow]:
 
 
 def _read_workbook(path: Path, ref: TableRef, columns: Columns) -> Iterator[TableRow]:
-    """The sheets that have our columns are its splits."""
+    """Each sheet that has our columns counts as a split."""
     with needing("excel", f"Reading {path.name}"):
         from openpyxl import load_workbook
         from openpyxl.utils.escape import unescape
@@ -169,7 +169,7 @@ def _read_workbook(path: Path, ref: TableRef, columns: Columns) -> Iterator[Tabl
 
 def _read_memory(ref: TableRef, columns: Columns) -> Iterable[TableRow]:
     rows: Any = ref.rows
-    # Whoever has one of their tables has imported them.
+    # Both are slow to import, and a caller with one of their tables has done so already.
     datasets, pandas = sys.modules.get("datasets"), sys.modules.get("pandas")
     if datasets and isinstance(rows, datasets.DatasetDict):
         rows = rows[ref.choose_split(rows)]

@@ -65,7 +65,7 @@ def _notes(entries: Sequence[Entry], unused: Collection[str]) -> Iterator[str]:
 
 
 def _check_false_captions(entries: Sequence[Entry], source: str) -> None:
-    """The standard protocol drops a false caption that has the true one's words."""
+    """Refuse a row whose false captions all have a true one's words: none would be left."""
     for entry in entries:
         words = [words_of(caption) for caption in entry.captions]
         true, false = words[: entry.true_captions], words[entry.true_captions :]

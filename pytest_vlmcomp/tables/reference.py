@@ -1,4 +1,4 @@
-"""A reference to a user's own table. Making one reads nothing."""
+"""Where a user's own table is and how to read it, and the text form of that."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _COLUMNS = TypeAdapter(dict[str, str | Annotated[list[str], Field(min_length=1)]
 @dataclass(frozen=True, slots=True)
 class TableRef:
     location: str
-    """An absolute path, `hf:` and the id of a Hub data set, or what to call `rows`."""
+    """An absolute path, or `hf:` and a Hub id. For `rows`, only a label for messages."""
     columns: tuple[tuple[str, str], ...] = ()
     """Pairs of our column's name and theirs. Several may share one of ours."""
     split: str | None = None
@@ -31,7 +31,7 @@ class TableRef:
     images: str | None = None
     """The absolute folder that image paths start at, if it is not the table's."""
     rows: object = field(default=None, compare=False, repr=False)
-    """A table in memory. Its name tells it from others."""
+    """A table in memory. Two of them are equal if their names are."""
 
     @classmethod
     def of(
