@@ -10,8 +10,6 @@ from pytest_vlmcomp.models.spec import ModelSpec, backend_of
 
 HELP = "show the benchmarks, demonstration sets and model presets, and which are on disk"
 
-_PROJECT_PRESETS = Path("evals/models.yaml")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_option(parser)
@@ -22,26 +20,27 @@ def run(args: argparse.Namespace) -> int:
     from pytest_vlmcomp.examples.example import DataRequest
     from pytest_vlmcomp.models.presets import read_presets
     from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS, is_on_disk
+    from pytest_vlmcomp.runs.request import ModelLookup
     from pytest_vlmcomp.sources.downloads import data_home
 
-    subsets = [("Benchmark", "Official rows", "On disk")]
+    subsets = []
     for name, sizes in OFFICIAL_ROWS.items():
         for subset, route in routes_of(name, DataRequest(args.data)).items():
             source = route.on_disk()
             state = f"yes: {source.label}" if source else "no"
-            subsets.append((f"{name}/{subset}", f"{sizes[subset]:13,}", state))
+            subsets.append((f"{name}/{subset}", f"{sizes[subset]:,}", state))
     sets = [(name, "yes" if is_on_disk(name, args.data) else "no") for name in BUILT_IN_SETS]
-    presets = read_presets([_PROJECT_PRESETS] if _PROJECT_PRESETS.is_file() else [])
+    presets = ModelLookup().presets()
     built_in = {spec.source for spec in read_presets([]).values()}
     models = [
         (name, _weights_state(spec, spec.source in built_in), f"{spec.backend}:{spec.source}")
         for name, spec in presets.items()
     ]
 
-    print(_aligned(subsets))
-    print(f"\n{_aligned([('Demonstrations', 'On disk'), *sets])}")
+    print(_table(("Benchmark", "Official rows", "On disk"), subsets))
+    print(f"\n{_table(('Demonstrations', 'On disk'), sets)}")
     print(f"\n`vlmcomp download NAME` fetches either kind into {data_home()}\n")
-    print(_aligned([("Preset", "On disk", "Model"), *models]))
+    print(_table(("Preset", "On disk", "Model"), models))
     return 0
 
 
@@ -60,6 +59,8 @@ def _weights_state(spec: ModelSpec, is_built_in: bool) -> str:
         return "no"
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+def _table(header: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> str:
+    from pytest_vlmcomp.reports.formats import to_text
+    from pytest_vlmcomp.reports.table import Table
+
+    return to_text(Table(header, tuple(rows), word_columns=("On disk", "Model")))

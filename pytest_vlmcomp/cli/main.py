@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from pytest_vlmcomp.discovery import declared_in
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.reports.printable import for_log
+from pytest_vlmcomp.runs.signals import sigterm_as_interrupt
 
 _NAMES = {"listing": "list"}
 _FAILED, _INTERRUPTED, _USAGE_ERROR = 1, 2, 4
@@ -48,7 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
     try:
         args = parser.parse_args(argv)
-        return int(args.run_command(args))
+        with sigterm_as_interrupt():
+            return int(args.run_command(args))
     except VlmcompError as error:
         print(for_log(f"ERROR: {error}"), file=sys.stderr)
         return _USAGE_ERROR if isinstance(error, UsageError) else _FAILED

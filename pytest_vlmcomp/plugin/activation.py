@@ -1,25 +1,27 @@
 """Registering the parts that this process needs, once a model has been given."""
 
-from pathlib import Path
+from contextlib import ExitStack
 
 import pytest
 
-from pytest_vlmcomp.models.devices import check_capacity, divide_cores, gpu_count
+from pytest_vlmcomp.models.devices import gpu_count
 from pytest_vlmcomp.plugin.collection import Collection
 from pytest_vlmcomp.plugin.console import Console, as_usage_error, quieten
 from pytest_vlmcomp.plugin.exchange import Exchange
-from pytest_vlmcomp.plugin.invocation import read_invocation, read_specs
+from pytest_vlmcomp.plugin.invocation import model_lookup, read_request
 from pytest_vlmcomp.plugin.options import option_or_ini
 from pytest_vlmcomp.plugin.vlm import VLM_KEY, Vlm
+from pytest_vlmcomp.plugin.worker import join_run
+from pytest_vlmcomp.runs.signals import sigterm_as_interrupt
 
 
 def activate(config: pytest.Config) -> None:
-    # It lets --lf skip whole files, whose metrics would then look left out instead of partial.
+    # This plugin lets --lf skip whole files, whose metrics would look left out and not partial.
     _unregister(config, "lfplugin-collwrapper")
     quieten(config)
     with as_usage_error():
         if hasattr(config, "workerinput"):
-            _activate_worker(config, config.workerinput)
+            _activate_worker(config)
         else:
             _activate_controller(config)
 
@@ -29,47 +31,40 @@ def auto_workers(config: pytest.Config) -> int:
     if option_or_ini(config, "device") not in (None, "auto", "cuda") or gpu_count() < 2:
         return 1
     with as_usage_error():
-        specs = read_specs(config)
+        specs = model_lookup(config).specs(*config.getoption("vlm_model"))
     if not all(spec.takes_one_gpu for spec in specs):
         return 1
     return gpu_count()
 
 
-def _activate_worker(config: pytest.Config, workerinput: dict[str, str]) -> None:
-    divide_cores(int(workerinput["workercount"]))
-    exchange = Exchange(Path(workerinput["vlmcomp_exchange"]))
-    # The controller resolved the models, so that every worker gets the same.
-    _register_scoring(config, Collection(exchange.read("invocation"), exchange), exchange)
+def _activate_worker(config: pytest.Config) -> None:
+    exchange, request = join_run(config)
+    _register_scoring(config, Collection(request, exchange), exchange)
 
 
 def _activate_controller(config: pytest.Config) -> None:
     from pytest_vlmcomp.plugin.controller import Controller
 
-    invocation = read_invocation(config)
+    cleanup = ExitStack()
+    cleanup.enter_context(sigterm_as_interrupt())
+    config.add_cleanup(cleanup.close)
+    request = read_request(config)
     console = Console()
-    controller = Controller(config, invocation, console)
+    controller = Controller(config, request, console)
     config.pluginmanager.register(console, "vlmcomp-console")
     config.pluginmanager.register(controller, "vlmcomp-controller")
     if not config.getoption("newfirst", False):
-        # Its list of every test id ever seen would slow all of the project's later runs.
+        # This plugin stores every test id, which would slow all of the project's later runs.
         _unregister(config, "nfplugin")
     workers = config.getoption("tx", None) or ()
     if config.getoption("dist", "no") == "no" or not workers or config.option.collectonly:
-        collection = Collection(invocation, None, controller.begin)
+        collection = Collection(request, None, controller.begin)
         _register_scoring(config, collection, None)
         return
 
     from pytest_vlmcomp.plugin.distribution import Distribution
 
-    if config.getoption("dist") != "load" or not all("popen" in spec for spec in workers):
-        raise pytest.UsageError(
-            "Evals are spread with plain -n, not with --dist or remote workers. "
-            "For several machines, use --vlm-shard."
-        )
-    settings = invocation.settings
-    for spec in invocation.specs:
-        check_capacity(spec, settings.device, settings.dtype, len(workers))
-    config.pluginmanager.register(Distribution(config, invocation, controller), "vlmcomp-xdist")
+    config.pluginmanager.register(Distribution(config, request, controller), "vlmcomp-xdist")
 
 
 def _register_scoring(

@@ -9,20 +9,21 @@ from pathlib import Path
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, benchmark_name, runs_by_default
+from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, Reference, benchmark_name, runs_by_default
 from pytest_vlmcomp.errors import UsageError, VlmcompError, unknown_name
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.plugin.exchange import Exchange, Selection
-from pytest_vlmcomp.plugin.invocation import Invocation, given_paths
+from pytest_vlmcomp.plugin.invocation import given_paths, project_folder
 from pytest_vlmcomp.plugin.options import MARKER
 from pytest_vlmcomp.plugin.progress import uncaptured
 from pytest_vlmcomp.plugin.scope import benchmark_of, is_asked_for, is_given_by_path
 from pytest_vlmcomp.plugin.table_eval import TableEval
 from pytest_vlmcomp.reports.printable import for_log
 from pytest_vlmcomp.runs.planning import plan_benchmark
+from pytest_vlmcomp.runs.request import Request
 from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE
 from pytest_vlmcomp.runs.showing import is_named
-from pytest_vlmcomp.runs.tasks import Offer, Row, cut, in_shard, rows_of, work_order
+from pytest_vlmcomp.runs.tasks import Plan, Row, cut, in_shard, rows_of, work_order
 from pytest_vlmcomp.tables.reference import TableRef
 
 # pytest would add a skipped item for an empty list of parameters. This one is dropped instead.
@@ -32,20 +33,22 @@ _NOTHING = object()
 class Collection:
     def __init__(
         self,
-        invocation: Invocation,
+        request: Request,
         exchange: Exchange | None,
         announce: Callable[[Selection], None] | None = None,
     ) -> None:
-        self.invocation = invocation
-        self.offers: list[Offer] = []
+        self.request = request
+        self.plans: list[Plan] = []
         self.units: dict[Row, list[Row]] = {}
         """Each selected row's unit."""
         self._exchange = exchange
         self._announce = announce
         self._named: set[str] = set()
         self._unasked: set[str] = set()
-        self._table_names: dict[str, str] = {}
-        self._refs: dict[str, str | TableRef] = {}
+        self._marked: list[Reference] = []
+        """What the markers name, whether it runs or not."""
+        self._directories: dict[Path, pytest.Collector] = {}
+        self._refs: dict[str, Reference] = {}
         self._rows: dict[int, Row] = {}
         self._parameters: dict[str, list[tuple[object, str]]] = {}
         self._error: str | None = None
@@ -89,6 +92,10 @@ class Collection:
             return [item for item in made if _example_of(item) is not _NOTHING]
         return made
 
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, pytest.Directory):
+            self._directories.setdefault(collector.path, collector)
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._has_skipped_file |= not report.passed
 
@@ -96,17 +103,16 @@ class Collection:
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None]:
-        running = {ref.location for ref in self._refs.values() if isinstance(ref, TableRef)}
-        for text, table in self.invocation.tables.items():
+        for text, table in self.request.settings.tables.items():
+            marked = [ref for ref in self._marked if _is_same_table(table, ref)]
             # A folder may be called like the benchmark of an eval file.
-            if text in self._refs or table.location in running:
+            if text in self._refs or any(ref in self._refs.values() for ref in marked):
                 continue
-            if name := self._table_names.get(table.location):
+            if marked:
+                name = benchmark_name(marked[0])
                 self._error = f"An eval file reads {text}. Run it with --vlm-benchmark {name}."
             else:
-                path = session.config.invocation_params.dir / benchmark_name(table)
-                made = TableEval.from_parent(session, path=path, location=table.location)
-                items += session.genitems(made)
+                items += session.genitems(TableEval.of(table, self._eval_directory(session)))
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)
@@ -122,16 +128,21 @@ class Collection:
         if self._announce is not None:
             self._announce(selection)
 
+    def _eval_directory(self, session: pytest.Session) -> pytest.Collector:
+        """Where an eval file would be, so that the same `conftest.py` files apply to a table."""
+        evals = project_folder(session.config) / "evals"
+        found = filter(None, map(self._directories.get, (evals, *evals.parents)))
+        return next(found, session)
+
     def _parameters_for(self, marker: pytest.Mark, test: pytest.Item) -> list[tuple[object, str]]:
         ref = benchmark_of(marker, test.path)
-        name, settings = benchmark_name(ref), self.invocation.settings
+        name, settings = benchmark_name(ref), self.request.settings
         self._eval_files.add(test.path.resolve())
         if isinstance(ref, str) and ref not in BUILT_IN:
             raise unknown_name("benchmark", ref, BUILT_IN)
         self._named.add(name)
         subsets = settings.subsets_of(name)
-        if isinstance(ref, TableRef):
-            self._table_names[ref.location] = name
+        self._marked.append(ref)
         if subsets is None or not is_asked_for(test):
             self._unasked.add(name)
             return []
@@ -142,33 +153,33 @@ class Collection:
                 f"Two benchmarks are called {name!r}. Rename a table, or give its marker a name=."
             )
         if name not in self._parameters:
-            plan = partial(self._plan, ref, subsets, test.config)
-            offers = self._exchange.once(f"plan {name}", plan) if self._exchange else plan()
-            if isinstance(offers, str):
-                raise UsageError(offers)
-            self.offers += offers
-            self._parameters[name] = [*self._examples(offers), *_skips(offers)]
+            make = partial(self._plan, ref, subsets, test.config)
+            plans = self._exchange.once(f"plan {name}", make) if self._exchange else make()
+            if isinstance(plans, str):
+                raise UsageError(plans)
+            self.plans += plans
+            self._parameters[name] = [*self._examples(plans), *_skips(plans)]
         return self._parameters[name]
 
     def _plan(
-        self, ref: str | TableRef, subsets: tuple[str, ...], config: pytest.Config
-    ) -> list[Offer] | str:
+        self, ref: Reference, subsets: tuple[str, ...], config: pytest.Config
+    ) -> list[Plan] | str:
         try:
             with uncaptured(config):  # Downloads show their progress.
-                return plan_benchmark(ref, subsets, self.invocation.specs, self.invocation.settings)
+                return plan_benchmark(ref, subsets, self.request.specs, self.request.settings)
         except VlmcompError as error:
             return str(error)
 
-    def _examples(self, offers: list[Offer]) -> Iterator[tuple[Example, str]]:
-        shard, show = self.invocation.settings.shard, self.invocation.show
-        for offer in offers:
-            rows = rows_of(offer.tasks)
+    def _examples(self, plans: list[Plan]) -> Iterator[tuple[Example, str]]:
+        shard, show = self.request.settings.shard, self.request.settings.show
+        for plan in plans:
+            rows = rows_of(plan.tasks)
             for row in in_shard(rows, *shard) if shard else rows:
                 if show is None or is_named(row, show):
                     # Modes share their examples. A copy's identity tells which one an item is for.
                     example = copy.copy(row.example)
                     self._rows[id(example)] = row
-                    name = f"{offer.model.name}-{offer.mode.name}-{example.subset}-{example.id}"
+                    name = f"{plan.model.name}-{plan.mode.name}-{example.subset}-{example.id}"
                     yield example, for_log(name) if "##" in name else name
 
     def _check_names(self, session: pytest.Session) -> None:
@@ -181,7 +192,7 @@ class Collection:
                 f"A model was given, but no test here has the {MARKER} marker. "
                 "Give the path of the eval files, which `vlmcomp init` writes."
             )
-        for selected in sorted(set(self.invocation.settings.selection) - {"all"}):
+        for selected in sorted(set(self.request.settings.selection) - {"all"}):
             name = selected.partition("/")[0]
             if name in BUILT_IN and name not in self._named:
                 raise UsageError(
@@ -190,9 +201,9 @@ class Collection:
                 )
             if name not in self._named:
                 raise unknown_name("benchmark", name, self._named | BUILT_IN.keys())
-        if self.invocation.show is not None and not self._rows:
+        if self.request.settings.show is not None and not self._rows:
             raise UsageError(
-                f"No example in this run has the id {self.invocation.show!r}. "
+                f"No example in this run has the id {self.request.settings.show!r}. "
                 "Write it as ID, SUBSET/ID or BENCHMARK/SUBSET/ID."
             )
 
@@ -202,13 +213,13 @@ class Collection:
         items[:] = others + sorted(rows, key=lambda item: work_order(rows[item]))
         # Several tests can ask for one row. It is scored once.
         asked = Counter(rows[item] for item in items[len(others) :])
-        units = cut(list(asked), max(DEFAULT_BATCH_SIZE, self.invocation.settings.batch_size))
+        units = cut(list(asked), max(DEFAULT_BATCH_SIZE, self.request.settings.batch_size))
         self.units = {row: unit for unit in units for row in unit}
         keys = [(row.task.key, row.index) if (row := rows.get(item)) else None for item in items]
         sizes = [1] * len(others) + [sum(asked[row] for row in unit) for unit in units]
         files = {path for path in given_paths(config) if not path.is_dir()}
         return Selection(
-            tuple(self.offers),
+            tuple(self.plans),
             named=frozenset(self._named),
             unasked=frozenset(self._unasked - self._refs.keys()),
             has_skipped_file=self._has_skipped_file,
@@ -218,13 +229,18 @@ class Collection:
         )
 
 
+def _is_same_table(given: Reference, marked: Reference) -> bool:
+    """A bare path means the marker's table, whichever columns or split the marker names."""
+    return given == marked or (isinstance(marked, TableRef) and given == TableRef(marked.location))
+
+
 def _example_of(item: pytest.Item) -> object:
     callspec = getattr(item, "callspec", None)
     return callspec and callspec.params.get("example")
 
 
-def _skips(offers: list[Offer]) -> Iterator[tuple[object, str]]:
+def _skips(plans: list[Plan]) -> Iterator[tuple[object, str]]:
     """One skipped item for all that cannot be had."""
-    messages = dict.fromkeys(message for offer in offers for _, message in offer.unavailable)
+    messages = dict.fromkeys(message for plan in plans for _, message in plan.unavailable)
     if messages:
         yield pytest.param(None, marks=pytest.mark.skip(reason=" ".join(messages))), "unavailable"

@@ -7,25 +7,32 @@ from typing import Any
 
 import pytest
 
+from pytest_vlmcomp.models.devices import check_capacity
 from pytest_vlmcomp.plugin.controller import Controller
 from pytest_vlmcomp.plugin.exchange import Exchange, RowKey, Selection
-from pytest_vlmcomp.plugin.invocation import Invocation
 from pytest_vlmcomp.plugin.scheduler import UnitScheduling
+from pytest_vlmcomp.runs.request import Request
 
 MOST_KILLING_ROWS = 10
 """After this many with nothing scored between them, it is not the rows: restarts count again."""
 
 
 class Distribution:
-    def __init__(
-        self, config: pytest.Config, invocation: Invocation, controller: Controller
-    ) -> None:
+    def __init__(self, config: pytest.Config, request: Request, controller: Controller) -> None:
+        workers = config.getoption("tx")
+        if config.getoption("dist") != "load" or not all("popen" in spec for spec in workers):
+            raise pytest.UsageError(
+                "Evals are spread with plain -n, not with --dist or remote workers. "
+                "For several machines, use --vlm-shard."
+            )
+        for spec in request.specs:
+            check_capacity(spec, request.settings.device, request.settings.dtype, len(workers))
         folder = tempfile.TemporaryDirectory(prefix="vlmcomp-")
         config.add_cleanup(folder.cleanup)
         self._config = config
         self._controller = controller
         self._exchange = Exchange(Path(folder.name))
-        self._exchange.write("invocation", invocation)
+        self._exchange.write("request", request)
         self._selection: Selection | None = None
         self._slots: dict[object, int] = {}
         self._suspects: set[RowKey] = set()
@@ -37,6 +44,8 @@ class Distribution:
         # A replacement takes the place, and so the GPU, of the worker that died.
         self._slots[node] = next(slot for slot in count() if slot not in self._slots.values())
         node.workerinput["vlmcomp_slot"] = self._slots[node]
+        node.workerinput["vlmcomp_workers_here"] = node.workerinput["workercount"]
+        node.workerinput["vlmcomp_is_remote"] = False
         node.workerinput["vlmcomp_exchange"] = str(self._exchange.folder)
 
     @pytest.hookimpl(optionalhook=True)

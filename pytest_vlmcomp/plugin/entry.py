@@ -32,8 +32,9 @@ def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Gen
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        f"{MARKER}(name, columns=, split=, revision=, name=): run the test once per `example` "
-        "of a built-in benchmark, a table beside the test file, or a Hub data set (hf:ID).",
+        f"{MARKER}(name, columns=, split=, revision=, name=, images=): run the test once per "
+        "`example` of a built-in benchmark, a table beside the test file, a Hub data set (hf:ID) "
+        "or retrieval:SOURCE.",
     )
     if config.getoption("vlm_model") and not config.option.help:
         from pytest_vlmcomp.plugin.activation import activate

@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,8 +10,8 @@ from filelock import FileLock
 
 from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.results.outcome import Outcome
-from pytest_vlmcomp.runs.evaluator import Effort
-from pytest_vlmcomp.runs.tasks import Offer, Row
+from pytest_vlmcomp.runs.evaluator import ScoringStats
+from pytest_vlmcomp.runs.tasks import Plan, Row
 
 RowKey = tuple[str, int]
 """A task's key and the index of one of its examples."""
@@ -19,7 +19,7 @@ RowKey = tuple[str, int]
 
 @dataclass(frozen=True)
 class Selection:
-    offers: tuple[Offer, ...] = ()
+    plans: tuple[Plan, ...] = ()
     named: frozenset[str] = frozenset()
     """The benchmarks that the collected files name, whether selected or not."""
     unasked: frozenset[str] = frozenset()
@@ -35,17 +35,17 @@ class Selection:
 
 
 ATTRIBUTE = "vlmcomp"
-_FIELDS = ("scores", "error", "details", "content", "cached", "ties_win", "blind_scores")
+_FIELDS = [each.name for each in fields(Outcome) if each.name != "example"]
 
 
 @dataclass
-class Parcel:
+class ItemResult:
     """What an item's report carries to the controller. xdist can send only built-in types."""
 
     task: str
     index: int
     outcome: tuple[Any, ...] | None = None
-    efforts: list[dict[str, Any]] = field(default_factory=list)
+    stats: list[dict[str, Any]] = field(default_factory=list)
     shown: str | None = None
     fatal: str | None = None
     """Why the run must stop."""
@@ -54,8 +54,8 @@ class Parcel:
     def pack(self, outcome: Outcome) -> None:
         self.outcome = tuple(getattr(outcome, name) for name in _FIELDS)
 
-    def add_effort(self, effort: Effort) -> None:
-        self.efforts.append(asdict(effort))
+    def add_stats(self, stats: ScoringStats) -> None:
+        self.stats.append(asdict(stats))
 
     def unpack(self, row: Row) -> Outcome | None:
         if self.outcome is None:

@@ -3,69 +3,81 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.catalogue import benchmark_name, names_table
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.storage import cache_home
-from pytest_vlmcomp.models.presets import resolve_specs
-from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.plugin.options import SHORT_NAMES, SINGLE_VALUED, key_of, option_or_ini
 from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS
-from pytest_vlmcomp.runs.settings import (
-    DEFAULT_BATCH_SIZE,
-    Settings,
-    check_modes,
-    selector_of,
-    told_apart,
-)
-from pytest_vlmcomp.scoring.cache import DEFAULT_MEGABYTES
-from pytest_vlmcomp.tables.reference import TableRef
+from pytest_vlmcomp.runs.request import ModelLookup, Request, build_request, build_settings
 
 
-@dataclass(frozen=True)
-class Invocation:
-    settings: Settings
-    specs: tuple[ModelSpec, ...]
-    baseline_names: dict[str, str]
-    notes: tuple[str, ...]
-    show: str | None
-    tables: dict[str, TableRef]
-    """Those that `--vlm-benchmark` names, by its text."""
+def read_request(config: pytest.Config) -> Request:
+    lookup = model_lookup(config)
+    settings = build_settings(lookup, **given_options(config))
+    request = build_request(lookup.specs(*config.getoption("vlm_model")), settings)
+    return replace(request, notes=(*request.notes, *_spaced_paths(config)))
 
 
-def read_invocation(config: pytest.Config) -> Invocation:
-    _refuse_repeats(config)
-    origin = _origin(config, "benchmark")
-    texts = option_or_ini(config, "benchmark") or ()
-    tables = {text: TableRef.of(text, folder=origin) for text in texts if names_table(text, origin)}
-    settings = _settings(config, [benchmark_name(tables.get(t, t)).strip("/") for t in texts])
-    specs, baseline_names = told_apart(read_specs(config))
-    notes = (*check_modes(specs, settings), *_spaced_paths(config))
-    return Invocation(settings, specs, baseline_names, notes, config.getoption("vlm_show"), tables)
-
-
-def read_specs(config: pytest.Config, *texts: str) -> tuple[ModelSpec, ...]:
-    named = path_option(config, "presets")
+def model_lookup(config: pytest.Config) -> ModelLookup:
     folders = [project_folder(config) / "evals"]
     folders += [path if path.is_dir() else path.parent for path in given_paths(config)]
-    found = [folder / "models.yaml" for folder in dict.fromkeys(folders) if folder.name == "evals"]
-    return resolve_specs(
-        texts or config.getoption("vlm_model"),
-        [named] if named else [path for path in found if path.is_file()],
-        base_url=option_or_ini(config, "base-url"),
-        trust_remote_code=bool(option_or_ini(config, "trust-remote-code")),
+    return ModelLookup(
+        path_option(config, "presets"),
+        option_or_ini(config, "base-url"),
+        bool(option_or_ini(config, "trust-remote-code")),
+        tuple(folder for folder in dict.fromkeys(folders) if folder.name == "evals"),
     )
 
 
+def given_options(config: pytest.Config) -> dict[str, Any]:
+    """The keywords for `build_settings`. An option that the user did not give is absent."""
+    _refuse_repeats(config)
+    counts = option_or_ini(config, "shots")
+    shots = {_whole_number("--shots", count) for count in counts.split(",")} if counts else set()
+    cache_dir = path_option(config, "cache") or cache_home() / "scores"
+    # The variable wins over the ini key, and `build_settings` reads it.
+    uses_variable = config.getoption("vlm_data") is None and os.environ.get("VLMCOMP_DATA")
+    options = {
+        "benchmarks": tuple(option_or_ini(config, "benchmark") or ()),
+        "folder": _origin(config, "benchmark"),
+        "shots": tuple(sorted(shots)),
+        "demos": tuple(
+            dict.fromkeys(_demos(config, ref) for ref in option_or_ini(config, "demos") or ())
+        ),
+        "data_dir": None if uses_variable else path_option(config, "data"),
+        "limit": _number(config, "limit"),
+        "scorers": _alternatives(config, "scorer"),
+        "prompts": tuple(
+            None if text == "default" else _origin(config, "prompt") / Path(text).expanduser()
+            for text in _alternatives(config, "prompt")
+        ),
+        "selectors": _alternatives(config, "select"),
+        "ablations": tuple(
+            None if text == "none" else text for text in _alternatives(config, "ablate")
+        ),
+        "draws": _number(config, "draws"),
+        "protocol": option_or_ini(config, "protocol"),
+        "device": option_or_ini(config, "device"),
+        "dtype": option_or_ini(config, "dtype"),
+        "batch_size": _number(config, "batch-size"),
+        "seed": _number(config, "seed"),
+        "cache_dir": None if config.getoption("vlm_no_cache") else cache_dir,
+        "cache_megabytes": _number(config, "cache-size"),
+        "blind": config.getoption("vlm_blind"),
+        "shard": _shard(config.getoption("vlm_shard")),
+        "show": config.getoption("vlm_show"),
+    }
+    return {name: value for name, value in options.items() if value not in (None, (), "")}
+
+
 def project_folder(config: pytest.Config) -> Path:
-    """Not simply rootdir, which pytest moves when an option's value is an existing path."""
+    """Not rootdir, which pytest moves when an option's value is an existing path."""
     here = config.invocation_params.dir
     if config.inipath is None or (here / "evals").is_dir() or (here / "baselines").is_dir():
         return here
@@ -89,50 +101,13 @@ def _origin(config: pytest.Config, name: str) -> Path:
     return config.invocation_params.dir
 
 
-def _settings(config: pytest.Config, selection: Sequence[str]) -> Settings:
-    data_dir = path_option(config, "data")
-    if config.getoption("vlm_data") is None and os.environ.get("VLMCOMP_DATA"):
-        data_dir = config.invocation_params.dir / Path(os.environ["VLMCOMP_DATA"]).expanduser()
-    cache_dir = path_option(config, "cache") or cache_home() / "scores"
-    shots = str(option_or_ini(config, "shots") or "0").split(",")
-    return Settings(
-        shots=tuple(sorted({_whole_number("--shots", count) for count in shots})),
-        demos=tuple(dict.fromkeys(_demos(config, r) for r in option_or_ini(config, "demos") or ())),
-        selection=tuple(selection),
-        data_dir=data_dir and data_dir.resolve(),
-        limit=_number(config, "limit"),
-        scorers=tuple(_alternatives(config, "scorer")),
-        prompts=tuple(
-            None if text == "default" else _origin(config, "prompt") / Path(text).expanduser()
-            for text in _alternatives(config, "prompt") or ["default"]
-        ),
-        selectors=tuple(
-            selector_of(text, partial(read_specs, config))
-            for text in _alternatives(config, "select") or ["random"]
-        ),
-        ablations=tuple(
-            None if text == "none" else text for text in _alternatives(config, "ablate") or ["none"]
-        ),
-        draws=_number_or(config, "draws", 1),
-        protocol=option_or_ini(config, "protocol") or "standard",
-        device=option_or_ini(config, "device"),
-        dtype=option_or_ini(config, "dtype"),
-        batch_size=_number_or(config, "batch-size", DEFAULT_BATCH_SIZE),
-        seed=_number_or(config, "seed", 0),
-        cache_dir=None if config.getoption("vlm_no_cache") else cache_dir,
-        cache_megabytes=_number_or(config, "cache-size", DEFAULT_MEGABYTES),
-        blind=bool(config.getoption("vlm_blind")),
-        shard=_shard(config.getoption("vlm_shard")),
-    )
-
-
-def _alternatives(config: pytest.Config, name: str) -> list[str]:
+def _alternatives(config: pytest.Config, name: str) -> tuple[str, ...]:
     """Those of the command line replace those of `addopts`, and do not add to them."""
     given = option_or_ini(config, name) or []
     values = shlex.split(given) if isinstance(given, str) else given
     args = config.invocation_params.args
     typed = sum(str(arg).partition("=")[0] == f"--vlm-{name}" for arg in args)
-    return list(dict.fromkeys(values[-typed:]))
+    return tuple(dict.fromkeys(values[-typed:]))
 
 
 def _refuse_repeats(config: pytest.Config) -> None:
@@ -143,11 +118,11 @@ def _refuse_repeats(config: pytest.Config) -> None:
         option, value = SHORT_NAMES.get(flag, flag), value if equals else following
         is_ours = option in SINGLE_VALUED and config.getoption(option) is not None
         if is_ours and seen.setdefault(option, value) != value:
-            both = f" For both, write {flag} {seen[option]},{value}." * (option == "--vlm-shots")
-            raise UsageError(
-                f"{flag} is given twice, as {seen[option]} and as {value}, and takes one value."
-                + both
-            )
+            first = seen[option]
+            message = f"{flag} is given twice, as {first} and as {value}, and takes one value."
+            if option == "--vlm-shots":
+                message += f" For both, write {flag} {first},{value}."
+            raise UsageError(message)
 
 
 def _demos(config: pytest.Config, ref: str) -> str:
@@ -165,11 +140,6 @@ def _whole_number(option: str, text: str) -> int:
 def _number(config: pytest.Config, name: str) -> int | None:
     text = option_or_ini(config, name)
     return None if text is None else _whole_number(f"--vlm-{name}", text)
-
-
-def _number_or(config: pytest.Config, name: str, default: int) -> int:
-    number = _number(config, name)
-    return default if number is None else number
 
 
 def _shard(text: str | None) -> tuple[int, int] | None:

@@ -40,7 +40,7 @@ _REPEATABLE_WITH_INI_KEY = (
         "Repeatable. real, synthetic, drawn, a YAML file, a table or a benchmark.",
     ),
 )
-# Each value gives modes of its own. The ini key is a string, as `vlm_scorer` always was.
+# Each value gives modes of its own. The ini key is a string of values with spaces between.
 _ALTERNATIVES = (
     ("scorer", "NAME", "Repeatable. choice, yes, generate, mean-yes-logit or likelihood."),
     ("prompt", "FILE", "Repeatable. A YAML file of your own prompts, or default."),

@@ -10,54 +10,75 @@ from datetime import timedelta
 import pytest
 
 from pytest_vlmcomp.benchmarks.catalogue import runs_by_default
+from pytest_vlmcomp.models.devices import choose_runtime
 from pytest_vlmcomp.models.loading import files_used, pending_download
+from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.plugin.exchange import Selection
-from pytest_vlmcomp.plugin.invocation import Invocation
 from pytest_vlmcomp.reports.printable import for_log, one_line
 from pytest_vlmcomp.runs.gathering import by_model_and_mode
+from pytest_vlmcomp.runs.request import Request
+from pytest_vlmcomp.runs.settings import Settings
 from pytest_vlmcomp.wording import counted
 
+_MANY_ROWS_ON_A_CPU = {"generative": 1_000, "contrastive": 20_000}
+_DOING_LESS = "To score fewer: --vlm-limit N or --vlm-benchmark NAME."
 
-def preview(invocation: Invocation, selection: Selection) -> Iterator[str]:
+
+def preview(request: Request, selection: Selection, is_local: bool) -> Iterator[str]:
+    """What will run. `is_local` is False if other machines, with their own devices, score it."""
     selected = Counter(key for key, _ in set(filter(None, selection.rows)))
-    for (model, mode), offers in by_model_and_mode(selection.offers).items():
+    for (model, mode), plans in by_model_and_mode(selection.plans).items():
         parts = []
-        for offer in offers:
-            rows = sum(len(task.subset.examples) for task in offer.tasks)
-            chosen = sum(selected[task.key] for task in offer.tasks)
+        for plan in plans:
+            rows = sum(len(task.subset.examples) for task in plan.tasks)
+            chosen = sum(selected[task.key] for task in plan.tasks)
             count = ("" if chosen == rows else f"{chosen:,} of ") + counted(rows, "row")
-            sample = ", a sample" if any(task.subset.is_sample for task in offer.tasks) else ""
-            scorers = " and ".join(dict.fromkeys(task.scorer.name for task in offer.tasks))
+            sample = ", a sample" if any(task.subset.is_sample for task in plan.tasks) else ""
+            scorers = " and ".join(dict.fromkeys(task.scorer.name for task in plan.tasks))
             if rows:
-                parts.append(f"{offer.benchmark} ({count}{sample}; {scorers})")
+                parts.append(f"{plan.benchmark} ({count}{sample}; {scorers})")
         name = replace(mode, draw=None).name
         if mode.draw:
-            name += f" in {invocation.settings.draws} draws"
+            name += f" in {request.settings.draws} draws"
         if mode.draw in (None, 1):
             yield f"{model}, {name}: {', '.join(parts) or 'no rows'}"
-    if shard := invocation.settings.shard:
+    if shard := request.settings.shard:
         yield f"Shard {shard[0]} of {shard[1]}."
-    for spec in invocation.specs:
-        yield f"{spec.name}: {files_used(spec)}"
-        if download := pending_download(spec):
-            yield f"To download for {spec.name}: {download}"
+    for spec in request.specs:
+        tasks = [task for plan in selection.plans if plan.model == spec for task in plan.tasks]
+        if is_local:
+            yield from _model_lines(spec, request.settings, sum(selected[t.key] for t in tasks))
+        else:
+            yield f"{spec.name}: {files_used(spec)}"
     skipped = dict.fromkeys(
-        f"{offer.benchmark}/{subset}" if offer.tasks else offer.benchmark
-        for offer in selection.offers
-        for subset, _ in offer.unavailable
+        f"{plan.benchmark}/{subset}" if plan.tasks else plan.benchmark
+        for plan in selection.plans
+        for subset, _ in plan.unavailable
     )
     if skipped:
-        yield f"Skipped for lack of data: {', '.join(skipped)}. The summary says how to get it."
-    idle = selection.named - {offer.benchmark for offer in selection.offers}
+        yield f"Skipped for lack of data: {', '.join(skipped)}."
+    idle = selection.named - {plan.benchmark for plan in selection.plans}
     optional = sorted(name for name in idle if not runs_by_default(name))
-    if optional and not invocation.settings.selection:
+    if optional and not request.settings.selection:
         yield f"With --vlm-benchmark NAME or all: {', '.join(optional)}."
-    yield from invocation.notes
+    yield from request.notes
+
+
+def _model_lines(spec: ModelSpec, settings: Settings, rows: int) -> Iterator[str]:
+    runtime = choose_runtime(spec, settings.device, settings.dtype)
+    device = runtime.device.partition(":")[0]
+    where = f", on {device} in {runtime.dtype}" if device else ""
+    yield f"{spec.name}: {files_used(spec)}{where}"
+    if download := pending_download(spec):
+        yield f"To download for {spec.name}: {download}. `vlmcomp list` shows the other presets."
+    if device == "cpu" and rows >= _MANY_ROWS_ON_A_CPU[spec.kind or "generative"]:
+        yield f"On a CPU, {rows:,} rows can take hours, unless they are cached. {_DOING_LESS}"
 
 
 # A batch's rows are reported in a burst. A longer pause than this means that one was being scored.
 _PAUSE_SECONDS = 0.05
 _BURST_SECONDS = 3
+_LONG_RUN_SECONDS = 3600
 _FIRST_LOG_SECONDS, _LOG_SECONDS = 10, 300
 
 
@@ -74,6 +95,7 @@ class Progress:
         # Timing starts at the first computed row, which leaves out loading and the cache.
         self._first_computed: float | None = None
         self._computed = 0
+        self._has_advised = False
         terminal.showfspath = False
         if self._is_live:
             terminal.rewrite("", erase=True)
@@ -93,6 +115,9 @@ class Progress:
         if is_due and self._done and (now - self._last > _PAUSE_SECONDS or self._done % 256 == 0):
             self._due = now + (0.2 if self._is_live else _LOG_SECONDS)
             self._show(self._line(now))
+            if not self._has_advised and (self._seconds_left(now) or 0) > _LONG_RUN_SECONDS:
+                self._has_advised = True
+                self._terminal.write_line(f". {_DOING_LESS}" if self._is_live else _DOING_LESS)
         self._last = now
         self._done += 1
         if not cached:
@@ -105,15 +130,19 @@ class Progress:
             self._terminal.write("\r")
 
     def _rate(self, now: float) -> float | None:
-        """None during the first batch's burst of rows, which says nothing of it."""
+        """Rows a second. None at first, since the first batch's rows all arrive at once."""
         seconds = now - (self._first_computed or now)
         return self._computed / seconds if seconds > _BURST_SECONDS else None
+
+    def _seconds_left(self, now: float) -> int | None:
+        rate = self._rate(now)
+        return None if rate is None else round((self._total - self._done) / rate)
 
     def _line(self, now: float) -> str:
         line = f"{self._done:,} of {self._total:,} rows"
         if (rate := self._rate(now)) is None:
             return f"{line}, measuring the rate"
-        left = timedelta(seconds=round((self._total - self._done) / rate))
+        left = timedelta(seconds=self._seconds_left(now) or 0)
         return f"{line}, {rate:,.1f} rows/s, {left} left"
 
     def _show(self, line: str) -> None:

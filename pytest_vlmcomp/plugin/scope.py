@@ -6,26 +6,22 @@ from pathlib import Path
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, benchmark_name, names_table
+from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, Reference, benchmark_name, parse_reference
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.plugin.exchange import Selection
 from pytest_vlmcomp.plugin.invocation import given_paths, project_folder
 from pytest_vlmcomp.plugin.options import MARKER
-from pytest_vlmcomp.tables.reference import TableRef
 
-_KEYWORDS = ("columns", "split", "revision", "name")
+_KEYWORDS = ("columns", "split", "revision", "name", "images")
 
 
-def benchmark_of(marker: pytest.Mark, test_file: Path) -> str | TableRef:
+def benchmark_of(marker: pytest.Mark, test_file: Path) -> Reference:
     if len(marker.args) != 1 or not marker.kwargs.keys() <= set(_KEYWORDS):
         raise UsageError(
             f"{test_file}: {MARKER} takes one benchmark name or file, and optionally "
             f"{', '.join(_KEYWORDS)}."
         )
-    text = str(marker.args[0])
-    if marker.kwargs or Path(text).suffix or names_table(text, test_file.parent):
-        return TableRef.of(text, folder=test_file.parent, **marker.kwargs)
-    return text
+    return parse_reference(marker.args[0], test_file.parent, **marker.kwargs)
 
 
 def is_asked_for(test: pytest.Item) -> bool:

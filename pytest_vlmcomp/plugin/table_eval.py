@@ -5,19 +5,23 @@ from typing import Any
 
 import pytest
 
+from pytest_vlmcomp.benchmarks.catalogue import Reference, benchmark_name
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.plugin.options import MARKER
 
 
 class TableEval(pytest.Module):
-    def __init__(self, location: str, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-
+    @classmethod
+    def of(cls, table: Reference, directory: pytest.Collector) -> "TableEval":
         def test_table(vlm: Any, example: Example) -> None:
             outcome = vlm.evaluate(example)
             if not outcome.is_scored:
                 pytest.fail(outcome.error, pytrace=False)
 
-        self.obj = ModuleType(__name__)
-        self.obj.__file__ = __file__
-        self.obj.test_table = getattr(pytest.mark, MARKER)(location)(test_table)
+        # pytest finds an item's hooks by its path, which has to exist.
+        name = benchmark_name(table)
+        made = cls.from_parent(directory, path=directory.path, name=name, nodeid=name)
+        made.obj = ModuleType(__name__)
+        made.obj.__file__ = __file__
+        made.obj.test_table = getattr(pytest.mark, MARKER)(table)(test_table)
+        return made

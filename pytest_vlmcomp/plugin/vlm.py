@@ -10,12 +10,12 @@ from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.models.devices import release_memory
 from pytest_vlmcomp.plugin.collection import Collection
 from pytest_vlmcomp.plugin.console import UNSCORED
-from pytest_vlmcomp.plugin.exchange import ATTRIBUTE, Exchange, Parcel
+from pytest_vlmcomp.plugin.exchange import ATTRIBUTE, Exchange, ItemResult
 from pytest_vlmcomp.plugin.progress import uncaptured
 from pytest_vlmcomp.reports.printable import for_log, one_line
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.runs.evaluator import Evaluator, Job
-from pytest_vlmcomp.runs.resident import resident_for
+from pytest_vlmcomp.runs.lazy_model import lazy_model_for
 from pytest_vlmcomp.runs.showing import describe
 from pytest_vlmcomp.runs.tasks import Row, Task
 
@@ -29,7 +29,9 @@ class Vlm:
         self._exchange = exchange
         self._evaluators: dict[str, Evaluator] = {}
         self._ready: dict[Row, Outcome] = {}
-        self._running: tuple[Row, Parcel] | None = None
+        self._alone: set[Row] = set()
+        """Rows to score one at a time, because their batch failed."""
+        self._running: tuple[Row, ItemResult] | None = None
 
     def evaluate(self, example: Example) -> Outcome:
         """Score an example with this test's model and mode.
@@ -39,21 +41,19 @@ class Vlm:
         __tracebackhide__ = True
         if self._running is None:
             pytest.fail("vlm.evaluate() needs a test with the vlm_benchmark marker.", pytrace=False)
-        row, parcel = self._running
+        row, result = self._running
         try:
             if example != row.example:
-                return self._score([(row.task, example)], parcel)[0]
+                return self._score([(row.task, example)], result)[0]
             if row not in self._ready:
-                rows = self._batch_from(row)
-                outcomes = self._score([(each.task, each.example) for each in rows], parcel)
-                self._ready = dict(zip(rows, outcomes, strict=True))
+                self._score_from(row, result)
             outcome = self._ready[row]
-            if self._collection.invocation.show is not None:
-                parcel.shown = describe(row.task, outcome, self._evaluator(row.task).resident)
+            if self._collection.request.settings.show is not None:
+                result.shown = describe(row.task, outcome, self._evaluator(row.task).lazy_model)
         except VlmcompError as error:
-            parcel.fatal, parcel.is_usage_error = str(error), isinstance(error, UsageError)
+            result.fatal, result.is_usage_error = str(error), isinstance(error, UsageError)
             pytest.skip("The run stopped.")
-        parcel.pack(outcome)
+        result.pack(outcome)
         return outcome
 
     def unload(self) -> None:
@@ -64,7 +64,7 @@ class Vlm:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         row = self._collection.row_of(item)
-        self._running = (row, Parcel(row.task.key, row.index)) if row else None
+        self._running = (row, ItemResult(row.task.key, row.index)) if row else None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -72,48 +72,60 @@ class Vlm:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if self._running is not None:
-            row, parcel = self._running
+            row, result = self._running
             outcome = self._ready.get(row)
-            if report.failed and parcel.outcome and outcome and outcome.error:
+            if report.failed and result.outcome and outcome and outcome.error:
                 # The error is the whole story, and it can hold a user's text.
                 report.longrepr = for_log(one_line(outcome.error))
                 setattr(report, UNSCORED, True)
-            if parcel.outcome or parcel.fatal or parcel.efforts:
-                setattr(report, ATTRIBUTE, vars(parcel))
-                self._running = row, Parcel(row.task.key, row.index)
-            if parcel.fatal:
+            if result.outcome or result.fatal or result.stats:
+                setattr(report, ATTRIBUTE, vars(result))
+                self._running = row, ItemResult(row.task.key, row.index)
+            if report.when == "teardown" and outcome and outcome.error:
+                del self._ready[row]  # A rerun asks the model again.
+                self._alone.add(row)
+            if result.fatal:
                 item.session.shouldfail = "the run stopped"
         return report
 
-    def _batch_from(self, row: Row) -> list[Row]:
-        """The rest of the unit, or the row alone if the unit has killed a worker."""
+    def _score_from(self, row: Row, result: ItemResult) -> None:
+        """Score the rest of the unit, or the row alone if the unit timed out or killed a worker."""
         exchange = self._exchange
         suspects = exchange.read("suspects") if exchange and exchange.has("suspects") else ()
-        if (row.task.key, row.index) in suspects:
-            return [row]
+        if row in self._alone or (row.task.key, row.index) in suspects:
+            (self._ready[row],) = self._score([(row.task, row.example)], result)
+            return
         unit = self._collection.units[row]
-        return unit[unit.index(row) :]
+        rows = unit[unit.index(row) :]
+        try:
+            outcomes = self._score([(each.task, each.example) for each in rows], result)
+        except pytest.fail.Exception:
+            self._alone.update(rows)
+            raise
+        self._ready = dict(zip(rows, outcomes, strict=True))
 
-    def _score(self, jobs: Sequence[Job], parcel: Parcel) -> list[Outcome]:
+    def _score(self, jobs: Sequence[Job], result: ItemResult) -> list[Outcome]:
         evaluator = self._evaluator(jobs[0][0])
         try:
             return evaluator.evaluate(jobs)
+        except (pytest.skip.Exception, pytest.xfail.Exception) as error:
+            raise VlmcompError(f"The model tried to skip a row: {error}") from error
         finally:
-            parcel.add_effort(evaluator.take_effort())
+            result.add_stats(evaluator.take_stats())
 
     def _evaluator(self, task: Task) -> Evaluator:
-        name, settings = task.model.name, self._collection.invocation.settings
+        name, settings = task.model.name, self._collection.request.settings
         if name not in self._evaluators:
             self.unload()
-            offers = [offer for offer in self._collection.offers if offer.model.name == name]
-            resident = resident_for(
+            plans = [plan for plan in self._collection.plans if plan.model.name == name]
+            lazy_model = lazy_model_for(
                 task.model,
-                [task for offer in offers for task in offer.tasks],
+                [task for plan in plans for task in plan.tasks],
                 settings,
                 getattr(self._config, "workerinput", {}).get("vlmcomp_slot", 0),
                 partial(uncaptured, self._config),
             )
-            self._evaluators[name] = Evaluator(resident, settings)
+            self._evaluators[name] = Evaluator(lazy_model, settings)
         return self._evaluators[name]
 
 

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, field, replace
+from functools import cache
 
 from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.examples.example import Example
-from pytest_vlmcomp.examples.picture import BLANK, PictureError
+from pytest_vlmcomp.examples.picture import BLANK, PictureError, source_digest
 from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.models.feature_store import FeatureStore
 from pytest_vlmcomp.models.protocols import CountsUsage, HasNotes, ReusesFeatures
@@ -15,7 +16,7 @@ from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Method
 from pytest_vlmcomp.runs.fingerprints import content_digest, shots_digest
 from pytest_vlmcomp.runs.isolation import Isolator
-from pytest_vlmcomp.runs.resident import Resident
+from pytest_vlmcomp.runs.lazy_model import LazyModel
 from pytest_vlmcomp.runs.settings import Settings
 from pytest_vlmcomp.runs.tasks import Task
 from pytest_vlmcomp.scoring.cache import ScoreCache
@@ -27,26 +28,28 @@ LEAST_ANSWER_SHARE = 1e-3
 
 
 @dataclass
-class Effort:
+class ScoringStats:
     """What scoring took since it was last reported, in built-in types."""
 
     facts: dict[str, str]
     seconds: float = 0.0
     usage: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    is_cached: bool = False
+    """Whether the scores are in the score cache, so that the same command would resume."""
 
 
 class Evaluator:
     """Scores jobs for one model."""
 
-    def __init__(self, resident: Resident, settings: Settings) -> None:
-        self.resident = resident
+    def __init__(self, lazy_model: LazyModel, settings: Settings) -> None:
+        self.lazy_model = lazy_model
         self._settings = settings
         self._isolator = Isolator(settings.batch_size)
         code = code_digest("examples", "prompting", "models", "scoring")
-        self._model_digest = digest_of([dict(resident.identity.facts), code])
+        self._model_digest = digest_of([dict(lazy_model.identity.facts), code])
         self._cache = None
-        if settings.cache_dir is not None and resident.identity.cacheable:
+        if settings.cache_dir is not None and lazy_model.identity.cacheable:
             self._cache = ScoreCache(settings.cache_dir, settings.cache_megabytes)
         self._features: FeatureStore | None = None
         self._seconds = 0.0
@@ -63,16 +66,17 @@ class Evaluator:
         blinded = [(task, replace(row, images=(BLANK,) * len(row.images))) for task, row in jobs]
         return list(map(_with_blind, outcomes, self._outcomes(blinded)))
 
-    def take_effort(self) -> Effort:
-        effort = Effort(
-            dict(self.resident.identity.facts), self._seconds, notes=list(self._notes())
+    def take_stats(self) -> ScoringStats:
+        stats = ScoringStats(
+            dict(self.lazy_model.identity.facts), self._seconds, notes=list(self._notes())
         )
+        stats.is_cached = self._cache is not None and self._cache.is_on
         self._seconds = 0.0
-        if self.resident.is_loaded and isinstance(self.resident.model, CountsUsage):
-            effort.usage = {k: int(n) for k, n in self.resident.model.take_usage().items()}
+        if self.lazy_model.is_loaded and isinstance(self.lazy_model.model, CountsUsage):
+            stats.usage = {k: int(n) for k, n in self.lazy_model.model.take_usage().items()}
         if self._features:
-            effort.usage |= self._features.take_usage()
-        return effort
+            stats.usage |= self._features.take_usage()
+        return stats
 
     def close(self) -> None:
         if self._cache is not None:
@@ -81,8 +85,8 @@ class Evaluator:
             self._features.close()
 
     def _notes(self) -> Iterator[str]:
-        if self.resident.is_loaded and isinstance(self.resident.model, HasNotes):
-            yield from map(str, self.resident.model.notes)
+        if self.lazy_model.is_loaded and isinstance(self.lazy_model.model, HasNotes):
+            yield from map(str, self.lazy_model.model.notes)
         if self._isolator.batch_size < self._settings.batch_size:
             yield f"Memory ran out, so the batch size went down to {self._isolator.batch_size}."
         if self._cache is None and self._settings.cache_dir is not None:
@@ -108,9 +112,12 @@ class Evaluator:
     def _outcomes(self, jobs: Sequence[Job]) -> list[Outcome]:
         results: dict[int, Score | str] = {}
         contents: dict[int, str] = {}
+        images: dict[int, tuple[str, ...]] = {}
+        digest_of_image = cache(source_digest)  # An image's rows are together, so this saves stats.
         for place, (_, example) in enumerate(jobs):
             try:
-                contents[place] = content_digest(example)
+                contents[place] = content_digest(example, digest_of_image)
+                images[place] = tuple(digest_of_image(image)[:16] for image in example.images)
             except PictureError as error:
                 results[place] = str(error)
 
@@ -137,12 +144,14 @@ class Evaluator:
                 if self._cache:
                     self._cache.put({keys[p]: s for p, s in done.items() if isinstance(s, Score)})
         return [
-            _outcome(job, results[place], contents.get(place, ""), place in cached)
+            _outcome(
+                job, results[place], contents.get(place, ""), images.get(place, ()), place in cached
+            )
             for place, job in enumerate(jobs)
         ]
 
     def _score(self, jobs: Sequence[Job]) -> Iterator[dict[int, Score | str]]:
-        model, scorer = self.resident.model, jobs[0][0].scorer
+        model, scorer = self.lazy_model.model, jobs[0][0].scorer
         if self._cache and not self._features and isinstance(model, ReusesFeatures):
             self._features = FeatureStore(self._cache.path.parent, self._settings.cache_megabytes)
             model.reuse_features(self._features)
@@ -157,15 +166,18 @@ class Evaluator:
         return self._isolator.score([example for _, example in jobs], attempt)
 
 
-def _outcome(job: Job, result: Score | str, content: str, cached: bool) -> Outcome:
+def _outcome(
+    job: Job, result: Score | str, content: str, images: tuple[str, ...], cached: bool
+) -> Outcome:
     task, example = job
     if isinstance(result, str):
-        return Outcome(example, None, error=result, content=content)
+        return Outcome(example, None, error=result, content=content, image_digests=images)
     return Outcome(
         example,
         result.matrix,
         details=result.details,
         content=content,
+        image_digests=images,
         cached=cached,
         ties_win=task.subset.rules.ties_win,
     )

@@ -1,10 +1,10 @@
 """Digests that tell whether two scores were made from the same things."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pytest_vlmcomp.examples.example import Example, ProtocolName
-from pytest_vlmcomp.examples.picture import BLANK, source_digest
+from pytest_vlmcomp.examples.picture import BLANK, Picture, source_digest
 from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.prompting.prompt import Demonstration, Shot
 from pytest_vlmcomp.prompting.templates import Templates
@@ -15,11 +15,11 @@ _SPECIMEN = Example("", "", "", (BLANK,), ("{true}", "{false}"))
 _SPECIMEN_SHOT = Shot(Demonstration(BLANK, "{true}", "{false}"), true_first=True)
 
 
-def content_digest(example: Example) -> str:
+def content_digest(example: Example, image_digest: Callable[[Picture], str] = source_digest) -> str:
     """Raises PictureError if an image is missing."""
-    images = [(source_digest(image), image.crop) for image in example.images]
+    images = [(image_digest(image), image.crop) for image in example.images]
     content: list[object] = [images, example.captions, example.group]
-    if example.true_captions != 1 or example.bundles:  # Format 1's digests stay as they were.
+    if example.true_captions != 1 or example.bundles:  # Stored records hold both forms.
         content += [example.true_captions, example.bundles]
     return digest_of(content)
 

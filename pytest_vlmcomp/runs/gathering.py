@@ -6,64 +6,71 @@ from collections.abc import Mapping, Sequence
 from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Mode, ModeRun, Section
-from pytest_vlmcomp.runs.evaluator import Effort
-from pytest_vlmcomp.runs.settings import Settings
-from pytest_vlmcomp.runs.tasks import Offer, Row, Task
+from pytest_vlmcomp.runs.evaluator import ScoringStats
+from pytest_vlmcomp.runs.tasks import Plan, Row, Task
 
 
-def by_model_and_mode(offers: Sequence[Offer]) -> dict[tuple[str, Mode], list[Offer]]:
-    lanes: dict[tuple[str, Mode], list[Offer]] = {}
-    models = list(dict.fromkeys(offer.model.name for offer in offers))
-    for offer in sorted(offers, key=lambda o: (models.index(o.model.name), o.mode.shots)):
-        lanes.setdefault((offer.model.name, offer.mode), []).append(offer)
-    return lanes
+def by_model_and_mode(plans: Sequence[Plan]) -> dict[tuple[str, Mode], list[Plan]]:
+    conditions: dict[tuple[str, Mode], list[Plan]] = {}
+    models = list(dict.fromkeys(plan.model.name for plan in plans))
+    for plan in sorted(plans, key=lambda o: (models.index(o.model.name), o.mode.shots)):
+        conditions.setdefault((plan.model.name, plan.mode), []).append(plan)
+    return conditions
 
 
 class Collector:
-    def __init__(self, offers: Sequence[Offer], settings: Settings) -> None:
-        self._offers = offers
-        self._settings = settings
+    def __init__(self, plans: Sequence[Plan]) -> None:
+        self._plans = plans
         self._outcomes: dict[Task, dict[int, Outcome]] = defaultdict(dict)
-        self._efforts: dict[tuple[str, Mode], list[Effort]] = defaultdict(list)
+        self._stats: dict[tuple[str, Mode], list[ScoringStats]] = defaultdict(list)
         self._facts: dict[str, dict[str, str]] = {}
 
     def add(self, row: Row, outcome: Outcome) -> None:
         self._outcomes[row.task][row.index] = outcome
 
-    def add_effort(self, task: Task, effort: Effort) -> None:
-        known = self._facts.setdefault(task.model.name, effort.facts)
-        if known != effort.facts:
-            changed = sorted({name for name, _ in known.items() ^ effort.facts.items()})
+    def add_stats(self, task: Task, stats: ScoringStats) -> None:
+        known = self._facts.setdefault(task.model.name, stats.facts)
+        if known != stats.facts:
+            changed = sorted({name for name, _ in known.items() ^ stats.facts.items()})
             raise VlmcompError(f"{task.model.name} changed during the run: {', '.join(changed)}.")
-        self._efforts[task.model.name, task.mode].append(effort)
+        self._stats[task.model.name, task.mode].append(stats)
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(self._outcomes.values())
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether every score so far is in the score cache."""
+        return all(stats.is_cached for all_stats in self._stats.values() for stats in all_stats)
 
     def mode_runs(self, baseline_names: Mapping[str, str]) -> tuple[ModeRun, ...]:
         return tuple(
-            self._mode_run(model, mode, offers, baseline_names.get(model, model))
-            for (model, mode), offers in by_model_and_mode(self._offers).items()
+            self._mode_run(model, mode, plans, baseline_names.get(model, model))
+            for (model, mode), plans in by_model_and_mode(self._plans).items()
         )
 
-    def _mode_run(self, model: str, mode: Mode, offers: list[Offer], baseline: str) -> ModeRun:
-        efforts = self._efforts[model, mode]
+    def _mode_run(self, model: str, mode: Mode, plans: list[Plan], baseline: str) -> ModeRun:
+        all_stats = self._stats[model, mode]
         usage: Counter[str] = Counter()
-        for effort in efforts:
-            usage.update(effort.usage)
-        notes = [note for offer in offers for note in offer.notes]
-        notes += [note for effort in efforts for note in effort.notes]
+        for stats in all_stats:
+            usage.update(stats.usage)
+        notes = [note for plan in plans for note in plan.notes]
+        notes += [note for stats in all_stats for note in stats.notes]
         return ModeRun(
             model,
             mode,
-            sections=tuple(self._section(task) for offer in offers for task in offer.tasks),
-            subset_names={offer.benchmark: offer.subset_names for offer in offers},
+            sections=tuple(self._section(task) for plan in plans for task in plan.tasks),
+            subset_names={plan.benchmark: plan.subset_names for plan in plans},
             baseline_name=baseline,
             unavailable={
-                f"{offer.benchmark}/{subset}": message
-                for offer in offers
-                for subset, message in offer.unavailable
+                f"{plan.benchmark}/{subset}": message
+                for plan in plans
+                for subset, message in plan.unavailable
             },
             model_facts=self._facts.get(model, {}),
-            preset=offers[0].model.preset,
-            scoring_seconds=sum(effort.seconds for effort in efforts),
+            preset=plans[0].model.preset,
+            scoring_seconds=sum(stats.seconds for stats in all_stats),
             usage=dict(usage),
             notes=tuple(dict.fromkeys(notes)),
         )
@@ -78,8 +85,8 @@ class Collector:
             task.method,
             outcomes=tuple(tried[index] for index in sorted(tried)),
             pending=tuple(row for index, row in enumerate(subset.examples) if index not in tried),
-            limit=self._settings.limit,
-            seed=self._settings.seed,
+            limit=task.limit,
+            seed=task.seed,
             is_sample=subset.is_sample,
             source=subset.source,
         )

@@ -1,6 +1,5 @@
 """The Python API: loading a model, scoring it without pytest, and saving and reading the run."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -8,13 +7,12 @@ from datetime import datetime
 from os import PathLike
 from pathlib import Path
 
-from pytest_vlmcomp.benchmarks.catalogue import benchmark_name, names_table
+from pytest_vlmcomp.benchmarks.catalogue import Reference, benchmark_name, parse_reference
 from pytest_vlmcomp.errors import DataUnavailable, UsageError, VlmcompError
 from pytest_vlmcomp.examples.example import ProtocolName
 from pytest_vlmcomp.models import loading
 from pytest_vlmcomp.models.devices import choose_runtime
 from pytest_vlmcomp.models.in_memory import wrap_in_memory
-from pytest_vlmcomp.models.presets import resolve_specs
 from pytest_vlmcomp.models.protocols import ContrastiveModel
 from pytest_vlmcomp.models.spec import Identity, Kind, ModelSpec
 from pytest_vlmcomp.results import store
@@ -23,11 +21,11 @@ from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Run
 from pytest_vlmcomp.runs.evaluator import Evaluator
 from pytest_vlmcomp.runs.gathering import Collector
+from pytest_vlmcomp.runs.lazy_model import LazyModel
 from pytest_vlmcomp.runs.planning import plan_benchmark
-from pytest_vlmcomp.runs.resident import Resident
-from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE, Settings, check_modes, selector_of
-from pytest_vlmcomp.runs.tasks import Offer, cut, rows_of, work_order
-from pytest_vlmcomp.tables.reference import TableRef
+from pytest_vlmcomp.runs.request import ModelLookup, build_request, build_settings
+from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE, Settings
+from pytest_vlmcomp.runs.tasks import Plan, cut, rows_of, work_order
 from pytest_vlmcomp.wording import some
 
 AnyPath = str | PathLike[str]
@@ -39,6 +37,8 @@ class LoadedModel:
     identity: Identity
     model: object = field(repr=False)
     """It meets some of the model Protocols."""
+    lookup: ModelLookup = field(default=ModelLookup(), repr=False)
+    """The presets that it was loaded with, which `select="nearest:PRESET"` uses too."""
 
 
 @dataclass(frozen=True)
@@ -63,14 +63,11 @@ def load_model(
     trust_remote_code: bool = False,
 ) -> LoadedModel:
     """Load what `--model SPEC` would, for `evaluate`. The keywords are the options of that name."""
-    files = [Path(presets)] if presets else list(Path().glob("evals/models.yaml"))
-    found, *others = resolve_specs(
-        [spec], files, base_url=base_url, trust_remote_code=trust_remote_code
-    )
-    if others:
-        raise UsageError(f"{spec} is {len(others) + 1} models. Load one, such as {found.text}.")
+    lookup = ModelLookup(Path(presets) if presets else None, base_url, trust_remote_code)
+    found = lookup.spec(spec)
     runtime = choose_runtime(found, device, dtype, 0)
-    return LoadedModel(found, loading.identify(found, runtime), loading.load_model(found, runtime))
+    identity = loading.identify(found, runtime)
+    return LoadedModel(found, identity, loading.load_model(found, runtime), lookup)
 
 
 def read_run(folder: AnyPath, *, model: str | None = None, mode: str | None = None) -> Evaluation:
@@ -111,57 +108,57 @@ def evaluate(
     Nothing is cached. Raises VlmcompError unless every example was scored.
     """
     started = datetime.now().astimezone().isoformat(timespec="seconds")
-    data_dir = data_dir or os.environ.get("VLMCOMP_DATA")
-    refs, selection = _refs(benchmark, columns)
-    settings = Settings(
+    settings = build_settings(
+        model.lookup if isinstance(model, LoadedModel) else ModelLookup(),
+        benchmarks=_references(benchmark, columns),
         shots=(shots,),
-        demos=() if demos is None else (str(demos),),
-        selection=selection,
-        data_dir=Path(data_dir).expanduser().resolve() if data_dir else None,
+        demos=None if demos is None else (str(demos),),
+        data_dir=data_dir,
         limit=limit,
-        scorers=(scorer,) if scorer else (),
-        prompts=(None if prompt is None else Path(prompt).expanduser(),),
-        selectors=(selector_of(select),),
+        scorers=(scorer,) if scorer else None,
+        prompts=None if prompt is None else (Path(prompt).expanduser(),),
+        selectors=(select,),
         ablations=(ablate,),
         protocol=protocol,
         batch_size=batch_size,
         seed=seed,
     )
     with _borrowed(model, processor) as loaded:
-        spec = replace(loaded.spec, name=name or loaded.spec.name)
-        check_modes([spec], settings)
-        offers = [
-            offer
-            for key, ref in refs.items()
-            for offer in plan_benchmark(ref, settings.subsets_of(key) or (), [spec], settings)
-        ]
-        collector = _score(loaded, offers, settings)
-    return _evaluation_of(Run(collector.mode_runs({}), selection=selection, started=started))
+        spec = replace(loaded.spec, name=name or loaded.spec.name, short_name=None)
+        request = build_request([spec], settings)
+        plans = []
+        for each in dict.fromkeys(chosen.partition("/")[0] for chosen in settings.selection):
+            ref, subsets = settings.tables.get(each, each), settings.subsets_of(each) or ()
+            plans += plan_benchmark(ref, subsets, request.specs, settings)
+        collector = _score(loaded, plans, settings)
+    run = Run(collector.mode_runs({}), selection=settings.selection, started=started)
+    return _evaluation_of(run)
 
 
-def _refs(
+def _references(
     given: object, columns: Mapping[str, str | Sequence[str]] | None
-) -> tuple[dict[str, str | TableRef], tuple[str, ...]]:
-    """Each benchmark by its name, and the names with their subsets."""
+) -> list[Reference]:
+    """Tables in memory are called `table`, `table2` and so on."""
     is_several = isinstance(given, list | tuple) and given and not isinstance(given[0], Mapping)
-    refs: dict[str, str | TableRef] = {}
-    selection, unnamed = [], 0
+    refs: list[Reference] = []
+    in_memory = 0
     for each in given if isinstance(given, list | tuple) and is_several else [given]:
-        ref: str | TableRef
-        if isinstance(each, str) and not (Path(each).suffix or names_table(each, Path())):
-            ref = each.partition("/")[0]
-            selection.append(each)
+        if isinstance(each, str | PathLike):
+            ref = parse_reference(each, Path())
+            is_name = isinstance(ref, str)
+            refs.append(ref if is_name else parse_reference(each, Path(), columns=columns))
         else:
-            is_path = isinstance(each, str | PathLike)
-            unnamed += not is_path
-            own = None if is_path or unnamed == 1 else f"table{unnamed}"
-            ref = TableRef.of(each, columns, name=own)
-            selection.append(benchmark_name(ref))
-        if refs.setdefault(benchmark_name(ref), ref) != ref:
-            raise UsageError(f"Two benchmarks are called {benchmark_name(ref)!r}. Rename one.")
-    if columns and all(isinstance(ref, str) for ref in refs.values()):
+            in_memory += 1
+            name = "table" if in_memory == 1 else f"table{in_memory}"
+            refs.append(parse_reference(each, Path(), columns=columns, name=name))
+    names = [benchmark_name(ref).partition("/")[0] for ref in refs]
+    for name, ref in zip(names, refs, strict=True):
+        first = refs[names.index(name)]
+        if first != ref and not (isinstance(first, str) and isinstance(ref, str)):
+            raise UsageError(f"Two benchmarks are called {name!r}. Rename one.")
+    if columns and all(isinstance(ref, str) for ref in refs):
         raise UsageError("columns= is for tables, and no benchmark here is one.")
-    return refs, tuple(selection)
+    return refs
 
 
 @contextmanager
@@ -177,16 +174,16 @@ def _borrowed(model: object, processor: object) -> Iterator[LoadedModel]:
         yield LoadedModel(spec, Identity({}, cacheable=False), wrapped)
 
 
-def _score(loaded: LoadedModel, offers: Sequence[Offer], settings: Settings) -> Collector:
-    for offer in offers:
-        if offer.unavailable:
-            raise DataUnavailable(offer.unavailable[0][1])
-    tasks = [task for offer in offers for task in offer.tasks]
-    evaluator = Evaluator(Resident(loaded.identity, lambda: loaded.model, tasks), settings)
-    collector = Collector(offers, settings)
+def _score(loaded: LoadedModel, plans: Sequence[Plan], settings: Settings) -> Collector:
+    for plan in plans:
+        if plan.unavailable:
+            raise DataUnavailable(plan.unavailable[0][1])
+    tasks = [task for plan in plans for task in plan.tasks]
+    evaluator = Evaluator(LazyModel(loaded.identity, lambda: loaded.model, tasks), settings)
+    collector = Collector(plans)
     for unit in cut(sorted(rows_of(tasks), key=work_order), settings.batch_size):
         outcomes = evaluator.evaluate([(row.task, row.example) for row in unit])
-        collector.add_effort(unit[0].task, evaluator.take_effort())
+        collector.add_stats(unit[0].task, evaluator.take_stats())
         for row, outcome in zip(unit, outcomes, strict=True):
             if not outcome.is_scored:
                 raise VlmcompError(f"{row.example.subset}/{row.example.id}: {outcome.error}")

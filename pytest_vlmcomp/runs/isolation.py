@@ -36,7 +36,7 @@ class Isolator:
             exhausted = False
             try:
                 scores = attempt(batch)
-            except (VlmcompError, KeyboardInterrupt):
+            except VlmcompError:
                 raise
             except PictureError as error:
                 location = error.picture.location
@@ -47,8 +47,8 @@ class Isolator:
                     raise UsageError(f"A demonstration is unusable. {error}") from error
                 waiting += filter(None, [[place for place in places if place not in hit]])
                 yield dict.fromkeys(hit, str(error))
-            except BaseException as error:  # Such as pytest.skip(), which would take the unit.
-                exhausted = isinstance(error, Exception) and is_out_of_memory(error)
+            except (Exception, SystemExit) as error:  # Ctrl-C and a test's timeout go through.
+                exhausted = is_out_of_memory(error)
                 if len(places) == 1:
                     yield {places[0]: self._blame(batch[0], error)}
                 else:

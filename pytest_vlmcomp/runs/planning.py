@@ -6,7 +6,7 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
-from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
+from pytest_vlmcomp.benchmarks.catalogue import Reference, load_benchmark
 from pytest_vlmcomp.errors import DataUnavailable, UsageError
 from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Subset
 from pytest_vlmcomp.models.spec import ModelSpec
@@ -18,16 +18,15 @@ from pytest_vlmcomp.results.run import Mode
 from pytest_vlmcomp.runs.demonstrating import Demonstrator, Draw
 from pytest_vlmcomp.runs.fingerprints import method_of, prompts_digest, without_demonstrations
 from pytest_vlmcomp.runs.settings import Settings, scorers_for, why_left_out
-from pytest_vlmcomp.runs.tasks import Offer, Task
+from pytest_vlmcomp.runs.tasks import Plan, Task
 from pytest_vlmcomp.scoring.choosing import measurable, scorer_for
 from pytest_vlmcomp.scoring.scorer import Scorer, Setup
 from pytest_vlmcomp.tables.cells import MAX_NAME, safe_name
-from pytest_vlmcomp.tables.reference import TableRef
 
 
 def plan_benchmark(
-    ref: str | TableRef, subsets: tuple[str, ...], specs: Sequence[ModelSpec], settings: Settings
-) -> list[Offer]:
+    ref: Reference, subsets: tuple[str, ...], specs: Sequence[ModelSpec], settings: Settings
+) -> list[Plan]:
     wordings = _wordings(settings.prompts)
     request = DataRequest(
         settings.data_dir, subsets, settings.protocol, limit=settings.limit, seed=settings.seed
@@ -39,7 +38,7 @@ def plan_benchmark(
         return _Planner(benchmark, wordings, settings)
 
     paper = settings.protocol == "paper"
-    return [o for spec in specs for o in planner(paper and spec.kind == "generative").offers(spec)]
+    return [o for spec in specs for o in planner(paper and spec.kind == "generative").plans(spec)]
 
 
 def _wordings(files: Sequence[Path | None]) -> dict[str | None, Wording]:
@@ -65,7 +64,7 @@ class _Planner:
             raise UsageError(f"Two of these demonstration sets share a name: {', '.join(refs)}.")
         self._draw = cache(Demonstrator(benchmark, settings).draw)
 
-    def offers(self, spec: ModelSpec) -> Iterator[Offer]:
+    def plans(self, spec: ModelSpec) -> Iterator[Plan]:
         benchmark = self._benchmark
         measures = {subset.name: subset.measures for subset in benchmark.subsets}
         for mode in self._modes(spec):
@@ -85,7 +84,7 @@ class _Planner:
                 if self._settings.demos:
                     raise
                 unavailable += tuple((subset.name, str(error)) for subset in benchmark.subsets)
-            yield Offer(
+            yield Plan(
                 spec,
                 mode,
                 benchmark.name,
@@ -140,12 +139,14 @@ class _Planner:
         method = method_of(specimen, self._settings.protocol, draw.digest)
         scorer = self._scorer(spec, mode, subset, templates)
         served = replace(subset, measures=measurable(scorer, subset))
-        return Task(spec, mode, self._benchmark.name, served, scorer, method, templates)
+        name, limit, seed = self._benchmark.name, self._settings.limit, self._settings.seed
+        return Task(spec, mode, name, served, scorer, method, templates, limit, seed)
 
     def _scorer(self, spec: ModelSpec, mode: Mode, subset: Subset, templates: Templates) -> Scorer:
         name = mode.scorer or next(iter(scorers_for(spec, self._settings)), None)
-        setup = Setup(templates, len(subset.examples[0].images) > 1, self._settings.seed)
-        return scorer_for(name, spec.kind == "contrastive", setup)
+        is_yes_no = len(subset.examples[0].images) > 1 or subset.ranks_captions
+        setup = Setup(templates, is_yes_no, self._settings.seed)
+        return scorer_for(name, spec.kind == "contrastive", setup, spec.scorer)
 
     def _idle_prompts(self, tasks: Sequence[Task]) -> Iterator[str]:
         for task in (task for task in tasks if task.mode.prompt is not None):

@@ -1,15 +1,12 @@
-"""What a run was asked to do: its settings, and which models run in which modes."""
+"""What a run was asked to do: its settings, with their defaults."""
 
-import re
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from itertools import product, starmap
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_vlmcomp.benchmarks.catalogue import Reference
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.examples.example import ProtocolName
-from pytest_vlmcomp.models.presets import resolve_specs
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.scoring.cache import DEFAULT_MEGABYTES
 from pytest_vlmcomp.scoring.choosing import is_contrastive, scorers
@@ -25,6 +22,8 @@ class Settings:
     """Empty for each benchmark's own."""
     selection: tuple[str, ...] = ()
     """`benchmark` or `benchmark/subset`. Empty for all."""
+    tables: Mapping[str, Reference] = field(default_factory=dict)
+    """The tables and retrieval sources among the selection, by the text that named each."""
     data_dir: Path | None = None
     limit: int | None = None
     scorers: tuple[str, ...] = ()
@@ -32,7 +31,7 @@ class Settings:
     prompts: tuple[Path | None, ...] = (None,)
     """None is the built-in wording."""
     selectors: tuple[ModelSpec | None, ...] = (None,)
-    """From `selector_of`."""
+    """The models that pick each row's nearest demonstrations. None picks them at random."""
     ablations: tuple[str | None, ...] = (None,)
     draws: int = 1
     protocol: ProtocolName = "standard"
@@ -45,6 +44,7 @@ class Settings:
     cache_megabytes: int = DEFAULT_MEGABYTES
     blind: bool = False
     shard: tuple[int, int] | None = None
+    show: str | None = None
 
     def __post_init__(self) -> None:
         if self.protocol not in ("standard", "paper"):
@@ -78,47 +78,6 @@ class Settings:
         return () if "all" in subsets else tuple(dict.fromkeys(subsets)) or None
 
 
-def selector_of(
-    text: str, resolve: Callable[[str], Sequence[ModelSpec]] | None = None
-) -> ModelSpec | None:
-    """None for `random`, and the model of `nearest:SPEC`. By default, presets are the built-in."""
-    if text == "random":
-        return None
-    how, _, model = text.partition(":")
-    if how != "nearest" or not model:
-        raise UsageError(
-            f"Demonstrations are selected by random or nearest:MODEL, such as nearest:siglip, "
-            f"not by {text!r}."
-        )
-    spec, *others = (
-        resolve(model)
-        if resolve
-        else resolve_specs([model], (), base_url=None, trust_remote_code=False)
-    )
-    if others or spec.kind != "contrastive":
-        raise UsageError(f"{text} needs one contrastive model, such as nearest:siglip.")
-    return spec
-
-
-def told_apart(specs: Sequence[ModelSpec]) -> tuple[tuple[ModelSpec, ...], dict[str, str]]:
-    """Rename models that share a name, such as `llava` and `llava@./ckpt`.
-
-    Also return each model's baseline name, which renaming does not change.
-    """
-    distinct = [spec for place, spec in enumerate(specs) if spec not in specs[:place]]
-    counts = Counter(spec.name for spec in distinct)
-    renamed: dict[str, ModelSpec] = {}
-    baselines = {}
-    for spec in distinct:
-        own = spec.name if counts[spec.name] == 1 else re.sub(r"[^\w.-]+", "-", spec.text)
-        name = spec.short_name or own
-        while name in renamed:
-            name += "_"
-        renamed[name] = replace(spec, name=name)
-        baselines[name] = spec.name
-    return tuple(renamed.values()), baselines
-
-
 def scorers_for(spec: ModelSpec, settings: Settings) -> list[str]:
     """Those that were named and suit the model."""
     return [s for s in settings.scorers if is_contrastive(s) == (spec.kind == "contrastive")]
@@ -133,28 +92,3 @@ def why_left_out(spec: ModelSpec, shots: int, ablation: str | None) -> str | Non
             f"so it has no {shots}-shot mode"
         )
     return None
-
-
-def check_modes(specs: Sequence[ModelSpec], settings: Settings) -> list[str]:
-    """Return a note on each thing that is left out, and refuse a run left with nothing."""
-    reasons = list(starmap(why_left_out, product(specs, settings.shots, settings.ablations)))
-    notes = [f"Left out: {reason}." for reason in reasons if reason]
-    if len(notes) == len(reasons):
-        raise UsageError(f"Nothing is left to run: {reasons[0]}. Add 0 to --shots.")
-    named = " or ".join(settings.scorers)
-    for spec in specs:
-        if named and not scorers_for(spec, settings):
-            if spec.kind == "generative":
-                raise UsageError(f"{spec.name} is generative, so it cannot be scored by {named}.")
-            notes.append(f"Contrastive models are scored by cosine, not {named}.")
-        if any(settings.prompts) and spec.kind == "contrastive":
-            notes.append("--vlm-prompt has no effect on contrastive models.")
-    for option, is_given in (
-        ("demos", settings.demos),
-        ("draws", settings.draws > 1),
-        ("select", any(settings.selectors)),
-        ("ablate", any(settings.ablations)),
-    ):
-        if is_given and not any(settings.shots):
-            notes.append(f"--vlm-{option} has no effect without --shots.")
-    return list(dict.fromkeys(notes))

@@ -2,7 +2,7 @@
 
 from pytest_vlmcomp.models.protocols import RendersPrompts
 from pytest_vlmcomp.results.outcome import Outcome
-from pytest_vlmcomp.runs.resident import Resident
+from pytest_vlmcomp.runs.lazy_model import LazyModel
 from pytest_vlmcomp.runs.tasks import Row, Task
 
 
@@ -20,7 +20,7 @@ def is_named(row: Row, name: str) -> bool:
     )
 
 
-def describe(task: Task, outcome: Outcome, resident: Resident) -> str:
+def describe(task: Task, outcome: Outcome, lazy_model: LazyModel) -> str:
     example = outcome.example
     lines = [
         f"{task.benchmark}/{example.subset}/{example.id}: "
@@ -31,7 +31,7 @@ def describe(task: Task, outcome: Outcome, resident: Resident) -> str:
     lines += [f"caption {index}: {caption}" for index, caption in enumerate(example.captions)]
     replies = outcome.details.get("replies", ())
     for index, prompt in enumerate(task.scorer.prompts(example)):
-        model = resident.model
+        model = lazy_model.model
         lines.append(f"--- prompt {index + 1}, with {', '.join(p.name for p in prompt.pictures)}")
         if isinstance(model, RendersPrompts):
             lines.append(model.render(prompt))

@@ -22,6 +22,8 @@ class Task:
     scorer: Scorer
     method: Method
     templates: Templates = field(default_factory=Templates)
+    limit: int | None = None
+    seed: int = 0
     key: str = field(init=False)
     """Names the task between processes."""
 
@@ -41,7 +43,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Offer:
+class Plan:
     """One benchmark, for one model and mode."""
 
     model: ModelSpec
@@ -66,8 +68,8 @@ def image_of(row: Row) -> str:
 def work_order(row: Row) -> tuple[object, ...]:
     """Load each model once, and bring an image's rows together from every subset."""
     task = row.task
-    lane = (task.model.name, task.mode.shots, task.mode.name, task.benchmark)
-    return (*lane, image_of(row), task.subset.name, row.index)
+    group = (task.model.name, task.mode.shots, task.mode.name, task.benchmark)
+    return (*group, image_of(row), task.subset.name, row.index)
 
 
 def cut(rows: Sequence[Row], size: int) -> list[list[Row]]:
@@ -76,9 +78,9 @@ def cut(rows: Sequence[Row], size: int) -> list[list[Row]]:
     An image with more rows than that stands alone.
     """
     units: list[list[Row]] = []
-    for _, lane in groupby(rows, lambda r: (r.task.model.name, r.task.mode, r.task.benchmark)):
+    for _, group in groupby(rows, lambda r: (r.task.model.name, r.task.mode, r.task.benchmark)):
         units.append([])
-        for _, same_image in groupby(lane, image_of):
+        for _, same_image in groupby(group, image_of):
             together = list(same_image)
             if units[-1] and len(units[-1]) + len(together) > size:
                 units.append([])

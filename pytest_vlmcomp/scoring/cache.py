@@ -23,11 +23,11 @@ class ScoreCache:
         self.problem: str | None = None
         self._max_bytes = megabytes * 2**20
         self._connection: sqlite3.Connection | None = None
-        self._usable = True
+        self.is_on = True
 
     def get(self, keys: Iterable[str]) -> dict[str, Score]:
         found: dict[str, Score] = {}
-        if not self._usable:
+        if not self.is_on:
             return found
         with self._surviving_faults():
             connection, today, stale = self._connect(), _today(), []
@@ -47,7 +47,7 @@ class ScoreCache:
         return found
 
     def put(self, scores: Mapping[str, Score]) -> None:
-        if not self._usable or not scores:
+        if not self.is_on or not scores:
             return
         values = {key: json.dumps([s.matrix, s.details]).encode() for key, s in scores.items()}
         rows = [(key, value, _checksum(key, value), _today()) for key, value in values.items()]
@@ -77,7 +77,7 @@ class ScoreCache:
         try:
             yield
         except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
-            self._usable = False
+            self.is_on = False
             self.problem = (
                 f"The score cache {self.path} cannot be used ({error}), so this run went on "
                 "without it. Free some disk space, or delete that file if it is damaged."

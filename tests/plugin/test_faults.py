@@ -77,18 +77,63 @@ def test_results_that_cannot_be_written_fail_the_run(project):
     assert "Results are in" not in output(result)
 
 
-@pytest.mark.parametrize("call", ["pytest.skip('no')", "pytest.xfail('no')", "sys.exit(0)"])
-def test_a_model_cannot_skip_rows(project, call):
+def misbehaving(project, statement, condition="'true add_att 3.' in texts"):
     project.write(
         "mine.py",
-        "import pytest, sys\nfrom tests.support.fake_models import Encoder\n"
+        "import os, pytest, sys\nfrom tests.support.fake_models import Encoder\n"
         "class Mine(Encoder):\n"
         "    def encode_texts(self, texts):\n"
-        f"        if 'true add_att 3.' in texts: {call}\n"
+        f"        if {condition}: {statement}\n"
         "        return super().encode_texts(texts)\n",
     )
-    assert project.run(model="py:mine:Mine").ret == 1
+    return "py:mine:Mine"
+
+
+def test_a_model_that_exits_fails_its_row(project):
+    assert project.run(model=misbehaving(project, "sys.exit(0)")).ret == 1
     assert (len(project.results()), unscored(project)) == (84, {("add_att", "3")})
+
+
+@pytest.mark.parametrize("call", ["pytest.skip('no')", "pytest.xfail('no')"])
+def test_a_model_cannot_skip_rows(project, call):
+    assert project.run(model=misbehaving(project, call)).ret == 1
+    assert "tried to skip" in read_run(project.path / "out").stopped
+
+
+def test_a_timeout_fails_the_test_that_waited_and_the_row_that_hangs(project):
+    """pytest-timeout's alarm calls `pytest.fail` wherever the process happens to be."""
+    result = project.run(model=misbehaving(project, "pytest.fail('Timeout >4s')"))
+    assert (result.ret, len(project.results())) == (1, 82)
+    result.stdout.fnmatch_lines(["FAILED *add_att-0]*Timeout*", "FAILED *add_att-3]*Timeout*"])
+
+
+def test_a_rerun_asks_the_model_again(project, workers):
+    """The conftest does what pytest-rerunfailures does."""
+    project.write(
+        "conftest.py",
+        "from _pytest.runner import runtestprotocol\n"
+        "def pytest_runtest_protocol(item, nextitem):\n"
+        "    if any(report.failed for report in runtestprotocol(item, False, nextitem)):\n"
+        "        open('recovered', 'w').close()\n",
+    )
+    condition = "'true add_att 3.' in texts and not os.path.exists('recovered')"
+    result = project.run(*workers, model=misbehaving(project, "raise OSError", condition))
+    assert (project.path / "recovered").exists()
+    assert (result.ret, len(project.results()), unscored(project)) == (0, 84, set())
+
+
+@pytest.mark.parametrize("folder", [".", "evals"])
+def test_conftest_applies_to_a_table_without_an_eval_file(project, folder):
+    project.write("t.csv", f"image,caption,negative_caption\n{project.image(0)},true,false")
+    project.write(
+        f"{folder}/conftest.py",
+        "import pytest\n"
+        "def pytest_runtest_setup(): print('hook')\n"
+        "@pytest.fixture(autouse=True)\n"
+        "def prepare(): print('fixture')\n",
+    )
+    result = project.run("--vlm-benchmark=t.csv", "-s")
+    assert (result.ret, output(result).count("hook\nfixture\n")) == (0, 1)
 
 
 def test_workers_that_die_while_collecting_leave_a_failed_summary(project):

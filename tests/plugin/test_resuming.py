@@ -6,9 +6,11 @@ import shutil
 from pathlib import Path
 
 import numpy  # noqa: F401  pytester unloads what a test imports, and NumPy cannot load twice.
+import pytest
 from PIL import Image
 
 from pytest_vlmcomp.cli.main import main
+from pytest_vlmcomp.results.store import read_run
 from tests.support.project import CHOOSER, ROOT, output
 
 
@@ -71,6 +73,62 @@ def test_a_killed_run_loses_only_the_batch_in_flight(project):
     project.delenv("FAKE_KILL")
     assert project.run().ret == 0
     assert {int(id_) for _, id_ in computed(project)} == set(range(4, 12))
+
+
+@pytest.mark.parametrize("workers", [(), ("-n", "1")])
+def test_sigterm_saves_the_run_and_the_command_resumes_it(project, workers):
+    project.setenv("FAKE_TERMINATE", r" 11\.")
+    result = project.run(*workers)
+    assert result.ret == 2
+    assert len(project.results()) in (62, 63)
+    assert "SIGTERM" in read_run(project.path / "out").stopped
+    assert "To resume: pytest" in output(result)
+
+    project.delenv("FAKE_TERMINATE")
+    assert project.run().ret == 0
+    assert len(computed(project)) < 42
+
+
+def test_resuming_is_not_offered_without_a_cache(project):
+    project.setenv("FAKE_TERMINATE", r" 11\.")
+    result = project.run("--vlm-no-cache")
+    assert (result.ret, len(project.results())) == (2, 63)
+    assert "resume" not in output(result)
+
+
+def test_a_printed_command_holds_no_secret(project):
+    result = project.run("--vlm-limit=1", "--vlm-base-url=http://me:hunter2@127.0.0.1/?key=k3y")
+    assert "To record it: pytest" in output(result)
+    assert "hunter2" not in output(result)
+    assert "k3y" not in output(result)
+
+
+def test_a_model_that_fails_to_load_leaves_the_finished_run(project, workers):
+    def files():
+        return {file.name: file.read_bytes() for file in (project.path / "out").iterdir()}
+
+    project.run()
+    before = files()
+    project.setenv("FAKE_BROKEN", "1")
+    assert project.run("--vlm-no-cache", *workers).ret == 4
+    assert files() == before
+
+
+def test_a_second_model_that_fails_to_load_loses_neither_run(project):
+    project.run("--vlm-limit=1")
+    project.write("later.py", "from tests.support.fake_models import broken")
+    project.write("evals/models.yaml", "second: {model: 'py:later:broken'}")
+    assert project.run("--model=second").ret == 4
+    assert len(project.results()) == 7
+    (partial,) = (project.path / ".vlmcomp" / "runs").iterdir()
+    assert len(project.results(partial)) == 84
+
+
+def test_a_killed_run_cannot_be_taken_for_the_one_before(project):
+    project.run()
+    project.setenv("FAKE_KILL", ".")
+    assert project.run("--vlm-no-cache").ret == -9
+    assert not (project.path / "out" / "summary.json").exists()
 
 
 def test_a_damaged_cache_is_named_and_changes_no_score(project):

@@ -7,11 +7,12 @@ from dataclasses import astuple
 import pytest
 from PIL import Image
 
+from pytest_vlmcomp import evaluate, load_model
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.results.store import read_run
 from pytest_vlmcomp.runs.planning import plan_benchmark
-from pytest_vlmcomp.runs.settings import Settings, selector_of
+from pytest_vlmcomp.runs.request import ModelLookup, build_settings
 from pytest_vlmcomp.tables.reference import TableRef
 from tests.support.project import CHOOSER, output
 
@@ -41,9 +42,9 @@ def table(tmp_path):
 
 
 def plan(table, model=MODEL, **settings):
-    settings = Settings(**{"shots": (2,), "demos": (str(table),), **settings})
-    offers = plan_benchmark(TableRef.of(table), (), [model], settings)
-    return {offer.mode.name: offer.tasks[0] for offer in offers}
+    settings = build_settings(ModelLookup(), **{"shots": (2,), "demos": (str(table),), **settings})
+    plans = plan_benchmark(TableRef.of(table), (), [model], settings)
+    return {plan.mode.name: plan.tasks[0] for plan in plans}
 
 
 def prompts(task):
@@ -67,7 +68,7 @@ def test_every_option_is_in_the_name_and_the_method(table):
         shots=(0, 2),
         scorers=("choice", "yes"),
         prompts=(None, table.parent / "terse.yaml"),
-        selectors=(None, selector_of(NEAREST)),
+        selectors=("random", NEAREST),
         ablations=(None, "text-only", "flipped"),
         draws=2,
     )
@@ -92,7 +93,7 @@ def test_a_row_is_never_shown_its_own_image_or_one_twice(table, select):
     copy.write_text(table.read_text().replace(".png", "-copy.png"))
     for red in REDS:
         (table.parent / f"{red}-copy.png").write_bytes((table.parent / f"{red}.png").read_bytes())
-    options = {"demos": (str(copy),), "selectors": (selector_of(select),), "draws": 3}
+    options = {"demos": (str(copy),), "selectors": (select,), "draws": 3}
     for task in plan(table, shots=(5,), **options).values():
         for id_, names in shown(task).items():
             assert sorted(names) == sorted(f"{r}-copy.png" for r in REDS if r != int(id_[:-1]))
@@ -107,7 +108,7 @@ def test_rows_share_a_random_draw_unless_it_holds_their_image(table):
 
 
 def test_a_selector_that_ranks_otherwise_is_another_method(table, monkeypatch):
-    nearest = {"selectors": (selector_of(NEAREST),)}
+    nearest = {"selectors": (NEAREST,)}
     (before,) = plan(table, **nearest).values()
     scrambled = lambda _, images: [[i.getpixel((0, 0))[0] % 47, 255] for i in images]  # noqa: E731
     monkeypatch.setattr(ByRed, "encode_images", scrambled)
@@ -115,7 +116,7 @@ def test_a_selector_that_ranks_otherwise_is_another_method(table, monkeypatch):
 
 
 def test_the_nearest_stands_last_and_a_limit_leaves_the_method(table):
-    nearest = {"selectors": (selector_of(NEAREST),)}
+    nearest = {"selectors": (NEAREST,)}
     (task,) = plan(table, **nearest).values()
     assert shown(task)["0x"] == ["30.png", "10.png"]
     assert shown(task)["70y"] == ["10.png", "30.png"]
@@ -125,7 +126,7 @@ def test_the_nearest_stands_last_and_a_limit_leaves_the_method(table):
 
 def test_a_broken_image_of_a_row_does_not_stop_the_search(table):
     (table.parent / "0.png").write_text("no image")
-    nearest = {"selectors": (selector_of(NEAREST),)}
+    nearest = {"selectors": (NEAREST,)}
     assert plan(table, demos=("drawn",), **nearest)
     with pytest.raises(UsageError, match="The 'reds' demonstrations: Cannot read image"):
         plan(table, **nearest)
@@ -184,7 +185,7 @@ def test_a_bad_prompt_file_is_refused(table, text, message):
 @pytest.mark.parametrize("text", ["nearest", "closest:siglip", "nearest:smolvlm"])
 def test_a_bad_selection_is_refused(text):
     with pytest.raises(UsageError, match="such as nearest:siglip"):
-        selector_of(text)
+        build_settings(ModelLookup(), selectors=(text,))
 
 
 def test_a_set_may_still_be_written_in_json(table):
@@ -225,3 +226,16 @@ def test_show_prints_the_rows_own_prompt_and_the_command_line_replaces_addopts(p
     (asked,) = project.events("prompts")
     assert all(f"system: Be terse.\n{text}" in output(result) for text in asked["texts"])
     assert f"2-shot-sugarcrepe+nearest-{BY_RED}+prompt-mine, choice" in output(result)
+
+
+def test_evaluate_knows_the_projects_presets_for_nearest(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "evals").mkdir()
+    (tmp_path / "evals/models.yaml").write_text(f"picker: {{model: '{NEAREST[8:]}'}}")
+    options = {"shots": 1, "limit": 1, "select": "nearest:picker"}
+    result = evaluate(CHOOSER, "shapes/objects", **options)
+    assert result.run.runs[0].mode.nearest == "picker"
+
+    (tmp_path / "evals/models.yaml").rename("other.yaml")
+    result = evaluate(load_model(CHOOSER, presets="other.yaml"), "shapes/objects", **options)
+    assert result.run.runs[0].mode.nearest == "picker"

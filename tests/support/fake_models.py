@@ -8,6 +8,7 @@ import json
 import os
 import re
 import signal
+import time
 from pathlib import Path
 
 
@@ -27,6 +28,12 @@ def merit(caption):
     if _matches("FAKE_KILL_ONCE", caption) and not Path("killed").exists():
         Path("killed").touch()
         os.kill(os.getpid(), signal.SIGKILL)
+    if _matches("FAKE_TERMINATE", caption):
+        is_worker = "PYTEST_XDIST_WORKER" in os.environ
+        time.sleep(0.5 if is_worker else 0)  # Earlier rows' reports are on their way.
+        os.kill(os.getppid() if is_worker else os.getpid(), signal.SIGTERM)
+        os.environ.pop("FAKE_TERMINATE")
+        time.sleep(1)
     if _matches("FAKE_INTERRUPT", caption):
         raise KeyboardInterrupt
     if _matches("FAKE_RAISE", caption):
@@ -40,6 +47,8 @@ def merit(caption):
 class Encoder:
     def __init__(self):
         _log("load")
+        if "FAKE_BROKEN" in os.environ:
+            raise OSError("the weights are on fire")
 
     @staticmethod
     def fingerprint():

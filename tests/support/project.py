@@ -32,6 +32,7 @@ class Project:
         self.delenv = monkeypatch.delenv
         monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
         monkeypatch.setenv("FAKE_LOG", str(self.path / "log.jsonl"))
+        monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
         monkeypatch.setenv("COLUMNS", "160")
         monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:hypothesispytest -p no:anyio")
         (self.path / "evals").mkdir()

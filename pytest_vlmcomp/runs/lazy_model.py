@@ -19,7 +19,7 @@ _LONGEST_ROWS = 3
 
 
 @dataclass
-class Resident:
+class LazyModel:
     identity: Identity
     load: Callable[[], object]
     tasks: Sequence[Task]
@@ -37,13 +37,13 @@ class Resident:
         return model
 
 
-def resident_for(
+def lazy_model_for(
     spec: ModelSpec,
     tasks: Sequence[Task],
     settings: Settings,
     worker: int = 0,
     uncaptured: Callable[[], AbstractContextManager[object]] = nullcontext,
-) -> Resident:
+) -> LazyModel:
     runtime = choose_runtime(spec, settings.device, settings.dtype, worker)
     showing_downloads = uncaptured if pending_download(spec) else nullcontext
 
@@ -52,7 +52,7 @@ def resident_for(
             return load_model(spec, runtime)
 
     with showing_downloads(), _stopping_the_run(spec):
-        return Resident(identify(spec, runtime), load, tasks)
+        return LazyModel(identify(spec, runtime), load, tasks)
 
 
 @contextmanager
