@@ -1,4 +1,4 @@
-"""A model's files, on disk or at one commit on the Hub, and what pins their content down."""
+"""A model's files, on disk or at one commit on the Hub, and their fingerprint."""
 
 import json
 import math
@@ -45,7 +45,7 @@ class Checkpoint:
     """An absolute path or a Hub id."""
     revision: str | None = None
     names: tuple[str, ...] = field(default=(), compare=False)
-    """What its weights may be called, best first."""
+    """The file names that its weights may have, in order of preference."""
 
     def __str__(self) -> str:
         shown = seen_from(Path.cwd(), Path(self.location)) if self.is_local else self.location
@@ -82,7 +82,7 @@ class Checkpoint:
         return None if path is None else _read_object(path)
 
     def is_on_disk(self) -> bool:
-        """Asks nothing of the network."""
+        """True if its weights need no download. Does not use the network."""
         if self.is_local:
             return Path(self.location).exists()
         from huggingface_hub import try_to_load_from_cache as cached
@@ -109,7 +109,7 @@ class Checkpoint:
         return None
 
     def fingerprint(self) -> str:
-        """Pins the content down, and names no path."""
+        """The Hub commit, or a digest of the content. It holds no local path."""
         if not self.is_local:
             return f"{self.location}@{self.commit}"
         if Path(self.location).is_file():
@@ -126,14 +126,14 @@ class Checkpoint:
         return f"sha256:{digest_of(digests)}"
 
     def saved_inside(self, *patterns: str) -> list[str]:
-        """A local folder's files of weights, and whatever else matches, in numeric order."""
+        """The names of a local folder's weight files and other matches, in numeric order."""
         patterns += tuple(f"*{suffix}" for suffix in WEIGHT_SUFFIXES)
         inside = self._folder().iterdir() if self.is_local else ()
         found = [p for p in inside if any(map(p.match, patterns)) and not _is_training_file(p)]
         return sorted((path.name for path in found), key=numeric_order)
 
     def refuse_a_trainers_folder(self) -> None:
-        """For a folder that is no checkpoint itself, but may hold several."""
+        """Raise if this folder has no config of its own, but holds checkpoints."""
         if saved := self.saved_inside("checkpoint*"):
             raise UsageError(
                 f"{self} has no config, but holds {some(saved, 3)}. Name one, as in "
@@ -185,7 +185,7 @@ def bytes_loaded(path: Path, dtype: str, quantize: str | None) -> int:
 
 
 def require_vocabulary(tokenizer: Any, location: str) -> None:
-    """transformers builds an empty tokenizer in silence, under which all captions tie."""
+    """Without its files, transformers builds an empty tokenizer, and all captions then tie."""
     if tokenizer.encode("dog") == tokenizer.encode("cat"):
         raise UsageError(
             f"The tokenizer of {location} has no vocabulary. Copy its tokenizer.json there, "

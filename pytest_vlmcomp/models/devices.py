@@ -54,7 +54,7 @@ def gpu_count() -> int:
 
 
 def divide_cores(workers: int) -> None:
-    """Take this worker's share, so that the workers' threads do not fight for cores."""
+    """Limit this worker's threads to its share of the cores."""
     if workers <= 1:
         return
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
@@ -98,7 +98,7 @@ def check_capacity(spec: ModelSpec, device: str | None, dtype: str | None, worke
         )
     for card in sorted(set(cards)):
         copies = cards.count(card)
-        if copies == 1:  # Loading says so if one is too many, and needs no estimate.
+        if copies == 1:  # No estimate is needed: loading reports a model that is too large.
             continue
         each = backend_of(spec).weight_bytes(spec, runtimes[0].dtype) + WORKING_BYTES
         total = _card_bytes(card)

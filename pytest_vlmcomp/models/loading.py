@@ -100,6 +100,7 @@ def identity_of(spec: ModelSpec, runtime: Runtime) -> Identity:
         "backend": spec.backend,
         **own.facts,
         "quantize": spec.quantize,
+        "ignore_weights": ", ".join(spec.ignore_weights),  # It can choose among a file's models.
         "load_options": _shown(spec.load_options, secret=backend_of(spec).hides_options),
         "processor_options": _shown(spec.processor_options, secret=False),
         "raw_paper_prompts": "yes" if spec.raw_paper_prompts else None,

@@ -1,4 +1,4 @@
-"""From what the user typed, and the presets that it can name, to complete model specs."""
+"""Reading presets, and turning what the user typed into complete model specs."""
 
 import glob
 import re
@@ -20,7 +20,7 @@ BUILT_IN_FILE = Path(__file__).with_name("presets.yaml")
 
 _FOR_ALL = {"kind", "load_options", "scorer", "max_images", "raw_paper_prompts"}
 
-# Passed on as they are, these would bypass the fingerprint or put a secret in a file.
+# Options that are refused, because they would bypass the fingerprint or put a secret in a file.
 _SET_ELSEWHERE = {
     "revision": "the preset's own `revision`",
     "trust_remote_code": "the preset's own `trust_remote_code`",
@@ -61,7 +61,7 @@ def resolve_specs(
 
 
 def _matches(text: str, presets: Mapping[str, ModelSpec]) -> list[tuple[str, str | None]]:
-    """`PRESET@PATH` and a short name for each match of `PRESET@PATTERN`. Other text stays."""
+    """Expand `PRESET@PATTERN` to `PRESET@PATH` and a short name for each path that matches."""
     name, _, weights = text.partition("@")
     pattern = Path(weights)
     wild = [place for place, part in enumerate(pattern.parts) if glob.escape(part) != part]
@@ -74,7 +74,7 @@ def _matches(text: str, presets: Mapping[str, ModelSpec]) -> list[tuple[str, str
     matches: list[tuple[str, str | None]] = []
     for path in paths:
         parts = list(Path(path).parts[wild[0] - len(pattern.parts) :])
-        # As in checkpoint-500/merged. The step stays at the end.
+        # Drop folders after the step number, so checkpoint-500/merged is named checkpoint-500.
         while len(parts) > wild[-1] - wild[0] + 1 and not _stem(parts[-1])[-1].isdecimal():
             parts.pop()
         matches.append((f"{name}@{path}", _stem("/".join(parts))))
@@ -107,7 +107,7 @@ class _Entry(BaseModel):
     @field_validator("model", "revision", "adapter", "quantize", mode="before")
     @classmethod
     def _not_empty(cls, value: object) -> object:
-        """A template that left one blank would score other weights under this name."""
+        """A blank, as a CI template can leave, would score other weights under this name."""
         if value is None or value == "":
             raise ValueError("give it a value, or remove the line")
         return value

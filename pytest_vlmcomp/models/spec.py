@@ -16,15 +16,9 @@ from pytest_vlmcomp.models.checkpoints import Checkpoint
 Kind = Literal["contrastive", "generative"]
 TORCH_LIBRARIES = ("torch", "torchvision", "transformers", "tokenizers", "sentencepiece")
 TORCH_SETTINGS = ("revision", "quantize", "processor_options", "ignore_weights")
-# `load_options` is here because it can choose another file or a quantisation.
 _WEIGHT_FACTS = (
-    "factory",
-    "weights",
-    "weights_file",
-    "revision",
-    "adapter",
-    "quantize",
-    "load_options",
+    *("factory", "weights", "weights_file", "revision", "adapter", "quantize"),
+    *("load_options", "ignore_weights"),  # These can choose other weights or a quantisation.
 )
 
 
@@ -38,9 +32,9 @@ class ModelSpec:
     source: str
     """What follows the back end's prefix, with a local path made absolute."""
     kind: Kind | None = None
-    """None until the back end has been asked."""
+    """None until `Backend.complete` has run."""
     preset: str | None = None
-    """Set only while the weights are the preset's own."""
+    """The preset's name, unless its weights were replaced."""
     revision: str | None = None
     adapter: str | None = None
     quantize: str | None = None
@@ -53,23 +47,23 @@ class ModelSpec:
     scorer: str | None = None
     """Used when neither the command line nor a record names one."""
     max_images: int | None = None
-    """Most pictures in one prompt."""
+    """The most images that one prompt may hold."""
     raw_paper_prompts: bool = False
     """Under the paper's protocol, send its `USER: ... ASSISTANT:` strings with no chat template."""
     base_url: str | None = field(default=None, repr=False)
     concurrency: int = 16
     short_name: str | None = None
-    """For a match of `PRESET@PATTERN`, which shares `name` with the others. Ends in its step."""
+    """Tells the matches of `PRESET@PATTERN` apart, as in `checkpoint-500`. They share `name`."""
     weights_file: str | None = None
     """A trainer's file, whose weights replace those in `source`."""
     processor: Checkpoint | None = None
     """Where the processor is, if not with the weights."""
     original: "ModelSpec | None" = None
-    """What `@WEIGHTS` replaced. It supplies whatever the new weights lack."""
+    """For `PRESET@WEIGHTS`, the preset. It supplies any processor files that the weights lack."""
 
     @property
     def takes_one_gpu(self) -> bool:
-        """Whether each worker would hold a copy on a card of its own."""
+        """True if each worker loads its own copy onto one GPU."""
         return not backend_of(self).is_remote and "device_map" not in self.load_options
 
 
@@ -85,7 +79,7 @@ class Identity:
     facts: Mapping[str, str]
     """Everything about the model that can change a score, by name. It holds no secret."""
     cacheable: bool
-    """False when the facts do not pin the weights down."""
+    """False if the weights could change while the facts stay the same."""
 
 
 def weight_facts(facts: Mapping[str, str]) -> dict[str, str]:
@@ -107,13 +101,13 @@ class Backend:
     load_network: Callable[[ModelSpec, Runtime], tuple[Any, Any]] | None = None
     """The bare torch model and its processor, as `in_memory.wrap` takes them."""
     identify: Callable[[ModelSpec], Identity]
-    """The facts besides the spec's settings and the runtime."""
+    """Returns the back end's own facts. The spec's settings and the runtime are added later."""
     kind: Kind | None = None
     """None if `complete` finds it out."""
     settings: Collection[str] = ()
-    """The preset keys that it takes, besides those that all do."""
+    """The preset keys that it accepts, besides those that every back end accepts."""
     parse: Callable[[str, Path], str] = lambda source, folder: source
-    """From the text after the prefix, and the folder that paths start from, to `source`."""
+    """Turns the text after the prefix into `source`. Paths are relative to the folder."""
     with_weights: Callable[[ModelSpec, str, Path], ModelSpec] = lambda spec, weights, folder: (
         replace(spec, source=weights)
     )
@@ -121,11 +115,11 @@ class Backend:
     """The first step that may look at the model's files. A pattern gives several specs."""
     files_used: Callable[[ModelSpec], str] = lambda spec: f"{spec.backend}:{spec.source}"
     weights: Callable[[ModelSpec], Sequence[Checkpoint]] | None = None
-    """Asks nothing of the network. None if the weights are not files that it knows of."""
+    """Says where the weights are, without using the network. None if they are not files."""
     hub_files: str = "*"
-    """Matches a file of each built-in preset, for when `weights` is slow to answer."""
+    """A pattern. If no file in the Hub cache matches it, no built-in preset is on disk."""
     weight_bytes: Callable[[ModelSpec, str], int] = lambda spec, dtype: 0
-    """Once loaded in a dtype. A low estimate, so that nothing that fits is refused."""
+    """Estimates the loaded size in a dtype. It errs low, so that nothing that fits is refused."""
     saved_dtype: Callable[[ModelSpec], str | None] = lambda spec: None
     takes_runtime: Callable[[ModelSpec], bool] = lambda spec: True
     is_remote: bool = False
@@ -157,7 +151,7 @@ def versions(*distributions: str) -> Mapping[str, str]:
 
 @cache
 def code_digest(*folders: str) -> str:
-    """Of this package's source, so that a correction never replays what it corrects."""
+    """A digest of this package's source, so that scores cached before a fix are not reused."""
     files = (file for name in folders for file in (Path(__file__).parents[1] / name).rglob("*.py"))
     return digest_of(list(map(file_digest, sorted(files))))
 

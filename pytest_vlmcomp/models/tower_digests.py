@@ -1,6 +1,6 @@
-"""Everything that can change what one part of a loaded model computes. It keys the feature store.
+"""A digest of everything that can change a tower's output, which keys the feature store.
 
-It is read from the model and not from its files, so that checkpoints with the same tower agree.
+It is read from the loaded model, so that checkpoints with the same tower share their features.
 """
 
 import inspect
@@ -24,10 +24,10 @@ _BOOKKEEPING = {"name_or_path", "_name_or_path", "architectures", "use_cache", "
 
 
 def tower_digest(model: nn.Module, leaving_out: Collection[str], *settings: object) -> str | None:
-    """Of `settings` and all of the model but the modules and tensors with those dotted names.
+    """Digest `settings` and the model, except the modules and tensors named in `leaving_out`.
 
-    The modules that contain those count without their attributes, which may describe them. None if
-    the weights cannot be read, as when they are offloaded.
+    Their parents' attributes are left out too, since they may describe those modules. Returns None
+    if the weights cannot be read, as when they are offloaded.
     """
 
     def counts(name: str) -> bool:
@@ -51,7 +51,7 @@ def tower_digest(model: nn.Module, leaving_out: Collection[str], *settings: obje
 
 
 def within_rounding(stored: Tensor, fresh: Tensor, dtype: torch.dtype) -> bool:
-    """Another batch, number of threads or processor adds the same numbers in another order."""
+    """True if they differ only as much as another batch size or CPU would make them."""
     if stored.shape != fresh.shape:
         return False
     tolerance = max(1e-3, 8 * torch.finfo(dtype).eps)
@@ -85,5 +85,5 @@ def tensor_digest(tensor: Any) -> object:
 
 @cache
 def _code(kind: type) -> list[str]:
-    """A checkpoint's own code has no version."""
+    """Identify a class by its source file, since a checkpoint's own code has no version."""
     return [kind.__module__, kind.__qualname__, file_digest(Path(inspect.getfile(kind)))]

@@ -78,8 +78,11 @@ def refuse_stale_weights(checkpoint: Checkpoint, names: Iterable[str]) -> None:
     Saving into a folder leaves older weights of another format there, and the libraries choose
     by format. Copies that agree are fine: a clone of a Hub repository often has two.
     """
+    found = list(filter(None, map(checkpoint.file, names)))
+    if len(found) < 2:
+        return
     copies: dict[tuple[Path, ...], str] = {}
-    for path in filter(None, map(checkpoint.file, names)):
+    for path in found:
         shards = [checkpoint.file(name) for name in sorted(shards_of(path))]
         if all(shards):  # `save_pretrained` deletes old shards, but leaves their index.
             copies.setdefault(tuple(filter(None, shards)), path.name)

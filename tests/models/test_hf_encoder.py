@@ -8,7 +8,7 @@ import pytest
 
 from pytest_vlmcomp.models.contrastive.embedder import Embedder
 from pytest_vlmcomp.models.contrastive.hf_encoder import hf_encoder
-from pytest_vlmcomp.models.contrastive.torch_encoder import with_lean_towers
+from pytest_vlmcomp.models.contrastive.torch_encoder import with_fast_paths
 from pytest_vlmcomp.scoring.cosine import score_cosine
 from tests.support.contrastive_scoring import cosines, loaded, transformers_cosines
 
@@ -20,7 +20,7 @@ def test_cosines_equal_the_models_own(tiny, rows, family):
     model = loaded(f"hf:{tiny(family)}")
     expected = transformers_cosines(tiny(family), rows)
     np.testing.assert_allclose(cosines(model, rows), expected, atol=1e-5)
-    assert model.encoder.lean_text
+    assert model.encoder.fast_text
     assert not model.notes
 
 
@@ -58,18 +58,16 @@ def test_captions_that_tokenise_alike_tie_exactly(tiny, rows, family):
 
 def test_a_causal_tower_computes_no_padding_and_a_common_start_once(tiny):
     encoder = loaded(f"hf:{tiny()}").encoder
-    tower, embedded = encoder.lean_text, []
+    tower, embedded = encoder.fast_text, []
     counting = replace(tower, embed=lambda i, at: embedded.append(i.numel()) or tower.embed(i, at))
-    Embedder(replace(encoder, lean_text=counting)).embed([], ["abcd", "abef"])
+    Embedder(replace(encoder, fast_text=counting)).embed([], ["abcd", "abef"])
     assert embedded == [len(["start", *"abcd", "end", *"ef", "end"])]
 
 
-def test_a_short_cut_that_differs_is_dropped_with_a_note(tiny, rows):
+def test_a_fast_path_that_differs_is_dropped_with_a_note(tiny, rows):
     encoder = loaded(f"hf:{tiny()}").encoder
-    wrong = replace(encoder.lean_text, layers=encoder.lean_text.layers[:1])
-    model = Embedder(
-        with_lean_towers(replace(encoder, lean_text=None), lambda: wrong, lambda: None)
-    )
+    wrong = replace(encoder.fast_text, layers=encoder.fast_text.layers[:1])
+    model = Embedder(with_fast_paths(replace(encoder, fast_text=None), lambda: wrong, lambda: None))
     np.testing.assert_allclose(cosines(model, rows), transformers_cosines(tiny(), rows), atol=1e-5)
     assert [note[:14] for note in model.notes] == ["The text tower"]
 
@@ -93,14 +91,14 @@ def test_a_change_that_could_pass_for_rounding_still_counts(tiny, rows, place):
         forward = block.forward
         block.forward = lambda *args, **options: forward(*args, **options) * 1.03
     encoder = hf_encoder(model, transformers.AutoProcessor.from_pretrained(tiny()))
-    assert bool(encoder.lean_text) == (place != "subclass")
-    assert bool(encoder.lean_image) == (place == "subclass")
+    assert bool(encoder.fast_text) == (place != "subclass")
+    assert bool(encoder.fast_image) == (place == "subclass")
 
 
 def test_a_chosen_attention_kernel_is_the_one_that_runs(tiny, rows, presets):
     file = presets(f"eager: {{model: 'hf:{tiny()}', load_options: {{attn_implementation: eager}}}}")
     model = loaded("eager", file)
-    assert (model.encoder.lean_text, model.encoder.lean_image) == (None, None)
+    assert (model.encoder.fast_text, model.encoder.fast_image) == (None, None)
     np.testing.assert_allclose(cosines(model, rows), transformers_cosines(tiny(), rows), atol=1e-5)
 
 
@@ -119,7 +117,7 @@ def test_the_plain_pass_runs_when_a_private_part_goes_away(tiny, rows, gone, mon
     else:
         monkeypatch.setattr(module, "_layer", lambda block: block.renamed_in_a_later_release)
     embedder = Embedder(hf_encoder(model, transformers.AutoProcessor.from_pretrained(tiny())))
-    assert (embedder.encoder.lean_text, embedder.encoder.lean_image) == (None, None)
+    assert (embedder.encoder.fast_text, embedder.encoder.fast_image) == (None, None)
     expected = transformers_cosines(tiny(), rows)
     np.testing.assert_allclose(cosines(embedder, rows), expected, atol=1e-5)
 
@@ -199,4 +197,4 @@ def test_a_hook_on_the_whole_model_is_not_bypassed(tiny, rows, hook):
     embedder = Embedder(hf_encoder(model, transformers.AutoProcessor.from_pretrained(tiny())))
     expected = -transformers_cosines(tiny(), rows)
     np.testing.assert_allclose(cosines(embedder, rows), expected, atol=1e-5)
-    assert bool(embedder.encoder.lean_text) == once
+    assert bool(embedder.encoder.fast_text) == once

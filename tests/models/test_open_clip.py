@@ -75,7 +75,7 @@ def test_cosines_equal_the_models_own(tmp_path, rows, family):
     folder = tiny_open_clip(tmp_path, **FAMILIES[family])
     model = loaded(f"open_clip:local-dir:{folder}")
     np.testing.assert_allclose(cosines(model, rows[:4]), own_cosines(folder, rows[:4]), atol=1e-5)
-    assert bool(model.encoder.lean_text) == (family != "coca")
+    assert bool(model.encoder.fast_text) == (family != "coca")
     assert not model.notes
 
 
@@ -87,14 +87,14 @@ def test_fewer_bits_move_the_cosines_a_little(tiny, rows, presets, dtype, settin
 
 
 @pytest.mark.parametrize("hooked", ["visual", "visual.transformer", "transformer.resblocks.0.attn"])
-def test_a_tower_with_a_hook_that_the_short_cut_would_skip_runs_whole(tiny, hooked):
+def test_a_tower_with_a_hook_that_the_fast_path_would_skip_runs_whole(tiny, hooked):
     import open_clip
 
     name = f"local-dir:{tiny('open_clip')}"
     model, _, transform = open_clip.create_model_and_transforms(name)
     model.get_submodule(hooked).register_forward_hook(lambda *_: None)
     encoder = open_clip_encoder(model.eval(), transform, open_clip.get_tokenizer(name))
-    assert bool(encoder.lean_text) == hooked.startswith("visual") != bool(encoder.lean_image)
+    assert bool(encoder.fast_text) == hooked.startswith("visual") != bool(encoder.fast_image)
 
 
 def test_the_image_tower_runs_whole_without_open_clips_private_method(tiny, rows, monkeypatch):

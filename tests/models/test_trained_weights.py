@@ -52,7 +52,7 @@ def test_siglip_gives_them_through_open_clip_too(project, shared, tmp_path):
 
 
 @pytest.mark.slow
-def test_siglip_2_gives_its_own_cosines_on_the_lean_path(shared):
+def test_siglip_2_gives_its_own_cosines_on_the_fast_path(shared):
     import torch
     import transformers
 
@@ -69,7 +69,7 @@ def test_siglip_2_gives_its_own_cosines_on_the_lean_path(shared):
         for key, row in list(json.loads((data / f"{subset}.json").read_text()).items())[:3]
     ]
     ours = loaded(f"hf:{name}")
-    assert ours.encoder.lean_text
+    assert ours.encoder.fast_text
     assert not ours.notes
     model = transformers.AutoModel.from_pretrained(name)
     inputs = transformers.AutoProcessor.from_pretrained(name)(

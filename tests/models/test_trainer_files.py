@@ -101,6 +101,19 @@ def test_a_file_that_cannot_be_used_gets_two_lines_at_most(tuned):
         assert str(caught.value).count("\n") < 2
 
 
+def test_ignore_weights_chooses_among_a_files_models_and_shows_in_the_identity(tuned, rows):
+    import torch
+
+    weights, expected, file = tuned
+    zeros = {name: weight * 0 for name, weight in weights.items()}
+    torch.save({**under("student.", weights), **under("teacher.", zeros)}, "last.pt")
+    with file.open("a") as text:
+        for kept, ignored in (("student", "teacher"), ("teacher", "student")):
+            text.write(f"\n{kept}: {{model: base@last.pt, ignore_weights: [{ignored}.*]}}")
+    assert identity("student", file) != identity("teacher", file)
+    np.testing.assert_allclose(cosines(loaded("student", file), rows), expected, atol=1e-6)
+
+
 def test_lightnings_own_checkpoint_loads(tiny, rows, presets, tmp_path):
     import lightning
     import torch

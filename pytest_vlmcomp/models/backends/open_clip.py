@@ -284,7 +284,7 @@ def _create(spec: ModelSpec, runtime: Runtime, file: Path) -> tuple[Any, Any]:
 
 
 def _create_from_own(spec: ModelSpec, runtime: Runtime, file: Path) -> tuple[Any, Any]:
-    """OpenCLIP reads only a file, and only in its own layout, so it is given a tidy copy."""
+    """OpenCLIP cannot read every trainer's file, so it gets a copy of the plain state dict."""
     import torch
 
     from pytest_vlmcomp.models.weight_files import read_weights
@@ -309,7 +309,7 @@ def _create_from_own(spec: ModelSpec, runtime: Runtime, file: Path) -> tuple[Any
 
 
 def _refuse_resizing(spec: ModelSpec, file: Path, saved: Any, built: Any) -> None:
-    """OpenCLIP interpolates position embeddings to the architecture's size, in silence."""
+    """OpenCLIP interpolates position embeddings to the architecture's size, without a warning."""
     for part, option, names in (
         ("images", "force_image_size", ("visual.", "visual.attnpool.")),
         ("captions", "force_context_length", ("", "text.")),

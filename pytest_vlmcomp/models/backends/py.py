@@ -43,7 +43,7 @@ def _factory_of(spec: ModelSpec) -> Callable[..., object]:
 
 
 def kind_of(model: object) -> Kind | None:
-    """Of an instance or a class."""
+    """The kind that an instance's or a class's methods show, or None."""
     if all(hasattr(model, method) for method in _CONTRASTIVE):
         return "contrastive"
     return "generative" if any(hasattr(model, method) for method in _GENERATIVE) else None
@@ -81,10 +81,10 @@ def _load(spec: ModelSpec, runtime: Runtime, identity: Identity) -> object:
 
 
 def _build(spec: ModelSpec, runtime: Runtime) -> tuple[object, object]:
-    """What the model was made from, and the model."""
+    """Return the factory's inputs and the model. A model built from the same inputs is reused."""
     factory = _factory_of(spec)
     arguments = {**spec.load_options, **{k: getattr(runtime, k) for k in _runtime_parameters(spec)}}
-    # With the fingerprint, or old weights' scores could be cached as those of new ones.
+    # The fingerprint counts, or the old weights' scores could be cached as the new ones'.
     recipe = factory, arguments, _fingerprint(spec)
     if spec.source in _built and _built[spec.source][0] == recipe:
         return _built.pop(spec.source)
@@ -103,7 +103,7 @@ def _runtime_parameters(spec: ModelSpec) -> set[str]:
 
 
 def _fingerprint(spec: ModelSpec) -> str | None:
-    """Covers what the factory declares and the file that defines it."""
+    """A digest of the factory's `fingerprint` and of the file that defines the factory."""
     factory = _factory_of(spec)
     declared = getattr(factory, "fingerprint", None)
     if declared is None:

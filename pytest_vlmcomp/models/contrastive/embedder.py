@@ -26,7 +26,7 @@ _ByKey = dict[Any, Vectors]
 
 MAX_PICTURES = 8_192
 MAX_CAPTIONS = 32_768
-"""Held in memory. With a feature store to fall back on, a sixteenth as many are."""
+"""How many embeddings are held in memory. With a feature store, it is a sixteenth of these."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class Tokenized:
 
 
 class DualEncoder(Protocol):
-    """A contrastive model, with the steps that need no accelerator set apart."""
+    """A contrastive model, with its preprocessing apart so that it can run in other threads."""
 
     @property
     def image_batch(self) -> int: ...
@@ -61,7 +61,7 @@ class DualEncoder(Protocol):
     def embed_prepared(self, prepared: Sequence[Any]) -> Vectors: ...
 
     def shelves(self, store: FeatureStore) -> Iterable[Shelf | None]:
-        """The image tower's and the text tower's. None for one that nothing identifies."""
+        """The image and text towers' parts of the store. None for a tower without a digest."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,8 +73,8 @@ class Embeddings:
     truncated: frozenset[str]
 
 
-class _Known:
-    """What one tower has embedded: lately in this process, and in any run that shares its shelf."""
+class _EmbeddingCache:
+    """One tower's embeddings: the recent ones in memory, and the rest in the feature store."""
 
     def __init__(self, size: int, shelf: Shelf | None = None) -> None:
         self._recent, self.shelf = LRUCache[Any, Vectors](size // 16 if shelf else size), shelf
@@ -107,7 +107,10 @@ class Embedder:
     def __init__(self, encoder: DualEncoder, notes: Sequence[str] = ()) -> None:
         self.encoder = encoder
         self._notes = tuple(notes)
-        self._pictures, self._captions = _Known(MAX_PICTURES), _Known(MAX_CAPTIONS)
+        self._pictures, self._captions = (
+            _EmbeddingCache(MAX_PICTURES),
+            _EmbeddingCache(MAX_CAPTIONS),
+        )
 
     @property
     def notes(self) -> Sequence[str]:
@@ -118,7 +121,7 @@ class Embedder:
 
     def reuse_features(self, store: FeatureStore) -> None:
         shelves = self.encoder.shelves(store)
-        self._pictures, self._captions = map(_Known, (MAX_PICTURES, MAX_CAPTIONS), shelves)
+        self._pictures, self._captions = map(_EmbeddingCache, (MAX_PICTURES, MAX_CAPTIONS), shelves)
 
     def encode_images(self, images: Sequence[Image]) -> Vectors:
         return self.encoder.embed_prepared([self.encoder.prepare(image) for image in images])

@@ -21,9 +21,9 @@ from pytest_vlmcomp.models.contrastive.torch_encoder import (
     Pixels,
     TextTower,
     TorchEncoder,
-    are_stock,
+    are_unmodified,
     run_pooled,
-    with_lean_towers,
+    with_fast_paths,
 )
 from pytest_vlmcomp.models.devices import is_out_of_memory
 from pytest_vlmcomp.models.tower_digests import tower_digest
@@ -59,7 +59,7 @@ def hf_encoder(model: Any, processor: Any) -> TorchEncoder:
         image_digest=partial(tower_digest, model, _NOT_IMAGE, type(pictures), pictures),
         text_digest=partial(tower_digest, model, _NOT_TEXT),
     )
-    if needs_mask or not are_stock(model.forward):
+    if needs_mask or not are_unmodified(model.forward):
         whole = _through_forward(model, encoder, text_inputs)
         try:
             whole.embed_prepared([whole.prepare(Image.new("RGB", (64, 64)))])
@@ -73,12 +73,12 @@ def hf_encoder(model: Any, processor: Any) -> TorchEncoder:
                 f"`image_embeds` and `text_embeds` ({error!r:.200}). Use py:MODULE:FACTORY."
             ) from error
         # A hook may have removed itself by now, as the one that unpacks compressed weights does.
-        if needs_mask or not are_stock(model.forward):
+        if needs_mask or not are_unmodified(model.forward):
             return whole
     attention = getattr(config, "_attn_implementation", None)
     if attention != "sdpa" or len(getattr(model, "hf_device_map", ())) > 1:
         return encoder
-    return with_lean_towers(
+    return with_fast_paths(
         encoder,
         lambda: _text_tower(model, is_clip),
         lambda: _clip_image(model) if is_clip else None,
@@ -110,10 +110,10 @@ def _image_tokens(vision: Any) -> int:
     return getattr(vision, "num_patches", 256)
 
 
-def _is_stock(entry: object, tower: Any) -> bool:
+def _is_unmodified(entry: object, tower: Any) -> bool:
     blocks = tower.encoder.layers
     bypassed = [tower, tower.encoder, *blocks, *(block.self_attn for block in blocks)]
-    return are_stock(entry, *(module.forward for module in bypassed))
+    return are_unmodified(entry, *(module.forward for module in bypassed))
 
 
 def _padded_ids(
@@ -149,7 +149,7 @@ def _processor_ids(processor: Any, length: int, texts: Sequence[str]) -> list[tu
 
 def _text_tower(model: Any, is_clip: bool) -> TextTower | None:
     text = model.text_model
-    if not _is_stock(model.get_text_features, text):
+    if not _is_unmodified(model.get_text_features, text):
         return None
     head = model.text_projection if is_clip else text.head
 
@@ -171,7 +171,7 @@ def _text_tower(model: Any, is_clip: bool) -> TextTower | None:
 
 def _clip_image(model: Any) -> Callable[[Pixels], Tensor] | None:
     vision = model.vision_model
-    if not _is_stock(model.get_image_features, vision):
+    if not _is_unmodified(model.get_image_features, vision):
         return None
     layers = [_layer(block) for block in vision.encoder.layers]
 

@@ -17,9 +17,9 @@ from pytest_vlmcomp.models.contrastive.torch_encoder import (
     Step,
     TextTower,
     TorchEncoder,
-    are_stock,
+    are_unmodified,
     run_pooled,
-    with_lean_towers,
+    with_fast_paths,
 )
 from pytest_vlmcomp.models.tower_digests import tower_digest
 
@@ -51,7 +51,7 @@ def open_clip_encoder(model: Any, transform: Any, tokenizer: Any) -> TorchEncode
         image_digest=partial(tower_digest, model, _NOT_IMAGE, transform),
         text_digest=partial(tower_digest, model, _NOT_TEXT, settings),
     )
-    return with_lean_towers(encoder, partial(_text_tower, model), partial(_image_tower, model))
+    return with_fast_paths(encoder, partial(_text_tower, model), partial(_image_tower, model))
 
 
 def _token_ids(tokenizer: Any, texts: Sequence[str]) -> list[tuple[Ids, bool]]:
@@ -84,7 +84,11 @@ def _text_tower(model: Any) -> TextTower | None:
         "eos": lambda ids: ids.index(end) if end in ids else 0,
     }
     layers = _layers(text.transformer)
-    if pooling not in positions or not layers or not are_stock(model.encode_text, text.forward):
+    if (
+        pooling not in positions
+        or not layers
+        or not are_unmodified(model.encode_text, text.forward)
+    ):
         return None
 
     def embed(ids: Tensor, at: Tensor) -> Tensor:
@@ -106,7 +110,7 @@ def _image_tower(model: Any) -> Callable[[Pixels], Tensor] | None:
     if (
         type(model) not in (open_clip.CLIP, open_clip.CustomTextCLIP)
         or type(vision) is not parts.VisionTransformer
-        or not are_stock(model.encode_image, vision.forward)
+        or not are_unmodified(model.encode_image, vision.forward)
         or vision.attn_pool is not None
         or vision.pool_type != "tok"
         or not (layers := _layers(vision.transformer))
@@ -119,10 +123,10 @@ def _image_tower(model: Any) -> Callable[[Pixels], Tensor] | None:
 
 def _layers(transformer: Any) -> list[Layer]:
     blocks = transformer.resblocks
-    is_plain = are_stock(transformer.forward) and all(
+    is_plain = are_unmodified(transformer.forward) and all(
         type(block) is parts.ResidualAttentionBlock
         and type(block.attn) is parts.Attention
-        and are_stock(block.forward, block.attn.forward)
+        and are_unmodified(block.forward, block.attn.forward)
         for block in blocks
     )
     return [_layer(block) for block in blocks] if is_plain else []

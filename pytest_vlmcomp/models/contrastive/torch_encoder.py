@@ -1,7 +1,7 @@
-"""A contrastive model in torch, run by lean towers wherever a probe shows them to be exact.
+"""A contrastive model in torch, with a fast path for each tower that a probe shows to be exact.
 
-A tower is read at one position, so a lean one's last layer computes only that one. If it is causal
-it also skips the padding, and computes the tokens that captions start with in common only once.
+An embedding is read at one position, so the fast path's last layer computes only that position. In
+a causal tower it also skips the padding, and computes the captions' common prefixes once.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ FILLER = -1
 CPU_BATCH_TOKENS = 2_048
 GPU_BATCH_TOKENS = 32_768
 
-# Two start alike, and together they are longer than any usual context, as a real batch is.
+# As in a real batch, two share a prefix, and their total length exceeds the context.
 _PROBE_CAPTIONS = ("a dog", "a dog is left of a red cube " * 5, "two cats on it " * 10)
 
 
@@ -123,7 +123,7 @@ class TextTower:
 
 
 def run_pooled(layers: Sequence[Layer], x: Tensor, position: Tensor | int) -> Tensor:
-    """A two-way tower's last hidden state at one position of each row."""
+    """A bidirectional tower's last hidden state at one position of each row."""
     *earlier, last = layers
     for layer in earlier:
         h = layer.norm(x)
@@ -133,10 +133,11 @@ def run_pooled(layers: Sequence[Layer], x: Tensor, position: Tensor | int) -> Te
     return last.finish(x[rows, position], attended[:, 0])
 
 
-def are_stock(*methods: object) -> bool:
-    """Whether methods that a lean tower bypasses are the library's own, on unhooked modules.
+def are_unmodified(*methods: object) -> bool:
+    """True if the methods are the library's own, and their modules have no hooks.
 
-    A small adapter put there would be lost, and could pass the probe as 16-bit rounding.
+    A fast path bypasses them. It would lose a small change there, which the probe could take for
+    16-bit rounding.
     """
     return all(
         isinstance(method, MethodType)
@@ -160,8 +161,8 @@ class TorchEncoder:
     image_digest: Callable[..., str | None]
     """A `tower_digest` that still takes more settings."""
     text_digest: Callable[..., str | None]
-    lean_text: TextTower | None = None
-    lean_image: Callable[[Pixels], Tensor] | None = None
+    fast_text: TextTower | None = None
+    fast_image: Callable[[Pixels], Tensor] | None = None
     notes: tuple[str, ...] = ()
 
     @property
@@ -173,14 +174,14 @@ class TorchEncoder:
         return max(1, min(128, self.text_batch // self.image_tokens))
 
     def tokenize(self, texts: Sequence[str]) -> Sequence[Tokenized]:
-        size = self.lean_text.size if self.lean_text else len
+        size = self.fast_text.size if self.fast_text else len
         return [Tokenized(ids, size(ids), cut) for ids, cut in self.token_ids(texts)]
 
     @torch.no_grad()
     def embed_tokens(self, keys: Sequence[Ids]) -> Vectors:
         with attention_for_any_shape():
-            if self.lean_text:
-                return _vectors(self.lean_text(keys, self.device))
+            if self.fast_text:
+                return _vectors(self.fast_text(keys, self.device))
             ids = pad_sequence(list(map(torch.tensor, keys)), True, FILLER)
             return _vectors(self.plain_text(send(ids, self.device)))
 
@@ -197,22 +198,22 @@ class TorchEncoder:
             for name in prepared[0]
         }
         with attention_for_any_shape():
-            return _vectors((self.lean_image or self.plain_image)(pixels))
+            return _vectors((self.fast_image or self.plain_image)(pixels))
 
     def shelves(self, store: FeatureStore) -> Iterator[Shelf | None]:
         def agree(*values: bytes) -> bool:
             stored, fresh = (torch.frombuffer(bytearray(v), dtype=torch.float32) for v in values)
             return within_rounding(stored, fresh, self.dtype)
 
-        # A transform need not describe all that it does, so what it makes of a picture counts too.
+        # A transform's repr may be incomplete, so its output on a test image is digested too.
         for digest in self.image_digest(self.preprocess(_noise())), self.text_digest():
             yield Shelf(store, digest, agree) if digest else None
 
 
-def with_lean_towers(
+def with_fast_paths(
     encoder: TorchEncoder, text: Callable[[], Any], image: Callable[[], Any]
 ) -> TorchEncoder:
-    """Add each lean tower that can be built and gives what the model's own forward pass gives."""
+    """Add each fast path that can be built and gives what the model's own forward pass gives."""
     ids = [row for row, _ in encoder.token_ids(_PROBE_CAPTIONS)]
     encoder = _probed(encoder, "text", text, lambda e: e.embed_tokens(ids))
     return _probed(encoder, "image", image, lambda e: e.embed_prepared([e.prepare(_noise())]))
@@ -227,14 +228,14 @@ def _probed(
     try:
         if (built := build()) is None:
             return plain
-        lean, expected = replace(plain, **{f"lean_{tower}": built}), run(plain)
+        fast, expected = replace(plain, **{f"fast_{tower}": built}), run(plain)
         tolerance = max(1e-4, 8 * torch.finfo(plain.dtype).eps) * np.linalg.norm(expected, axis=1)
-        if np.all(np.linalg.norm(run(lean) - expected, axis=1) <= tolerance):
-            return lean
+        if np.all(np.linalg.norm(run(fast) - expected, axis=1) <= tolerance):
+            return fast
     except Exception as failure:  # It reads private parts, and wrapped layers may need forward().
         if is_out_of_memory(failure):
             raise
-    note = f"The {tower} tower runs the plain, slower way: the short cut differed on a probe."
+    note = f"The {tower} tower runs the plain, slower way: its fast path failed a check."
     return replace(plain, notes=(*plain.notes, note))
 
 

@@ -63,15 +63,17 @@ def _complete(spec: ModelSpec) -> list[ModelSpec]:
 
 def _processor_source(spec: ModelSpec, kind: Kind) -> Checkpoint:
     """The adapter or the weights if either has a whole processor, and otherwise the preset."""
-    parts = {layer: files.processor_parts(layer) for layer in reversed(files.layers_of(spec))}
-    usable = [layer for layer in parts if {"tokenizer", "image_processor"} <= set(parts[layer])]
-    for layer in usable:
-        if kind == "contrastive" or "chat_template" in parts[layer]:
-            return layer
+    without_template = []
+    for checkpoint in reversed(files.checkpoints_of(spec)):
+        parts = files.processor_parts(checkpoint)
+        if "tokenizer" in parts and "image_processor" in parts:
+            if kind == "contrastive" or "chat_template" in parts:
+                return checkpoint
+            without_template.append(checkpoint)
     if spec.original:
         return files.processor_of(_complete(spec.original)[0])
-    if usable:  # The paper's prompts need no chat template.
-        return usable[0]
+    if without_template:  # The paper's prompts need no chat template.
+        return without_template[0]
     raise UsageError(
         f"{spec.source} has no processor files. Save them there with "
         "`processor.save_pretrained`, or borrow a preset's with `PRESET@FOLDER`."
@@ -179,6 +181,11 @@ def _files_used(spec: ModelSpec) -> str:
     return ", ".join(f"{part.replace('_', ' ')} {where}" for part, where in used.items() if where)
 
 
+def _all_weights(spec: ModelSpec) -> list[Checkpoint]:
+    trainers_file = [Checkpoint(spec.weights_file)] if spec.weights_file else []
+    return files.checkpoints_of(spec) + trainers_file
+
+
 def _weight_bytes(spec: ModelSpec, dtype: str) -> int:
     weights = files.weights_of(spec)
     first = weights.first(weights.names)
@@ -218,7 +225,7 @@ BACKEND = Backend(
     with_weights=_with_weights,
     complete=_complete,
     files_used=_files_used,
-    weights=lambda s: files.layers_of(s) + ([Checkpoint(s.weights_file)] if s.weights_file else []),
+    weights=_all_weights,
     weight_bytes=_weight_bytes,
     saved_dtype=_saved_dtype,
     hides_options=False,

@@ -39,7 +39,7 @@ def adapter_of(spec: ModelSpec) -> Checkpoint | None:
     return Checkpoint(repository, revision or None, ADAPTER_FILES)
 
 
-def layers_of(spec: ModelSpec) -> list[Checkpoint]:
+def checkpoints_of(spec: ModelSpec) -> list[Checkpoint]:
     """The weights, and the adapter on top of them."""
     return list(filter(None, (weights_of(spec), adapter_of(spec))))
 
@@ -69,8 +69,8 @@ def replaced_parts(spec: ModelSpec) -> dict[str, Checkpoint]:
 
     Trainers often save only a part, such as a tokenizer with new words.
     """
-    layers, source = layers_of(spec), processor_of(spec)
-    newer = layers[layers.index(source) + 1 :] if source in layers else layers
+    checkpoints, source = checkpoints_of(spec), processor_of(spec)
+    newer = checkpoints[checkpoints.index(source) + 1 :] if source in checkpoints else checkpoints
     return {part: own for own in newer for part in processor_parts(own)}
 
 

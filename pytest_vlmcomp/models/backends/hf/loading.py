@@ -38,8 +38,8 @@ def load_network(spec: ModelSpec, runtime: Runtime) -> tuple[Any, Any]:
     """The model and its processor."""
     auto_class = _auto_class(spec)
     processor = load_processor(spec)
-    for layer in files.layers_of(spec):
-        _refuse_unread_files(layer, spec)
+    for checkpoint in files.checkpoints_of(spec):
+        _refuse_unread_files(checkpoint, spec)
     model = _load_weights(spec, runtime, auto_class)
     if spec.weights_file:
         _replace_weights(model, spec, Path(spec.weights_file))
@@ -73,17 +73,20 @@ def _auto_class(spec: ModelSpec) -> Any:
     return getattr(transformers, own[0])
 
 
-def _refuse_unread_files(layer: Checkpoint, spec: ModelSpec) -> None:
-    for file in filter(None, map(layer.file, _UNREAD_FILES)):
+def _refuse_unread_files(checkpoint: Checkpoint, spec: ModelSpec) -> None:
+    for file in filter(None, map(checkpoint.file, _UNREAD_FILES)):
         if unpickled(file):  # The scripts save an empty dictionary if they tuned nothing more.
             raise UsageError(
-                f"{layer} keeps part of its model in {file.name}, which transformers cannot "
+                f"{checkpoint} keeps part of its model in {file.name}, which transformers cannot "
                 "apply. Export a whole checkpoint, or load this one with py:MODULE:FACTORY."
             )
-    if _FILE_OPTIONS.isdisjoint(spec.load_options):
-        # A Hub repository's .bin files are usually a second copy, not worth a second download.
-        names = [name for name in layer.names if layer.is_local or ".safetensors" in name]
-        refuse_stale_weights(layer, names)
+    if not _FILE_OPTIONS.isdisjoint(spec.load_options):
+        return
+    if checkpoint.is_local:
+        refuse_stale_weights(checkpoint, checkpoint.names)
+    elif checkpoint.file("model.safetensors.index.json"):
+        # A repository's .bin files are usually a second copy, and not worth a second download.
+        refuse_stale_weights(checkpoint, ["model.safetensors", "model.safetensors.index.json"])
 
 
 def _load_weights(spec: ModelSpec, runtime: Runtime, auto_class: Any) -> Any:

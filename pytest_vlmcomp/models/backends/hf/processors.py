@@ -26,7 +26,7 @@ def load_processor(spec: ModelSpec) -> Any:
         processor = _with_own_parts(processor, spec, replaced)
     tokenizer = replaced.get("tokenizer", source)
     require_vocabulary(processor.tokenizer, tokenizer.location)
-    is_borrowed = spec.original and source not in files.layers_of(spec)
+    is_borrowed = spec.original and source not in files.checkpoints_of(spec)
     if is_borrowed and source.file("config.json") and not _has_vocabulary(replaced):
         _require_same_vocabulary_size(spec, source)
     return processor
