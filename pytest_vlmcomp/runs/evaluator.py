@@ -1,9 +1,10 @@
 """Scoring a unit: from the cache where possible, else from the model."""
 
+import hashlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 
 from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.examples.example import Example
@@ -11,7 +12,7 @@ from pytest_vlmcomp.examples.picture import BLANK, PictureError, source_digest
 from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.models.feature_store import FeatureStore
 from pytest_vlmcomp.models.protocols import CountsUsage, HasNotes, ReusesFeatures
-from pytest_vlmcomp.models.spec import code_digest
+from pytest_vlmcomp.models.spec import backend_of, code_digest
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Method
 from pytest_vlmcomp.runs.fingerprints import content_digest, shots_digest
@@ -19,8 +20,8 @@ from pytest_vlmcomp.runs.isolation import Isolator
 from pytest_vlmcomp.runs.lazy_model import LazyModel
 from pytest_vlmcomp.runs.settings import Settings
 from pytest_vlmcomp.runs.tasks import Task
-from pytest_vlmcomp.scoring.cache import ScoreCache
-from pytest_vlmcomp.scoring.scorer import Score
+from pytest_vlmcomp.scoring.cache import ScoreCache, agree
+from pytest_vlmcomp.scoring.scorer import Score, Scorer
 
 Job = tuple[Task, Example]
 
@@ -37,6 +38,9 @@ class ScoringStats:
     notes: list[str] = field(default_factory=list)
     is_cached: bool = False
     """Whether the scores are in the score cache, so that the same command would resume."""
+    used_cache: bool = False
+    found_stale: bool = False
+    """The model no longer gives the scores that were cached for it."""
 
 
 class Evaluator:
@@ -47,12 +51,13 @@ class Evaluator:
         self._settings = settings
         self._isolator = Isolator(settings.batch_size)
         code = code_digest("examples", "prompting", "models", "scoring")
-        self._model_digest = digest_of([dict(lazy_model.identity.facts), code])
+        self._model_digest = digest_of([dict(lazy_model.identity.facts), code])[:16]
         self._cache = None
         if settings.cache_dir is not None and lazy_model.identity.cacheable:
             self._cache = ScoreCache(settings.cache_dir, settings.cache_megabytes)
         self._features: FeatureStore | None = None
-        self._seconds = 0.0
+        self._stats = ScoringStats(dict(lazy_model.identity.facts))
+        self._found_stale = False
         self._answering: set[Method] = set()
 
     def evaluate(self, jobs: Sequence[Job]) -> list[Outcome]:
@@ -67,13 +72,13 @@ class Evaluator:
         return list(map(_with_blind, outcomes, self._outcomes(blinded)))
 
     def take_stats(self) -> ScoringStats:
-        stats = ScoringStats(
-            dict(self.lazy_model.identity.facts), self._seconds, notes=list(self._notes())
-        )
-        stats.is_cached = self._cache is not None and self._cache.is_on
-        self._seconds = 0.0
+        stats, self._stats = self._stats, ScoringStats(self._stats.facts)
+        stats.notes = list(dict.fromkeys(self._notes()))
+        stats.found_stale = self._found_stale
+        if self._cache is not None:
+            stats.is_cached = self._cache.store.is_on and self._cache.store.has_room
         if self.lazy_model.is_loaded and isinstance(self.lazy_model.model, CountsUsage):
-            stats.usage = {k: int(n) for k, n in self.lazy_model.model.take_usage().items()}
+            stats.usage |= {k: int(n) for k, n in self.lazy_model.model.take_usage().items()}
         if self._features:
             stats.usage |= self._features.take_usage()
         return stats
@@ -91,13 +96,18 @@ class Evaluator:
             yield f"Memory ran out, so the batch size went down to {self._isolator.batch_size}."
         if self._cache is None and self._settings.cache_dir is not None:
             yield "Scores are not cached, because nothing identifies this model's weights."
-        if self._cache is not None and self._cache.problem:
-            yield self._cache.problem
+        if self._cache is not None:
+            yield from self._cache.store.notes
+        if self._found_stale:
+            yield (
+                "WARNING: the model no longer gives the scores that were cached for it, so they "
+                "were deleted. Change its `revision` or `fingerprint` whenever it changes."
+            )
         if self._features:
             yield from self._features.notes
 
     def _require_answers(self, task: Task, outcomes: Sequence[Outcome]) -> None:
-        """Until one unit shows that the model answers, each must."""
+        """Stop if the answers hold almost no probability. The first unit that passes settles it."""
         shares = [row.details["answer_share"] for row in outcomes if "answer_share" in row.details]
         if not shares:
             return
@@ -110,60 +120,96 @@ class Evaluator:
         self._answering.add(task.method)
 
     def _outcomes(self, jobs: Sequence[Job]) -> list[Outcome]:
-        results: dict[int, Score | str] = {}
-        contents: dict[int, str] = {}
-        images: dict[int, tuple[str, ...]] = {}
-        digest_of_image = cache(source_digest)  # An image's rows are together, so this saves stats.
-        for place, (_, example) in enumerate(jobs):
+        image_digest = cache(source_digest)  # A unit has several rows of each image.
+        errors: dict[int, str] = {}
+        keyed: dict[int, tuple[str, str]] = {}
+        for place, (task, example) in enumerate(jobs):
             try:
-                contents[place] = content_digest(example, digest_of_image)
-                images[place] = tuple(digest_of_image(image)[:16] for image in example.images)
+                content = content_digest(example, image_digest)
+                keyed[place] = content, self._key(task, example, content)
             except PictureError as error:
-                results[place] = str(error)
+                errors[place] = str(error)
 
-        methods = {task: digest_of(astuple(task.method)) for task in {task for task, _ in jobs}}
-        keys = {}
-        for place, content in contents.items():
-            task, example = jobs[place]
-            own = task.templates.of(example)
-            shown = None if own is task.templates else shots_digest(own.shots)
-            keys[place] = digest_of([self._model_digest, methods[task], content, shown])[:32]
-        found = self._cache.get(keys.values()) if self._cache else {}
-        cached = {place: found[key] for place, key in keys.items() if key in found}
-        results |= cached
+        by_key = {key: jobs[place] for place, (_, key) in keyed.items()}
+        cached = self._from_cache(by_key)
+        results: dict[str, Score | str] = dict(cached)
+        for batch in self._score({key: job for key, job in by_key.items() if key not in cached}):
+            results |= batch
+            if self._cache:
+                self._cache.put({key: s for key, s in batch.items() if isinstance(s, Score)})
 
-        # Subsets with equal methods share a batch, so that they share their images.
-        missing: dict[str, list[int]] = {}
-        for place in contents:
-            if place not in cached:
-                missing.setdefault(methods[jobs[place][0]], []).append(place)
-        for places in missing.values():
-            for batch in self._score([jobs[place] for place in places]):
-                done = {places[index]: result for index, result in batch.items()}
-                results |= done
-                if self._cache:
-                    self._cache.put({keys[p]: s for p, s in done.items() if isinstance(s, Score)})
-        return [
-            _outcome(
-                job, results[place], contents.get(place, ""), images.get(place, ()), place in cached
-            )
-            for place, job in enumerate(jobs)
-        ]
+        outcomes = []
+        for place, (_, example) in enumerate(jobs):
+            if place in errors:
+                outcomes.append(Outcome(example, None, error=errors[place]))
+                continue
+            content, key = keyed[place]
+            images = tuple(image_digest(image)[:16] for image in example.images)
+            outcomes.append(_outcome(jobs[place], results[key], content, images, key in cached))
+        return outcomes
 
-    def _score(self, jobs: Sequence[Job]) -> Iterator[dict[int, Score | str]]:
-        model, scorer = self.lazy_model.model, jobs[0][0].scorer
+    def _key(self, task: Task, example: Example, content: str) -> str:
+        own = task.templates.of(example)
+        shown = "" if own is task.templates else shots_digest(own.shots)
+        digest = hashlib.sha256(f"{_method_digest(task.method)} {content} {shown}".encode())
+        return self._model_digest + digest.hexdigest()[:32]
+
+    def _from_cache(self, jobs: Mapping[str, Job]) -> dict[str, Score]:
+        if self._cache is None:
+            return {}
+        # We hash the weights of most models. For the others, we have only the user's word.
+        if any(backend_of(task.model).weights is None for task, _ in jobs.values()):
+            found = self._cache.get_checked(jobs, partial(self._still_agree, jobs))
+        else:
+            found = self._cache.get(jobs)
+        self._stats.used_cache |= bool(found) and not self._found_stale
+        return found
+
+    def _still_agree(self, jobs: Mapping[str, Job], cached: Mapping[str, Score]) -> bool:
+        """Score these rows again. If any differs, delete all of the model's cached scores."""
+        assert self._cache is not None
+        usage = self._stats.usage
+        usage["rechecked_rows"] = usage.get("rechecked_rows", 0) + len(cached)
+        for batch in self._score({key: jobs[key] for key in cached}):
+            for key, fresh in batch.items():
+                spec = jobs[key][0].model
+                if isinstance(fresh, str):
+                    raise VlmcompError(f"{spec.name} now fails on a row that is cached: {fresh}")
+                if not agree(cached[key], fresh, is_cosine=spec.kind == "contrastive"):
+                    self._cache.store.delete(self._model_digest)
+                    self._found_stale = True
+                    return False
+        return True
+
+    def _score(self, jobs: Mapping[str, Job]) -> Iterator[dict[str, Score | str]]:
+        """Yield each finished batch. Subsets with equal methods share one, and so their images."""
+        by_method: dict[Method, list[str]] = {}
+        for key, (task, _) in jobs.items():
+            by_method.setdefault(task.method, []).append(key)
+        for keys in by_method.values():
+            attempt = partial(self._attempt, self._loaded_model(), jobs[keys[0]][0].scorer)
+            for batch in self._isolator.score([jobs[key][1] for key in keys], attempt):
+                yield {keys[index]: result for index, result in batch.items()}
+
+    def _loaded_model(self) -> object:
+        model = self.lazy_model.model
         if self._cache and not self._features and isinstance(model, ReusesFeatures):
-            self._features = FeatureStore(self._cache.path.parent, self._settings.cache_megabytes)
+            folder = self._cache.store.path.parent
+            self._features = FeatureStore(folder, self._settings.cache_megabytes)
             model.reuse_features(self._features)
+        return model
 
-        def attempt(examples: Sequence[Example]) -> Sequence[Score]:
-            started = time.perf_counter()
-            try:
-                return scorer.score(model, examples)
-            finally:
-                self._seconds += time.perf_counter() - started
+    def _attempt(self, model: object, scorer: Scorer, rows: Sequence[Example]) -> Sequence[Score]:
+        started = time.perf_counter()
+        try:
+            return scorer.score(model, rows)
+        finally:
+            self._stats.seconds += time.perf_counter() - started
 
-        return self._isolator.score([example for _, example in jobs], attempt)
+
+@cache
+def _method_digest(method: Method) -> str:
+    return digest_of(astuple(method))
 
 
 def _outcome(

@@ -23,17 +23,31 @@ class Collector:
         self._plans = plans
         self._outcomes: dict[Task, dict[int, Outcome]] = defaultdict(dict)
         self._stats: dict[tuple[str, Mode], list[ScoringStats]] = defaultdict(list)
+        self._used_cache: set[str] = set()
+        self._found_stale: set[str] = set()
         self._facts: dict[str, dict[str, str]] = {}
 
     def add(self, row: Row, outcome: Outcome) -> None:
         self._outcomes[row.task][row.index] = outcome
 
     def add_stats(self, task: Task, stats: ScoringStats) -> None:
-        known = self._facts.setdefault(task.model.name, stats.facts)
+        name = task.model.name
+        known = self._facts.setdefault(name, stats.facts)
         if known != stats.facts:
-            changed = sorted({name for name, _ in known.items() ^ stats.facts.items()})
-            raise VlmcompError(f"{task.model.name} changed during the run: {', '.join(changed)}.")
-        self._stats[task.model.name, task.mode].append(stats)
+            changed = sorted({fact for fact, _ in known.items() ^ stats.facts.items()})
+            raise VlmcompError(
+                f"{name} changed during the run, or differs between workers: {', '.join(changed)}."
+            )
+        self._stats[name, task.mode].append(stats)
+        if stats.used_cache:
+            self._used_cache.add(name)
+        if stats.found_stale:
+            self._found_stale.add(name)
+        if name in self._used_cache & self._found_stale:
+            raise VlmcompError(
+                f"{name} no longer gives the scores that were cached for it, and some had already "
+                "been used. They are deleted now, so run it again."
+            )
 
     @property
     def is_empty(self) -> bool:

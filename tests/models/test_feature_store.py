@@ -8,7 +8,7 @@ from operator import eq
 
 import pytest
 
-from pytest_vlmcomp.models.feature_store import CHECKS, FeatureStore, Shelf
+from pytest_vlmcomp.models.feature_store import CHECKS, FeatureStore, TowerCache
 
 WRITER = """
 import itertools, pathlib, sys, time
@@ -28,7 +28,7 @@ def run(tmp_path):
 
     def run(megabytes=10, tower="tower"):
         stores.append(FeatureStore(tmp_path, megabytes))
-        return Shelf(stores[-1], tower, eq)
+        return TowerCache(stores[-1], tower, eq)
 
     yield run
     for store in stores:
@@ -39,8 +39,8 @@ def values(keys, size=300_000):
     return {str(key): bytes([int(key)]) * size for key in keys}
 
 
-def recall(shelf, keys, size=300_000):
-    return shelf.recall(map(str, keys), lambda sample: list(values(sample, size).values()))
+def recall(tower_cache, keys, size=300_000):
+    return tower_cache.recall(map(str, keys), lambda sample: list(values(sample, size).values()))
 
 
 def test_a_later_run_checks_a_few_of_each_earlier_runs_entries_once(run):
@@ -65,44 +65,44 @@ def test_a_later_run_checks_a_few_of_each_earlier_runs_entries_once(run):
 def test_a_mismatch_hands_out_nothing_stored_and_is_gone_by_the_next_run(run):
     run().keep(values(range(10)) | {"1": b"stale", "7": b"stale"})
     run(tower="other").keep(values([3]))
-    shelf = run()
-    assert recall(shelf, range(10)) == values([0, 1])
-    assert "differed from what the model gives now" in shelf.store.notes[0]
-    shelf.keep(values([5]))
-    assert recall(shelf, range(10)) == recall(run(), range(10)) == {}
+    tower_cache = run()
+    assert recall(tower_cache, range(10)) == values([0, 1])
+    assert "differed from what the model gives now" in tower_cache.store.notes[0]
+    tower_cache.keep(values([5]))
+    assert recall(tower_cache, range(10)) == recall(run(), range(10)) == {}
     assert recall(run(tower="other"), [3]) == values([3])
 
 
 def test_a_check_that_was_interrupted_does_not_count(run):
     run().keep(dict.fromkeys("012345", b"stale"))
-    shelf = run()
+    tower_cache = run()
     with pytest.raises(ZeroDivisionError):
-        shelf.recall("012345", lambda _: 1 / 0)
-    assert b"stale" not in recall(shelf, range(6)).values()
+        tower_cache.recall("012345", lambda _: 1 / 0)
+    assert b"stale" not in recall(tower_cache, range(6)).values()
 
 
 def test_the_limit_holds_and_a_larger_benchmark_still_finds_its_first_part(run):
     run(2, "other").keep(values(range(5)))
     hits = []
     for _ in range(3):
-        shelf = run(2)
+        tower_cache = run(2)
         hits.append([])
         for key in range(20):
-            if recall(shelf, [key]):
+            if recall(tower_cache, [key]):
                 hits[-1].append(key)
             else:
-                shelf.keep(values([key]))
-        assert shelf.store.path.stat().st_size <= 2 * 2**20
+                tower_cache.keep(values([key]))
+        assert tower_cache.store.path.stat().st_size <= 2 * 2**20
     assert hits == [[], list(range(6)), list(range(6))]
 
 
 def test_a_damaged_entry_misses_and_is_replaced(run):
-    shelf = run()
-    shelf.keep(values(range(3), 100))
-    with closing(sqlite3.connect(shelf.store.path)) as connection, connection:
-        connection.execute("UPDATE features SET value = zeroblob(100) WHERE key = 'tower1'")
-    assert recall(shelf, range(3)) == values([0, 2], 100)
-    shelf.keep(values([1], 100))
+    tower_cache = run()
+    tower_cache.keep(values(range(3), 100))
+    with closing(sqlite3.connect(tower_cache.store.path)) as connection, connection:
+        connection.execute("UPDATE entries SET value = zeroblob(100) WHERE key = 'tower1'")
+    assert recall(tower_cache, range(3)) == values([0, 2], 100)
+    tower_cache.keep(values([1], 100))
     assert recall(run(), range(3), 100) == values(range(3), 100)
 
 
@@ -113,17 +113,17 @@ def test_a_damaged_file_costs_one_run_its_store(run, damage):
     first.store.path.write_bytes(damage(first.store.path.read_bytes()))
     second = run()
     assert recall(second, range(3)) == {}
-    assert "went on without the feature store" in second.store.notes[0]
+    assert "went on without it" in second.store.notes[0]
     run().keep(values([1]))
     assert recall(run(), range(3)) == values([1])
 
 
 def test_a_folder_that_cannot_be_made_is_a_note(tmp_path):
     (tmp_path / "file").touch()
-    shelf = Shelf(FeatureStore(tmp_path / "file" / "cache", 1), "tower", eq)
-    shelf.keep(values([1]))
-    assert not shelf.holds("1")
-    assert len(shelf.store.notes) == 1
+    tower_cache = TowerCache(FeatureStore(tmp_path / "file" / "cache", 1), "tower", eq)
+    tower_cache.keep(values([1]))
+    assert not tower_cache.holds("1")
+    assert len(tower_cache.store.notes) == 1
 
 
 def test_writers_that_overlap_and_are_killed_leave_it_usable(run, tmp_path):
@@ -135,11 +135,11 @@ def test_writers_that_overlap_and_are_killed_leave_it_usable(run, tmp_path):
         for writer in writers:
             writer.kill()
             writer.communicate()
-    shelf = run(200)
-    found = recall(shelf, range(50))
+    tower_cache = run(200)
+    found = recall(tower_cache, range(50))
     assert notes == {"[]\n"}
     assert len(found) >= 12
     assert found == values(found)
-    shelf.keep(values([99]))
-    assert shelf.holds("99")
-    assert not shelf.store.notes
+    tower_cache.keep(values([99]))
+    assert tower_cache.holds("99")
+    assert not tower_cache.store.notes

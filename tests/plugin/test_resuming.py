@@ -11,6 +11,7 @@ from PIL import Image
 
 from pytest_vlmcomp.cli.main import main
 from pytest_vlmcomp.results.store import read_run
+from pytest_vlmcomp.scoring.cache import CHECKS
 from tests.support.project import CHOOSER, ROOT, output
 
 
@@ -18,12 +19,37 @@ def computed(project):
     return {(row["subset"], row["id"]) for row in project.results() if not row.get("cached")}
 
 
-def test_a_cached_run_loads_no_model_and_says_so(project, workers):
+def test_a_cached_run_scores_only_a_few_rows_again_and_says_so(project, workers):
     project.run(out="first")
     result = project.run(*workers)
-    assert not project.events("load")
+    assert 2 * CHECKS <= len(project.encoded()) <= 2 * CHECKS * (2 if workers else 1)
     assert project.scores() == project.scores("first")
     assert "84 of 84 scores came from the cache" in output(result)
+
+
+def test_a_model_that_changed_behind_its_fingerprint_is_scored_again(project, workers):
+    project.run("--vlm-update-baseline")
+    project.setenv("FAKE_SECRETLY_WRONG", ".")
+    result = project.run(*workers)
+    assert (result.ret, len(computed(project))) == (1, 84)
+    assert project.metrics()["sugarcrepe/all"]["accuracy"] == 0
+    assert "no longer gives the scores" in output(result)
+
+
+def test_a_change_that_shows_after_cached_scores_were_used_stops_the_run(project):
+    project.run("-k", " or ".join(f"-{image}]" for image in range(9)))  # The first unit.
+    project.run()
+    project.setenv("FAKE_SECRETLY_WRONG", r" (9|10|11)\.")
+    assert project.run().ret == 1
+    assert "already been used" in read_run(project.path / "out").stopped
+    assert project.run().ret == 0
+    assert project.metrics()["sugarcrepe/all"]["accuracy"] == 75
+
+
+def test_a_cached_model_that_cannot_be_loaded_does_not_pass(project):
+    project.run()
+    project.setenv("FAKE_BROKEN", "1")
+    assert project.run().ret == 4
 
 
 def test_only_what_changed_is_scored_again(project):

@@ -215,7 +215,7 @@ def test_a_study_runs_is_stored_and_comes_back_from_the_cache(project, workers):
     ]
     if not workers:
         assert project.run(*args, model=CHOOSER).ret == 0
-        assert not project.events("load")
+        assert all(row["cached"] for row in project.results())
 
 
 def test_show_prints_the_rows_own_prompt_and_the_command_line_replaces_addopts(project):

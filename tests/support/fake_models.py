@@ -40,7 +40,8 @@ def merit(caption):
         raise RuntimeError("this caption is cursed")
     if _matches("FAKE_NAN", caption):
         return float("nan")
-    is_true = caption.startswith("true") != bool(_matches("FAKE_WRONG", caption))
+    is_wrong = _matches("FAKE_WRONG", caption) or _matches("FAKE_SECRETLY_WRONG", caption)
+    is_true = caption.startswith("true") != bool(is_wrong)
     return 1.0 if is_true else 0.25
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from pytest_vlmcomp.scoring.cache import CHECKS
 from tests.support.project import output
 from tests.support.scripted_server import (
     always_a,
@@ -72,8 +73,18 @@ def test_a_server_that_goes_down_stops_the_run_and_the_next_resumes(project, ser
     server.script = healthy
     server.requests.clear()
     assert run(model="vlm").ret == 0
-    assert len(server.requests) == 2 * (84 - len(saved))
+    assert len(server.requests) == 2 * (84 - len(saved) + CHECKS)
     assert project.scores().items() > saved.items()
+
+
+def test_cached_scores_do_not_hide_a_model_that_changed_or_a_stopped_server(project, server, run):
+    project.write("evals/models.yaml", "vlm: {model: 'openai:vlm', revision: v1}")
+    assert run("--vlm-limit=4", model="vlm").ret == 0
+    server.script = always_a
+    run("--vlm-limit=4", model="vlm")
+    assert project.metrics()["sugarcrepe/all"]["accuracy"] == 0
+    server.script = lambda request: failure(502)
+    assert run("--vlm-limit=4", model="vlm").ret == 1
 
 
 def test_nothing_is_cached_without_a_revision_or_across_revisions(project, server, run):
