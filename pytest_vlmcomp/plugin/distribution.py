@@ -1,52 +1,68 @@
 """The controller's side of an xdist run: workers' devices, units and crashes."""
 
 import tempfile
+from collections import Counter
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import execnet
 import pytest
+from xdist.workermanage import parse_tx_spec_config
 
 from pytest_vlmcomp.models.devices import check_capacity
 from pytest_vlmcomp.plugin.controller import Controller
 from pytest_vlmcomp.plugin.exchange import Exchange, RowKey, Selection
+from pytest_vlmcomp.plugin.out_folder import work_folder
+from pytest_vlmcomp.plugin.remote import RemoteWorkers, machine_of
 from pytest_vlmcomp.plugin.scheduler import UnitScheduling
 from pytest_vlmcomp.runs.request import Request
 
 MOST_KILLING_ROWS = 10
-"""After this many with nothing scored between them, it is not the rows: restarts count again."""
+"""After this many deaths with nothing scored between them, they count against xdist's limit."""
 
 
 class Distribution:
     def __init__(self, config: pytest.Config, request: Request, controller: Controller) -> None:
-        workers = config.getoption("tx")
-        if config.getoption("dist") != "load" or not all("popen" in spec for spec in workers):
-            raise pytest.UsageError(
-                "Evals are spread with plain -n, not with --dist or remote workers. "
-                "For several machines, use --vlm-shard."
+        if config.getoption("dist") != "load":
+            raise pytest.UsageError("Evals are spread with plain -n or --dist load, and no other.")
+        specs = map(execnet.XSpec, parse_tx_spec_config(config))
+        self._workers = Counter(map(machine_of, specs))
+        is_remote = self._workers.keys() != {""}
+        settings = request.settings
+        for spec in request.specs if self._workers[""] else ():
+            check_capacity(spec, settings.device, settings.dtype, self._workers[""])
+        parent = work_folder(config) if is_remote else None
+        folder = tempfile.TemporaryDirectory(prefix="vlmcomp-", dir=parent)
+        if is_remote:
+            controller.machines = list(self._workers)
+            config.pluginmanager.register(
+                RemoteWorkers(config, Path(folder.name)), "vlmcomp-remote"
             )
-        for spec in request.specs:
-            check_capacity(spec, request.settings.device, request.settings.dtype, len(workers))
-        folder = tempfile.TemporaryDirectory(prefix="vlmcomp-")
         config.add_cleanup(folder.cleanup)
         self._config = config
         self._controller = controller
         self._exchange = Exchange(Path(folder.name))
         self._exchange.write("request", request)
         self._selection: Selection | None = None
-        self._slots: dict[object, int] = {}
+        self._slots: dict[object, tuple[str, int]] = {}
+        """Each worker's machine, and its number there, which picks its GPU."""
         self._suspects: set[RowKey] = set()
         self._killing_rows = 0
         self._scored_at_last_kill = 0
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        # A replacement takes the place, and so the GPU, of the worker that died.
-        self._slots[node] = next(slot for slot in count() if slot not in self._slots.values())
-        node.workerinput["vlmcomp_slot"] = self._slots[node]
-        node.workerinput["vlmcomp_workers_here"] = node.workerinput["workercount"]
-        node.workerinput["vlmcomp_is_remote"] = False
-        node.workerinput["vlmcomp_exchange"] = str(self._exchange.folder)
+        # A replacement takes the slot, and so the GPU, of the worker that died.
+        machine = machine_of(node.gateway.spec)
+        slot = next(slot for slot in count() if (machine, slot) not in self._slots.values())
+        self._slots[node] = machine, slot
+        node.workerinput.update(
+            vlmcomp_slot=slot,
+            vlmcomp_workers_here=self._workers[machine],
+            vlmcomp_is_remote=bool(machine),
+            vlmcomp_exchange=str(self._exchange.folder),
+        )
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -79,16 +95,16 @@ class Distribution:
         if key not in self._suspects:
             self._suspects.update(filter(None, (self._selected.rows[item] for item in items)))
             self._exchange.write("suspects", self._suspects)
-            self._give_back_restart()
+            self._discount_restart()
             return True
         self._controller.record_failure(key, "Its worker process died while scoring it alone.")
-        self._give_back_restart()
+        self._discount_restart()
         return False
 
-    def _give_back_restart(self) -> None:
+    def _discount_restart(self) -> None:
         if self._controller.scored > self._scored_at_last_kill:
             self._killing_rows, self._scored_at_last_kill = 0, self._controller.scored
         self._killing_rows += 1
-        # A limit that the user set stands. xdist has no hook for its own.
+        # xdist's default limit has no hook. A limit that the user set is left alone.
         if self._killing_rows <= MOST_KILLING_ROWS and self._config.option.maxworkerrestart is None:
             self._session._failed_nodes_count -= 1

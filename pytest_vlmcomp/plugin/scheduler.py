@@ -41,12 +41,11 @@ class UnitScheduling(LoadScheduling):  # type: ignore[misc]
         if node.shutting_down or node not in self.node2collection:
             return
         # A worker holds an item back until it has the next one, or is told that there is none.
+        # xdist tells them all once each is at its last, so until then any can stand in for another.
         while self.pending and len(self.node2pending[node]) < 2:
             unit = self.pending.popleft()
             self.node2pending[node] += unit
             node.send_runtest_some(unit)
-        if not self.pending:
-            node.shutdown()
 
     def mark_test_pending(self, item: str) -> None:
         assert self.collection is not None
