@@ -1,5 +1,6 @@
 """Removing secrets from anything that is printed or saved."""
 
+import logging
 import re
 import shlex
 from collections.abc import Iterable, Mapping
@@ -28,6 +29,12 @@ def redact(text: str) -> str:
 def redact_command(arguments: Iterable[object]) -> str:
     """Join a command's arguments for a shell, with the secrets of its URLs hidden."""
     return shlex.join(redact(str(argument)) for argument in arguments)
+
+
+def redact_log_record(record: logging.LogRecord) -> bool:
+    """A logging filter that lets every record through, with the secrets of its URLs hidden."""
+    record.msg, record.args = redact(record.getMessage()), ()
+    return True
 
 
 def redact_options(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from pytest_vlmcomp.prompting.prompt import Demonstration, Shot
 _COCO_NUMBER = re.compile(r"(?<!\d)(0{6}\d{6})\.jpg$")
 
 Seed = int | tuple[int, int]
-"""The run's seed, or that and the number of a later draw."""
+"""The run's seed, paired with the draw's number for every draw after the first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +46,7 @@ def drawn_order(demos: DemonstrationSet, seed: Seed) -> list[Demonstration]:
 
 
 def lettered(chosen: Sequence[Demonstration], seed: Seed) -> tuple[Shot, ...]:
-    # Alternating before the shuffle balances the letters; the seed gives the odd one out.
+    """Put the true caption first in half of them. With an odd number, the seed picks the rest."""
     odd = _shuffled(2, seed, "odd")[0]
     return tuple(
         Shot(demonstration, true_first=(place + odd) % 2 == 0)
@@ -64,7 +64,7 @@ def flipped(shot: Shot) -> Shot:
 
 
 class Recogniser:
-    """Knows an image by its bytes or its COCO number, whatever the crop."""
+    """Tells whether two pictures show the same image, by bytes or COCO number, ignoring crops."""
 
     def __init__(self) -> None:
         self._marks = cache(_marks)

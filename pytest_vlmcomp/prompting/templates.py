@@ -80,7 +80,7 @@ class Templates:
         return self._prompt(self._describe_prefix, image, _DESCRIBE)
 
     def _is_own(self, question: str) -> bool:
-        """The paper's few-shot prompts have no place for other wording."""
+        """Whether the user's wording applies. It replaces the paper's few-shot prompt whole."""
         return bool(question or (self.shots and self.wording.words_demonstrations))
 
     def _prompt(self, prefix: tuple[Part, ...], *query: Part, raw: bool = False) -> Prompt:

@@ -35,12 +35,10 @@ class Choice:
 
     def _combine(self, example: Example, answers: Sequence[LogProbs]) -> Score:
         questions = ab_questions(example, self._order_seed)
-        odds = [
-            0.0
-            if answer is None
-            else float(answer[1] - answer[0]) * (1 if question.true_first else -1)
-            for question, answer in zip(questions, answers, strict=True)
-        ]
+        odds = []
+        for question, answer in zip(questions, answers, strict=True):
+            a, b = (0.0, 0.0) if answer is None else answer
+            odds.append(float(b - a if question.true_first else a - b))
         details = order_details(questions, odds) if self._order_seed is None else {}
         details |= answer_details(answers)
         matrix = tied(example) if "unreadable" in details else matrix_of(example, questions, odds)

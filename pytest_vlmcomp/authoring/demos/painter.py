@@ -4,8 +4,9 @@ import base64
 import io
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import requests
 from PIL import Image
 from pydantic import BaseModel, Field, ValidationError
 
@@ -16,10 +17,10 @@ from pytest_vlmcomp.examples.picture import FORMATS
 from pytest_vlmcomp.files.storage import digest_of, write_bytes
 from pytest_vlmcomp.models.served.endpoint import Endpoint
 from pytest_vlmcomp.models.served.faults import BadReply
+from pytest_vlmcomp.sources.downloads import Refused, download
 
 MAX_BYTES = 50_000_000
 _TEMPORARY_ERRORS = (408, 429)
-_DOWNLOAD_TIMEOUT = (15, 60)
 
 
 class _Image(BaseModel):
@@ -91,21 +92,16 @@ def _download(url: str) -> bytes:
     """The link may lead to another host, so it gets no key. It is signed, so it is never shown."""
     if not url.lower().startswith(("http://", "https://")):
         raise Unusable("The picture's link is not a web address")
-    content = bytearray()
-    try:
-        with requests.get(url, stream=True, timeout=_DOWNLOAD_TIMEOUT) as response:
-            # Stores differ in which client error an expired link gives.
-            if 400 <= response.status_code < 500 and response.status_code not in _TEMPORARY_ERRORS:
-                raise Unusable(f"The picture's link gave HTTP {response.status_code}")
-            if not response.ok:
-                raise VlmcompError(f"A picture's link gave HTTP {response.status_code}.")
-            for chunk in response.iter_content(2**16):
-                content += chunk
-                if len(content) > MAX_BYTES:
-                    raise Unusable(f"The picture is over the limit of {MAX_BYTES:,} bytes")
-    except requests.RequestException as error:
-        raise VlmcompError(f"Could not download a picture ({type(error).__name__}).") from None
-    return bytes(content)
+    with TemporaryDirectory() as folder:
+        try:
+            download(url, path := Path(folder, "picture"), lambda path: None, MAX_BYTES)
+        except ValueError as error:
+            status = error.status if isinstance(error, Refused) else 0
+            if status in _TEMPORARY_ERRORS or status >= 500 or error.__cause__:
+                raise VlmcompError(f"Could not download a picture: {error}.") from None
+            # An expired link gives some other status, or a web page.
+            raise Unusable(f"The picture could not be downloaded: {error}") from None
+        return path.read_bytes()
 
 
 def _format_of(content: bytes) -> str:

@@ -1,5 +1,6 @@
 """Requests to one server through the official client, which retries and backs off."""
 
+import logging
 import math
 import os
 import threading
@@ -10,6 +11,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from pytest_vlmcomp.errors import UsageError, VlmcompError
+from pytest_vlmcomp.files.redaction import redact_log_record
 from pytest_vlmcomp.models.served.address import Address
 from pytest_vlmcomp.models.served.faults import BadReply, RateLimited, Unanswered, fault_of
 
@@ -29,6 +31,9 @@ class Endpoint:
     def __init__(self, address: Address) -> None:
         import openai
 
+        # The client's transport logs each request's URL, and pytest saves logs in its reports.
+        for transport in ("httpx", "httpx2"):
+            logging.getLogger(transport).addFilter(redact_log_record)
         self.address = address
         self.timeout = _timeout()
         self.silence = self.timeout / 15

@@ -37,7 +37,10 @@ _TOKEN_LIMITS = {"max_tokens", "max_completion_tokens"}
 _REASONING_FIELDS = {*_TOKEN_LIMITS, "reasoning_effort", "chat_template_kwargs"}
 """A preset that sets one of these has decided whether the model may reason."""
 # Thinking is off from the start: if the chat template opens it, a short reply shows no sign of it.
-_DEFAULT_FIELDS = {"temperature": 0, "chat_template_kwargs": {"enable_thinking": False}}
+_DEFAULT_FIELDS: dict[str, Any] = {
+    "temperature": 0,
+    "chat_template_kwargs": {"enable_thinking": False},
+}
 
 _Messages = list[Any]
 
@@ -57,7 +60,7 @@ class ServedModel:
         self._spec = spec
         self._endpoint = Endpoint(read_address(spec.base_url, "--vlm-base-url"))
         self._demonstration_url = functools.lru_cache(_REMEMBERED_DEMONSTRATIONS)(data_url)
-        # After a failure the runner asks again in smaller groups, which must cost nothing.
+        # After a failure the runner asks again in smaller batches, which must send no request.
         self._remembered: LRUCache[tuple[Prompt, Query], Completion | Exception]
         self._remembered = LRUCache(_REMEMBERED_PROMPTS)
         self._probe = Probe(self._ask_for_probe, self._endpoint.address.url)
@@ -209,7 +212,7 @@ class ServedModel:
         return completion
 
     def _stop_unless_serving(self, failure: ExampleError, query: Query) -> None:
-        """Tell a bad prompt from a bad server, by asking for one token that it should give."""
+        """Stop the run if the server also fails a prompt that it answered, or a trivial one."""
         if isinstance(failure, Rejected) and self._answered:
             return
         failed = time.monotonic()

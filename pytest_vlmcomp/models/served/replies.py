@@ -4,8 +4,9 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from pytest_vlmcomp.models.served.address import Address
 from pytest_vlmcomp.models.served.endpoint import Endpoint
@@ -46,10 +47,6 @@ class _Token(BaseModel):
     top_logprobs: list["_Token"] | None = None
 
 
-class _LogProbs(BaseModel):
-    content: list[_Token] | None = None
-
-
 class _Message(BaseModel):
     content: str | None = None
     refusal: str | None = None
@@ -57,32 +54,19 @@ class _Message(BaseModel):
     reasoning_content: str | None = None
 
 
-class _Choice(BaseModel):
-    message: _Message
-    finish_reason: str | None = None
-    logprobs: _LogProbs | None = None
-
-
-class _Details(BaseModel):
-    reasoning_tokens: int | None = None
-
-
-class _Usage(BaseModel):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    total_tokens: int | None = None
-    completion_tokens_details: _Details | None = None
-
-    def unlisted_tokens(self) -> int:
-        """Gemini's reasoning shows only as a total that is larger than its parts."""
-        if not (self.prompt_tokens and self.total_tokens):
-            return 0
-        return max(self.total_tokens - self.prompt_tokens - (self.completion_tokens or 0), 0)
+def _at(key: str, *path: str | int, default: object = None) -> Any:
+    return Field(default, validation_alias=AliasPath(key, *path))
 
 
 class _Body(BaseModel):
-    choices: list[_Choice] = Field(min_length=1)
-    usage: _Usage | None = None
+    message: _Message = _at("choices", 0, "message", default=...)
+    finish_reason: str | None = _at("choices", 0, "finish_reason")
+    logprobs: object = _at("choices", 0, "logprobs")
+    first_token: _Token | None = _at("choices", 0, "logprobs", "content", 0)
+    prompt_tokens: int | None = _at("usage", "prompt_tokens")
+    completion_tokens: int | None = _at("usage", "completion_tokens")
+    total_tokens: int | None = _at("usage", "total_tokens")
+    reasoning_tokens: int | None = _at("usage", "completion_tokens_details", "reasoning_tokens")
 
 
 def read_completion(endpoint: Endpoint, content: bytes) -> Completion:
@@ -93,34 +77,32 @@ def read_completion(endpoint: Endpoint, content: bytes) -> Completion:
     except ValidationError:
         said = address.excerpt(content.decode(errors="replace"))
         raise BadReply(address, f"sent something other than a chat completion ({said})") from None
-    choice, usage = body.choices[0], body.usage or _Usage()
-    written = (usage.completion_tokens or 0) + usage.unlisted_tokens()
-    endpoint.count(prompt_tokens=usage.prompt_tokens or 0, completion_tokens=written)
-    if choice.message.refusal or choice.finish_reason == "content_filter":
-        said = address.excerpt(choice.message.refusal or "content filter")
+    message, read, written = body.message, body.prompt_tokens or 0, body.completion_tokens or 0
+    # Gemini's reasoning shows only as a total that is larger than its parts.
+    unlisted = max((body.total_tokens or 0) - read - written, 0) if read else 0
+    endpoint.count(prompt_tokens=read, completion_tokens=written + unlisted)
+    if message.refusal or body.finish_reason == "content_filter":
+        said = address.excerpt(message.refusal or "content filter")
         raise Refused(f"The model at {address.url} refused: {said}")
-    if choice.finish_reason in ("abort", "error"):
+    if body.finish_reason in ("abort", "error"):
         raise BadReply(address, "broke off its reply")
-    text, top = choice.message.content or "", _top_tokens(choice, address)
+    text, top = message.content or "", _top_tokens(body, address)
     reasoned = bool(
-        (choice.message.reasoning or choice.message.reasoning_content or "").strip()
-        or (usage.completion_tokens_details or _Details()).reasoning_tokens
-        or usage.unlisted_tokens()
+        (message.reasoning or message.reasoning_content or "").strip()
+        or body.reasoning_tokens
+        or unlisted
         or _THINKING.match(text or (top[0][0] if top else ""))
     )
-    if choice.message.content is None and not reasoned:
+    if message.content is None and not reasoned:
         raise BadReply(address, "sent a reply with null content")
-    finished = choice.finish_reason != "length"
-    return Completion(
-        address.hide_in_reply(text), finished, top, usage.prompt_tokens or 0, reasoned
-    )
+    finished = body.finish_reason != "length"
+    return Completion(address.hide_in_reply(text), finished, top, read, reasoned)
 
 
-def _top_tokens(choice: _Choice, address: Address) -> TopTokens | None:
-    if choice.logprobs is None or not choice.logprobs.content:
+def _top_tokens(body: _Body, address: Address) -> TopTokens | None:
+    if (chosen := body.first_token) is None:
         # A model that ends its turn at once has no first token to report.
-        return () if choice.logprobs and not choice.message.content else None
-    chosen = choice.logprobs.content[0]
+        return () if body.logprobs is not None and not body.message.content else None
     if not (listed := chosen.top_logprobs):
         return None
     if chosen.token and all(other.token != chosen.token for other in listed):

@@ -251,7 +251,7 @@ def test_a_download_past_the_limit_is_refused(server, generate, capsys, monkeypa
     monkeypatch.setattr(painter, "MAX_BYTES", 10)
     server.script = by_url
     assert generate(OBJECTS)[0] == 1
-    assert "over the limit" in capsys.readouterr().out
+    assert "larger than 10 bytes" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("broken", ["caption", "picture"])
