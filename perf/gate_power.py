@@ -1,27 +1,24 @@
-"""How often the paired test fails a model that is no worse, and which drops it catches.
+"""How often the default gate passes on a set of SugarCrepe's size, and which drops a subset shows.
 
-    python perf/gate_power.py [--sugarcrepe CSV]
+    python perf/gate_power.py
 
-A seeded simulation through the gate's own test. Subsets have their real numbers of rows and
-images. Which rows share an image is drawn at random, unless a CSV with the columns `subset` and
-`filename` gives SugarCrepe's real layout. The sizes of ARO's groups are assumed: a power law over
-45 relations and 117 attribute pairs, with every row counted.
+A seeded simulation through the gate's own statistics. Subsets have their real numbers of rows and
+images, and which rows share an image is drawn at random. The sizes of ARO's groups are assumed: a
+power law over 45 relations and 117 attribute pairs, with every row counted.
 """
 
-import argparse
-import csv
 import math
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_vlmcomp.gate.baseline import DEFAULT_TOLERANCE
-from pytest_vlmcomp.gate.checks import is_significant_drop
-from pytest_vlmcomp.gate.significance import drop_p_value, levels
+from pytest_vlmcomp.gate.bounds import Pairs, bound_of
+from pytest_vlmcomp.gate.significance import holm, p_values
 from pytest_vlmcomp.results.measurements import weights_of
 
-CORRELATION = 0.1
+CORRELATION = 0.02
+"""Of two flips on one image. It is 0.009 between GPT-4V's two runs on all of SugarCrepe, and from
+-0.03 to 0.03 for damaged copies of SigLIP."""
 SUGARCREPE_IMAGES = 1560
 SUGARCREPE = {  # Rows and images.
     "add_att": (692, 497),
@@ -71,17 +68,11 @@ def spread(rng, rows, images):
     return np.concatenate([images, rng.choice(images, rows - len(images))])
 
 
-def sugarcrepe(rng, path=None):
-    if path:
-        with path.open(newline="") as file:
-            rows = list(csv.DictReader(file))
-        numbers = np.unique([row["filename"] for row in rows], return_inverse=True)[1]
-        images = {name: numbers[[row["subset"] == name for row in rows]] for name in SUGARCREPE}
-    else:
-        images = {
-            name: spread(rng, rows, rng.choice(SUGARCREPE_IMAGES, count, replace=False))
-            for name, (rows, count) in SUGARCREPE.items()
-        }
+def sugarcrepe(rng):
+    images = {
+        name: spread(rng, rows, rng.choice(SUGARCREPE_IMAGES, count, replace=False))
+        for name, (rows, count) in SUGARCREPE.items()
+    }
     return lay_out("sugarcrepe", {name: (own, np.zeros_like(own)) for name, own in images.items()})
 
 
@@ -95,14 +86,6 @@ def aro(rng):
     return lay_out("aro", subsets)
 
 
-def winoground():
-    """The three scores flip independently, and the total is the group score again."""
-    rows = np.arange(400), np.zeros(400, dtype=int)
-    layout = lay_out("winoground", dict.fromkeys(("text", "image", "group"), rows))
-    layout.metrics[-1] = replace(layout.metrics[-2], name="winoground/all", is_total=True)
-    return layout
-
-
 def flips(rng, images, broken, fixed):
     """Each row takes its image's draw often enough for two rows to correlate as stated."""
     shared = rng.random(images.max() + 1)[images]
@@ -111,75 +94,51 @@ def flips(rng, images, broken, fixed):
     return draws < 1 - fixed, draws >= broken
 
 
-def fails(metric, old, new, images, level, tolerance):
-    drop = 100 * np.sum(metric.weights * (old.astype(float) - new))
-    return drop > tolerance and is_significant_drop(
-        drop, drop_p_value(old, new, metric.weights, images), tolerance, level
+def failures(layout, old, new, limit):
+    """The metrics that fail: the total without a proof, and a subset that is shown to have lost."""
+    *subsets, total = (
+        (m.name, Pairs(old[m.rows], new[m.rows], m.weights, labels(layout.images[m.rows])))
+        for m in layout.metrics
     )
+    significant = holm({name: p_values(pairs)[0] for name, pairs in subsets})
+    failed = {name for name, pairs in subsets if name in significant and pairs.drop > limit}
+    return failed | ({total[0]} if bound_of(total[1]).loss > limit else set())
 
 
-def shares_of(layouts):
-    return levels({m.name: m.is_total for layout in layouts for m in layout.metrics})
+def labels(images):
+    return np.unique(images, return_inverse=True)[1]
 
 
-def failure_rate(layouts, broken, fixed, runs, tolerance=DEFAULT_TOLERANCE):
-    """The share of runs in which any metric fails."""
-    rng, shares = np.random.default_rng(1), shares_of(layouts)
-
-    def benchmark_fails(layout):
-        old, new = flips(rng, layout.images, broken, fixed)
-        return any(
-            fails(m, old[m.rows], new[m.rows], layout.images[m.rows], shares[m.name], tolerance)
-            for m in layout.metrics
-        )
-
-    return sum(any(map(benchmark_fails, layouts)) for _ in range(runs)) / runs
+def pass_rate(layout, broken, fixed, limit, runs):
+    rng = np.random.default_rng(1)
+    draws = (flips(rng, layout.images, broken, fixed) for _ in range(runs))
+    return np.mean([not failures(layout, old, new, limit) for old, new in draws])
 
 
 def detectable(layout, metric, runs):
-    """The drop, to a tenth of a point, that the metric catches in four runs of five."""
-    images, level = layout.images[metric.rows], shares_of([layout])[metric.name]
-
-    def is_caught(tenths):
-        rng, caught = np.random.default_rng(2), 0
-        for run in range(1, runs + 1):
-            old, new = flips(rng, images, 0.01 + tenths / 1000, 0.01)
-            caught += fails(metric, old, new, images, level, DEFAULT_TOLERANCE)
-            if run - caught > 0.2 * runs:
-                return False
-        return True
-
-    missed, found = 5, 8
-    while not is_caught(found):
-        missed, found = found, 2 * found
-    while found - missed > 1:
-        middle = (missed + found) // 2
-        missed, found = (missed, middle) if is_caught(middle) else (middle, found)
-    return found / 10
+    """The drop in one subset, in whole points, that fails it in four runs of five."""
+    rng = np.random.default_rng(2)
+    for drop in range(2, 50):
+        caught = 0
+        for _ in range(runs):
+            old, new = flips(rng, layout.images, 0.01, 0.01)
+            own = flips(rng, layout.images[metric.rows], 0.01 + drop / 100, 0.01)
+            old[metric.rows], new[metric.rows] = own
+            caught += metric.name in failures(layout, old, new, 1)
+        if caught >= 0.8 * runs:
+            return drop
+    return None
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--sugarcrepe", type=Path, metavar="CSV")
-    rng = np.random.default_rng(0)
-    layouts = [sugarcrepe(rng, parser.parse_args().sugarcrepe), aro(rng), winoground()]
-    alone = layouts[:1]
-
-    print("| Gated | Broken | Fixed | Tolerance | Runs | Failed |\n|---|---|---|---|---|---|")
-    for label, chosen, broken, fixed, tolerance, runs in (
-        ("All three benchmarks", layouts, 0.015, 0.015, DEFAULT_TOLERANCE, 1000),
-        ("SugarCrepe", alone, 0.015, 0.015, DEFAULT_TOLERANCE, 2000),
-        ("SugarCrepe", alone, 0.015, 0.015, 0.0, 2000),
-        ("SugarCrepe", alone, 0.02, 0.01, DEFAULT_TOLERANCE, 2000),
-    ):
-        rate = failure_rate(chosen, broken, fixed, runs, tolerance)
-        print(f"| {label} | {broken:.1%} | {fixed:.1%} | {tolerance:g} | {runs:,} | {rate:.1%} |")
-
-    print("\n| Metric | Rows | Drop caught in 80% of runs (points) |\n|---|---|---|")
-    for layout in layouts:
-        for metric in layout.metrics:
-            drop = detectable(layout, metric, 100 if np.ptp(metric.weights) else 200)
-            print(f"| `{metric.name}` | {len(metric.weights):,} | {drop:.1f} |", flush=True)
+    layout = sugarcrepe(np.random.default_rng(0))
+    print("| Broken | Fixed | Limit | Passed, of 1,000 runs |")
+    for broken, fixed, limit in (0.04, 0.04, 1), (0.04, 0.04, 2), (0.045, 0.035, 1), (0.01, 0, 1):
+        rate = pass_rate(layout, broken, fixed, limit, 1000)
+        print(f"| {broken:.1%} | {fixed:.1%} | {limit} | {rate:.1%} |", flush=True)
+    print("\n| Subset | Rows | Drop caught in 80% of runs |")
+    for metric in layout.metrics[:-1]:
+        print(f"| `{metric.name}` | {len(metric.weights):,} | {detectable(layout, metric, 50)} |")
 
 
 if __name__ == "__main__":

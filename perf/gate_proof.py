@@ -1,4 +1,4 @@
-"""How often `no_worse_than: 1` passes: on damaged copies of SigLIP, and at a true loss of 1 point.
+"""How often a proof passes: on damaged copies of SigLIP, and at a true loss of exactly its limit.
 
     python perf/gate_proof.py [--variants CSV] [--runs N] [--wide]
 
@@ -14,7 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_vlmcomp.gate.proof import Pairs, bound_of
+from pytest_vlmcomp.gate.bounds import Pairs, bound_of, images_to_decide
+from pytest_vlmcomp.gate.significance import p_values
 
 LIMIT = 1.0
 IMAGES = (25, 50, 100, 250, 500, 1000, 5000)
@@ -43,13 +44,14 @@ USUAL = ("85% right", "plain", "1 to 14 rows")
 
 def pairs_of(old, new, clusters):
     weights = np.full(len(old), 1 / len(old))
-    return Pairs(old > 0, new > 0, weights, clusters, [(np.arange(len(old)), old, new)])
+    unit = np.abs(old).mean()
+    return Pairs(old > 0, new > 0, weights, clusters, (old / unit, new / unit))
 
 
 def outcome(pairs, limit=LIMIT):
     """`passed`, `assumed` for a pass that names its assumption, or `failed`."""
     bound = bound_of(pairs)
-    if not bound.rules_out(limit, pairs.images):
+    if bound.loss > limit:
         return "failed"
     return "assumed" if bound.with_outright_failures > limit else "passed"
 
@@ -114,16 +116,33 @@ def read_variants(path):
     return margins, np.unique([row["filename"] for row in rows], return_inverse=True)[1]
 
 
-def pass_rate(old, new, photos, drawn, runs, limit=LIMIT):
-    """On photos drawn with replacement."""
-    rng = np.random.default_rng(drawn)
+def draws(old, new, photos, drawn, runs, seed=None):
+    """Pairs on photos drawn with replacement."""
+    rng = np.random.default_rng(drawn if seed is None else seed)
     rows_of = [np.flatnonzero(photos == photo) for photo in range(photos.max() + 1)]
-    passes = 0
     for _ in range(runs):
         chosen = [rows_of[photo] for photo in rng.integers(len(rows_of), size=drawn)]
         rows, clusters = np.concatenate(chosen), np.repeat(np.arange(drawn), list(map(len, chosen)))
-        passes += outcome(pairs_of(old[rows], new[rows], clusters), limit) != "failed"
-    return passes / runs
+        yield pairs_of(old[rows], new[rows], clusters)
+
+
+def pass_rate(old, new, photos, drawn, runs, limit=LIMIT):
+    return np.mean([outcome(p, limit) != "failed" for p in draws(old, new, photos, drawn, runs)])
+
+
+def is_undecided(pairs, limit):
+    is_regressed = pairs.drop > limit and p_values(pairs)[0] <= 0.05
+    return outcome(pairs, limit) == "failed" and not is_regressed
+
+
+def forecasts_met(old, new, photos, drawn, runs, limit=2.0):
+    """For each undecided draw with a forecast: whether a fresh draw of that size is decided."""
+    met = []
+    for seed, pairs in enumerate(draws(old, new, photos, drawn, runs)):
+        if is_undecided(pairs, limit) and (needed := images_to_decide(pairs, limit)):
+            (larger,) = draws(old, new, photos, needed, 1, seed)
+            met.append(not is_undecided(larger, limit))
+    return met
 
 
 def print_row(*cells):
@@ -143,22 +162,15 @@ def main():
     if args.variants:
         margins, photos = read_variants(args.variants)
         old = margins.pop("float32")
-        print_row(
-            "Form",
-            "Change",
-            "At worst",
-            "Verdict",
-            "25 photos",
-            "50",
-            "178",
-            "178, at its own loss",
-        )
+        sizes = 25, 50, 100, 178, 1000
+        print("Passes at the default limit: 2 points, and 1 from 1,000 photos")
+        print_row("Form", "Change", "At worst", *sizes, "Forecast met")
         for form, new in margins.items():
             pairs = pairs_of(old, new, photos)
-            rates = (f"{pass_rate(old, new, photos, n, args.runs):.1%}" for n in (25, 50, 178))
-            own = pass_rate(old, new, photos, 178, args.runs, pairs.drop)
+            rates = [pass_rate(old, new, photos, n, args.runs, 1 + (n < 1000)) for n in sizes]
+            met = forecasts_met(old, new, photos, 50, args.runs // 5)
             figures = f"{-pairs.drop:+.2f}", f"{-bound_of(pairs).loss:+.2f}"
-            print_row(form, *figures, outcome(pairs), *rates, f"{own:.1%}")
+            print_row(form, *figures, *(f"{r:.1%}" for r in rates), f"{sum(met)} of {len(met)}")
     settings = [USUAL]
     if args.wide:
         for place, choices in enumerate((MODELS, SCORERS, LAYOUTS)):

@@ -17,10 +17,10 @@ from pytest_vlmcomp.examples.example import Example, Rules
 from pytest_vlmcomp.examples.measure import usual_measures
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.files.storage import digest_of
-from pytest_vlmcomp.gate.judging import GateOptions, gate_run
+from pytest_vlmcomp.gate.gating import gate_run
 from pytest_vlmcomp.results.metrics import metrics_of
 from pytest_vlmcomp.results.outcome import Outcome
-from pytest_vlmcomp.results.run import Method, Mode, ModeRun, Run, Section
+from pytest_vlmcomp.results.run import Gating, Method, Mode, ModeRun, Run, Section
 from pytest_vlmcomp.results.store import read_run, write_run
 
 METHOD = Method("cosine", "standard", digest_of("prompts"), None, "ranking")
@@ -81,11 +81,9 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with timed("record"):
-            gate_run(base, GateOptions(folder, update=True))
+            gate_run(base, Gating(name, update=True))
         with timed("gate"):
-            (judgement,) = gate_run(candidate, GateOptions(folder))
-        with timed("gate, with proofs"):
-            gate_run(candidate, GateOptions(folder, no_worse_than=1))
+            (judgement,) = gate_run(candidate, Gating(name))
         with timed("metrics"):
             metrics_of(candidate.runs[0])
         with timed("write the run"):

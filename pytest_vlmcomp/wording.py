@@ -13,6 +13,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def points(value: float) -> str:
+    return f"{value:g} point{'' if value == 1 else 's'}"
+
+
 def apart(value: float, bound: float) -> str:
     """Two decimals, or as many as it takes not to look equal to the bound."""
     digits = next((n for n in range(2, 9) if round(value, n) != round(bound, n)), 2)

@@ -16,7 +16,8 @@ def _isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("VLMCOMP_OFFLINE", "1")
     # pytester moves HOME, which would hide the downloaded weights.
     monkeypatch.setenv("HF_HOME", HF_HOME)
-    for name in ("VLMCOMP_DATA", "OPENAI_BASE_URL", "OPENAI_API_KEY", "GITHUB_STEP_SUMMARY"):
+    settings = "VLMCOMP_DATA", "OPENAI_BASE_URL", "OPENAI_API_KEY", "GITHUB_STEP_SUMMARY", "CI"
+    for name in settings:
         monkeypatch.delenv(name, raising=False)
     # Or each of hundreds of processes would compile the package and pytest's plugins again.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)

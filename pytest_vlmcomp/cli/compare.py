@@ -19,17 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--no-worse-than",
         "--vlm-no-worse-than",
         metavar="POINTS",
-        help="each benchmark's total passes only if a larger loss is ruled out",
+        help="each benchmark's total passes only if a larger loss is ruled out (default: 1 or 2)",
     )
     parser.add_argument(
-        "--tolerance",
-        metavar="POINTS",
-        help="a larger drop fails if it is significant (default: 0.5)",
+        "--max-drop", metavar="POINTS", help="ask for no proof, and fail a total that drops by more"
     )
-    parser.add_argument("--max-drop", metavar="POINTS", help="a larger drop fails in any case")
-    parser.add_argument(
-        "--vlm-strict", "--strict", dest="strict", action="store_true", help="fail skipped metrics"
-    )
+    parser.add_argument("--vlm-strict", action="store_true", help="fail what the base lacks")
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
         "--out", type=Path, metavar="DIR", help="write the candidate with these verdicts to DIR"
@@ -58,9 +53,8 @@ def run(args: argparse.Namespace) -> int:
         args.base,
         args.candidate,
         no_worse_than=points("--no-worse-than", args.no_worse_than),
-        tolerance=points("--tolerance", args.tolerance),
         max_drop=points("--max-drop", args.max_drop),
-        strict=args.strict,
+        strict=args.vlm_strict,
         base_model=args.base_model,
         candidate_model=args.candidate_model,
     )

@@ -11,15 +11,14 @@ from urllib.parse import urlsplit
 
 from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.reports.terminal import wrapped
+from pytest_vlmcomp.reports.formats import wrapped
 
 HELP = "write evals/, baselines/ and a GitHub Actions workflow, keeping any file that exists"
 
+_FIRST_BENCHMARK = "scenes"
 # Rows that need no download, and on which this model is far above chance.
-COMMAND = (
-    "pytest evals/ --model siglip --vlm-benchmark shapes/objects --vlm-limit 60 --vlm-dtype float32"
-)
-GATE = "--vlm-strict --vlm-no-worse-than 1"
+_FIRST_ROWS = "--vlm-benchmark scenes/objects --vlm-limit 60"
+_COMMAND = "pytest evals/ --model siglip"
 
 _STARTER = Path(__file__).with_name("starter")
 _WORKFLOW = ".github/workflows/vlmcomp.yml"
@@ -34,14 +33,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "folder", nargs="?", type=Path, default=Path(), help="the project's root (default: here)"
     )
+    parser.add_argument(
+        "--vlm-benchmark",
+        action="append",
+        choices=list(BUILT_IN),
+        metavar="NAME",
+        help=f"write this benchmark's eval file; repeatable (default: {_FIRST_BENCHMARK})",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     url = _install_url()
-    install = f"pip install {shlex.quote(url)}" if url else "pip install -r requirements.txt"
-    values = {"COMMAND": COMMAND, "GATE": GATE, "INSTALL": json.dumps(install)}
+    install = f"uv pip install {shlex.quote(url)}" if url else "uv pip install -r requirements.txt"
+    rows = " ".join(f"--vlm-benchmark {name}" for name in args.vlm_benchmark or ()) or _FIRST_ROWS
+    record = f"{_COMMAND} {rows} --vlm-dtype float32 --vlm-update-baseline"
+    values = {"COMMAND": _COMMAND, "RECORD": record, "INSTALL": json.dumps(install)}
     values["BRANCH"] = ", ".join(map(json.dumps, _default_branches(args.folder)))
-    texts = {f"evals/test_{name}.py": _filled("eval.py", {"NAME": name}) for name in BUILT_IN}
+    names = args.vlm_benchmark or [_FIRST_BENCHMARK]
+    texts = {f"evals/test_{name}.py": _filled("eval.py", {"NAME": name}) for name in names}
     texts |= {target: _filled(template, values) for target, template in _TEMPLATES.items()}
     written = [target for target, text in texts.items() if _create(args.folder / target, text)]
     kept = [target for target in texts if target not in written]
@@ -54,8 +63,8 @@ def run(args: argparse.Namespace) -> int:
             "so list it there as\n  pytest-vlmcomp @ git+URL_OF_ITS_REPOSITORY"
         )
     enter = "" if args.folder == Path() else f"  cd {shlex.quote(str(args.folder))}\n"
-    print(f"\nRecord a baseline, and commit it:\n{enter}  {COMMAND} --vlm-update-baseline")
-    print(f"Then gate on it, as the workflow does:\n  {COMMAND} {GATE}")
+    print(f"\nRecord the model that you trust, and commit baselines/:\n{enter}  {record}")
+    print(f"Then gate on that record, or a checkpoint with --model siglip@./ckpt:\n  {_COMMAND}")
     return 0
 
 

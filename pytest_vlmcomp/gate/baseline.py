@@ -1,6 +1,5 @@
 """`<mode>.yaml`: the thresholds and limits that people write."""
 
-import codecs
 import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -14,7 +13,6 @@ from pytest_vlmcomp.files.yaml_files import read_yaml
 from pytest_vlmcomp.results.names import TOTAL, is_among
 
 FORMAT = 1
-DEFAULT_TOLERANCE = 0.5
 KnownMetrics = Mapping[str, Collection[str] | None]
 """Each benchmark that exists, to its metrics' names, or to None if it was not loaded."""
 
@@ -24,7 +22,6 @@ T = TypeVar("T")
 _NUMBER = re.compile(r"([-+]?(?:\d+(?:\.\d*|,\d{1,2})?|\.\d+))\s*(%|points?)?")
 _LOOKS_MEANT = re.compile(r"[^.]*shot.*\.ya?ml(\.txt)?", re.IGNORECASE)
 _MODE_FILE = re.compile(r"(0-shot(\+.+)?|[1-9]\d*-shot-.+)\.yaml")
-_BLANK = b" \t\r\n\0" + codecs.BOM_UTF8 + codecs.BOM_UTF16
 _COUNT = re.compile(r"\d+|\d{1,3}(?:[,_\s]\d{3})+")
 
 
@@ -82,7 +79,6 @@ class Baseline(BaseModel):
 
     format: Literal[1] = 1
     thresholds: dict[str, Annotated[float, BeforeValidator(_parse_threshold)]] = {}
-    tolerance: Annotated[dict[str, Points], BeforeValidator(_by_name)] = {}
     max_drop: Annotated[dict[str, Points], BeforeValidator(_by_name)] = {}
     no_worse_than: Annotated[dict[str, Points], BeforeValidator(_by_name)] = {}
     protocol: ProtocolName | None = None
@@ -108,36 +104,47 @@ class Baseline(BaseModel):
         bare = {key for key in cls.model_fields if data.get(key) is None}
         return {key: value for key, value in data.items() if key not in bare}
 
-    def tolerance_of(self, metric: str) -> float:
-        tolerance = _most_specific(self.tolerance, metric)
-        return DEFAULT_TOLERANCE if tolerance is None else tolerance
-
-    def max_drop_of(self, metric: str) -> float | None:
-        return _most_specific(self.max_drop, metric)
+    @property
+    def named_metrics(self) -> list[str]:
+        """The metrics and benchmarks that a threshold or a limit names."""
+        return list(filter(None, self.thresholds | self.max_drop | self.no_worse_than))
 
     def no_worse_than_of(self, metric: str, is_total: bool) -> float | None:
-        """One value, or a benchmark's, is for totals. Other metrics must be named."""
-        if is_total:
-            total = f"{metric.partition('/')[0]}/{TOTAL}"
-            return self.no_worse_than.get(metric, _most_specific(self.no_worse_than, total))
-        return self.no_worse_than.get(metric)
+        return _limit_of(self.no_worse_than, metric, is_total)
 
-    def limits_drop_of(self, metric: str) -> bool:
-        """The file sets a limit for it that takes a record to apply."""
-        return _most_specific(self.tolerance | self.max_drop, metric) is not None
+    def max_drop_of(self, metric: str, is_total: bool) -> float | None:
+        return _limit_of(self.max_drop, metric, is_total)
+
+    def with_limit_for_totals(self, limit: float | None) -> "Baseline":
+        """The command line's limit replaces those for totals. Other metrics keep their own."""
+        if limit is None:
+            return self
+        kept = {name: own for name, own in self.no_worse_than.items() if _names_a_part(name)}
+        return self.model_copy(update={"no_worse_than": {"": limit, **kept}})
 
     def scorer_of(self, metric: str) -> str | None:
         return _most_specific(self.scorer, metric)
 
 
-def read_baseline(path: Path) -> Baseline | None:
+class _BaselineFile(Baseline):
+    tolerance: Annotated[dict[str, Points], BeforeValidator(_by_name)] = {}
+    """Older files have it. It is read as `no_worse_than`."""
+
+
+def read_baseline(path: Path, has_record: bool = True) -> Baseline | None:
     if (near := path.with_suffix(".yml")).exists():
         raise UsageError(f"{near} would be ignored. Rename it to {path.name}.")
     if path.exists() or path.is_symlink():
-        baseline = read_yaml(path, Baseline)
-        if not path.read_bytes().strip(_BLANK):
+        file = read_yaml(path, _BaselineFile)
+        if not path.read_bytes().strip():
             raise UsageError(f"{path} is empty. Restore it, or delete it if it is not needed.")
-        return baseline
+        fields = dict(file)
+        tolerance = fields.pop("tolerance")
+        # Without a record a tolerance did nothing, and it always gave way to no_worse_than.
+        for name, value in tolerance.items() if has_record else ():
+            if file.no_worse_than_of(name, is_total=not _names_a_part(name)) is None:
+                fields["no_worse_than"] = {**fields["no_worse_than"], name: value}
+        return Baseline.model_construct(**fields)
     # Beside a record, thresholds in a misnamed file would be lost without a word.
     for other in sorted(path.parent.glob("*")):
         if _LOOKS_MEANT.fullmatch(other.name) and not _MODE_FILE.fullmatch(other.name):
@@ -172,8 +179,21 @@ def check_names(baseline: Baseline, path: Path, known: KnownMetrics) -> None:
 def names_in(baseline: Baseline) -> Iterator[tuple[str, str]]:
     for key in ("thresholds", "rows"):
         yield from ((key, name) for name in getattr(baseline, key))
-    for key in ("tolerance", "max_drop", "no_worse_than", "scorer"):
+    for key in ("max_drop", "no_worse_than", "scorer"):
         yield from ((key, name) for name in getattr(baseline, key) if name)
+
+
+def _limit_of(limits: Mapping[str, float], metric: str, is_total: bool) -> float | None:
+    """One value, or a benchmark's, is for totals. Any other metric must be named.
+
+    A subset that stands in for its total takes the stricter of the two limits.
+    """
+    of_total = _most_specific(limits, f"{metric.partition('/')[0]}/{TOTAL}") if is_total else None
+    return min((v for v in (limits.get(metric), of_total) if v is not None), default=None)
+
+
+def _names_a_part(name: str) -> bool:
+    return name.partition("/")[2] not in ("", TOTAL)
 
 
 def _most_specific(values: Mapping[str, T], metric: str) -> T | None:

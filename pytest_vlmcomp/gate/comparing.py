@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.gate.baseline import Baseline, points_of
-from pytest_vlmcomp.gate.judging import judge_mode, not_gated
-from pytest_vlmcomp.gate.record import record_of, without_margins
+from pytest_vlmcomp.gate.gating import judge_by_run
 from pytest_vlmcomp.gate.verdict import Judgement, Verdict
 from pytest_vlmcomp.results.run import ModeRun, Run
 from pytest_vlmcomp.results.store import read_run
@@ -47,7 +46,6 @@ def compare(
     candidate: "Evaluation | Run | str | PathLike[str]",
     *,
     no_worse_than: float | None = None,
-    tolerance: float | None = None,
     max_drop: float | None = None,
     strict: bool = False,
     base_model: str | None = None,
@@ -58,7 +56,7 @@ def compare(
     The limits are in points, as in a baseline file. `base_model` and `candidate_model` pick one
     model out of a run with several. Raises VlmcompError if the runs cannot be compared.
     """
-    given = {"no_worse_than": no_worse_than, "tolerance": tolerance, "max_drop": max_drop}
+    given = {"no_worse_than": no_worse_than, "max_drop": max_drop}
     limits = {key: points_of(key, value) for key, value in given.items() if value is not None}
     base, candidate = _picked(base, base_model), _picked(candidate, candidate_model)
     return Comparison(candidate, _judge(base, candidate, Baseline.model_validate(limits), strict))
@@ -76,57 +74,24 @@ def _picked(source: "Evaluation | Run | str | PathLike[str]", model: str | None)
 
 
 def _judge(base: Run, candidate: Run, limits: Baseline, strict: bool) -> tuple[Judgement, ...]:
-    """The base stands in for the record. Fails if nothing at all could be compared."""
     for role, run in (("base", base), ("candidate", candidate)):
         if run.shard:
             raise UsageError(f"The {role} is one shard of a run. Use `vlmcomp merge` first.")
         if not run.runs:
             raise UsageError(f"The {role} has no results.")
-    judgements = [_compare(base, candidate, part, limits, strict) for part in candidate.runs]
-    verdicts = [verdict for judgement in judgements for verdict in judgement.verdicts]
-    text = None
-    if not {part.mode.name for part in base.runs} & {part.mode.name for part in candidate.runs}:
-        text = "comparison: the two runs share no mode. To compare modes, use `vlmcomp table`."
-    elif not any(_partner(base, part) for part in candidate.runs):
-        text = "comparison: the two runs share no model. Pick the base's with --base-model."
-    elif not any(verdict.change or verdict.status == "failed" for verdict in verdicts):
-        text = "comparison: the two runs have no scored rows of any metric in common."
-    if text:
-        nothing = Verdict("comparison", "failed", "nothing compared", text)
-        judgements[-1] = judgements[-1].with_verdict(nothing)
-    partners = [_partner(base, part) for part in candidate.runs]
-    if unused := [part for part in base.runs if not any(part is other for other in partners)]:
+    partners = [_partners(base, part) for part in candidate.runs]
+    judgements = [
+        judge_by_run(candidate, part, own, limits, strict)
+        for part, own in zip(candidate.runs, partners, strict=True)
+    ]
+    if unused := [part for part in base.runs if all(part is not p[0] for p in partners if p)]:
         names = some([f"{part.model} {part.mode.name}" for part in unused])
         notes = (*judgements[-1].notes, f"Only in the base, so not compared: {names}.")
         judgements[-1] = replace(judgements[-1], notes=notes)
     return tuple(judgements)
 
 
-def _compare(
-    base: Run, candidate: Run, mode_run: ModeRun, limits: Baseline, strict: bool
-) -> Judgement:
-    partner = _partner(base, mode_run)
-    if partner is None:
-        has = some([f"{part.model} {part.mode.name}" for part in base.runs])
-        text = f"the base has no {mode_run.model} {mode_run.mode.name}. It has {has}."
-        judgement = judge_mode(candidate, mode_run, "base", limits, None, strict)
-        return judgement.with_verdict(not_gated("no baseline", text, strict))
-    if unscored := sum(not row.is_scored for part in partner.sections for row in part.outcomes):
-        raise UsageError(
-            f"The base cannot be a baseline: {counted(unscored, 'example')} of "
-            f"{partner.model} {partner.mode.name} could not be scored."
-        )
-    record = record_of(partner, base)
-    if base.format == 1:
-        record = without_margins(record)
-    judgement = judge_mode(candidate, mode_run, partner.model, limits, record, strict)
-    if partial := [f"{part.benchmark}/{part.subset}" for part in partner.sections if part.pending]:
-        warning = f"Partial in the base, so not compared: {some(partial)}."
-        return replace(judgement, warnings=(*judgement.warnings, warning))
-    return judgement
-
-
-def _partner(base: Run, mode_run: ModeRun) -> ModeRun | None:
+def _partners(base: Run, mode_run: ModeRun) -> list[ModeRun]:
     """A base with one model serves every candidate. Among several, the names must match."""
     has_one_model = len({part.model for part in base.runs}) == 1
     partners = [
@@ -136,4 +101,10 @@ def _partner(base: Run, mode_run: ModeRun) -> ModeRun | None:
     ]
     if len(partners) > 1:
         raise UsageError(f"The base has several runs of {partners[0].model} {mode_run.mode.name}.")
-    return partners[0] if partners else None
+    for part in partners:
+        if lacking := part.rows_without_scores:
+            raise UsageError(
+                f"The base cannot be a baseline: {part.model} {part.mode.name} has no score for "
+                f"{counted(lacking, 'row')}."
+            )
+    return partners

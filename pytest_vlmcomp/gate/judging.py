@@ -1,326 +1,249 @@
-"""The gate: finds each model's baseline, judges a run by it, and records on request."""
+"""The rule: from a run's metrics, their limits and a base, to verdicts. Read it from the top."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from pytest_vlmcomp.errors import UsageError, unknown_name
-from pytest_vlmcomp.gate.baseline import (
-    Baseline,
-    KnownMetrics,
-    check_names,
-    names_in,
-    read_baseline,
-)
-from pytest_vlmcomp.gate.checks import GUARDS_NOTHING, judge_metric
-from pytest_vlmcomp.gate.differences import model_notes
-from pytest_vlmcomp.gate.evidence import POOL, gather
-from pytest_vlmcomp.gate.record import (
-    Record,
-    accuracies_in,
-    record_of,
-    recorded_subset,
-    without_margins,
-)
-from pytest_vlmcomp.gate.record_file import read_record
-from pytest_vlmcomp.gate.scope import MISSING, gated_names, is_due, is_left_out, judge_absent
-from pytest_vlmcomp.gate.significance import FALSE_ALARM_RATE, levels
-from pytest_vlmcomp.gate.updating import (
-    chance_warnings,
-    lowering_warnings,
-    obstacle,
-    proof_notes,
-    save,
-)
-from pytest_vlmcomp.gate.verdict import Judgement, Verdict
-from pytest_vlmcomp.results.run import Gating, Mode, ModeRun, Run
-from pytest_vlmcomp.wording import seen_from, some
+from pytest_vlmcomp.examples.measure import Measure
+from pytest_vlmcomp.gate import bounds
+from pytest_vlmcomp.gate.baseline import Baseline
+from pytest_vlmcomp.gate.bounds import Pairs
+from pytest_vlmcomp.gate.obstacles import obstacle_to
+from pytest_vlmcomp.gate.pairing import pair
+from pytest_vlmcomp.gate.record import Record, accuracies_in, recorded_subset
+from pytest_vlmcomp.gate.sequential import mean_at_most
+from pytest_vlmcomp.gate.significance import FALSE_ALARM_RATE, holm
+from pytest_vlmcomp.gate.verdict import Change, Verdict
+from pytest_vlmcomp.results.measurements import Measurement, measurements_of, pooled
+from pytest_vlmcomp.results.run import ModeRun
+from pytest_vlmcomp.wording import apart, counted, points, some
 
-_HOW_TO_RECORD = "Record this run with --vlm-update-baseline, and commit the file."
+MANY_IMAGES = 1000
+"""With this many images, a total may lose 1 point by default. With fewer, it may lose 2."""
+ROUNDING = 1e-9
+"""Points. A figure exactly at its limit is within it, whatever floating point makes of that."""
+
+_PASSES = ("better", "no worse", "identical", "passed")
 
 
 @dataclass(frozen=True, slots=True)
-class GateOptions:
-    baseline_dir: Path
-    baseline: str | None = None
-    """A name to use in place of each model's own."""
-    strict: bool = False
-    update: bool = False
-    no_worse_than: float | None = None
-    """Points, for every benchmark's total. It wins over the baseline file."""
+class Limits:
+    """What one metric must meet, in percent and points."""
 
-    def as_seen_from(self, here: Path) -> Gating:
-        folder = seen_from(here, self.baseline_dir).as_posix()
-        return Gating(folder, self.baseline, self.strict, self.no_worse_than)
-
-
-@dataclass(frozen=True, slots=True)
-class _Files:
-    name: str
-    yaml_path: Path
-    record_path: Path
-    baseline: Baseline | None
-    record: Record | None
+    is_total: bool
+    loss: float
+    """The loss that a proof must rule out. Without a proof, a larger one fails if it is shown."""
+    must_prove: bool
+    max_drop: float | None
+    threshold: float | None
+    is_recorded: bool
 
     @property
-    def gated(self) -> list[str]:
-        return gated_names(self.baseline or Baseline(), self.record or {})
+    def needs_base(self) -> bool:
+        return self.is_recorded or self.must_prove or self.max_drop is not None
 
 
-def check_baseline(
-    baseline_name: str, mode: Mode, options: GateOptions, known_metrics: KnownMetrics
-) -> frozenset[str]:
-    """Refuse a bad baseline before any scoring. Returns the names that it gates."""
-    files = _load(baseline_name, mode.name, options)
-    known = dict.fromkeys(files.record or {}) | dict(known_metrics)
-    check_names(files.baseline or Baseline(), files.yaml_path, known)
-    return frozenset(files.gated)
+def judge(run: ModeRun, baseline: Baseline, base: Record) -> list[Verdict]:
+    """A verdict on each metric of the run that is gated, or that has a row with no score."""
+    verdicts = []
+    for metrics in metrics_with_limits(run, baseline, base):
+        obstacles, paired = {}, {}
+        for measured, limits in metrics:
+            is_gated = limits.needs_base or limits.threshold is not None
+            if found := obstacle_to(measured, baseline, base, is_gated, limits.needs_base):
+                obstacles[measured.name] = found
+            elif limits.needs_base and measured.outcomes:
+                paired[measured.name] = pair(base, run, measured)
+        # The metrics that need no proof share the chance of a false alarm.
+        tested = [m.name for m, limits in metrics if m.name in paired and not limits.must_prove]
+        significant = holm({name: paired[name][1].p_value for name in tested})
+        own = []
+        for measured, limits in metrics:
+            name = measured.name
+            if name in obstacles:
+                own.append(replace(obstacles[name], threshold=limits.threshold))
+            elif name in paired or limits.threshold is not None:
+                own.append(_verdict(measured, limits, paired.get(name), name in significant))
+        if metrics[0][0].decided_early and any(verdict.status == "failed" for verdict in own):
+            # The run stopped for a failure, too soon to say that anything else passed.
+            failures = [verdict for verdict in own if verdict.status == "failed"]
+            own = [verdict for verdict in failures if verdict.reason != "undecided"] or failures
+        verdicts += own
+    recorded = accuracies_in(base)
+    return [replace(verdict, recorded=recorded.get(verdict.name)) for verdict in verdicts]
 
 
-def gated_benchmarks(baseline_name: str, options: GateOptions) -> set[str]:
-    """Every benchmark that the baseline mentions, in any mode."""
-    found: set[str] = set()
-    for mode in _modes_in(_folder(baseline_name, options)):
-        # A damaged file stops only the runs of its own mode, in `check_baseline`.
-        with suppress(UsageError):
-            files = _load(baseline_name, mode, options)
-            found.update(files.gated, (name for _, name in names_in(files.baseline or Baseline())))
-    return {name.partition("/")[0] for name in found}
-
-
-def check_one_model_per_record(models: Iterable[tuple[str, str]], options: GateOptions) -> None:
-    """Takes each model's name and the default name of its baseline."""
-    owners: dict[str, str] = {}
-    for model, default_name in models if options.update else ():
-        name = options.baseline or default_name
-        if name in owners:
-            raise UsageError(
-                f"{owners[name]} and {model} would both be recorded as the baseline {name!r}. "
-                "Record one model at a time, or give each its own baseline."
+def metrics_with_limits(
+    run: ModeRun, baseline: Baseline, base: Record
+) -> Iterator[list[tuple[Measurement, Limits]]]:
+    """Each benchmark's metrics."""
+    measurements, recorded = measurements_of(run), accuracies_in(base)
+    for benchmark in dict.fromkeys(measured.benchmark for measured in measurements):
+        parts = [measured for measured in measurements if measured.benchmark == benchmark]
+        total = _total_of(parts, base, recorded)
+        if all(total is not measured for measured in parts):
+            parts.append(total)
+        loss = baseline.no_worse_than_of(total.name, is_total=True)
+        if loss is None:
+            loss = 1.0 if images_of(total) >= MANY_IMAGES else 2.0
+        metrics = []
+        for measured in parts:
+            is_total = measured is total
+            proof = baseline.no_worse_than_of(measured.name, is_total)
+            max_drop = baseline.max_drop_of(measured.name, is_total)
+            is_recorded = measured.name in recorded or (
+                is_total and all(recorded_subset(base, section) for section in total.sections)
             )
-        owners[name] = model
+            limits = Limits(
+                is_total,
+                loss if proof is None else proof,
+                must_prove=proof is not None or (is_total and is_recorded and max_drop is None),
+                max_drop=max_drop,
+                threshold=baseline.thresholds.get(measured.name),
+                is_recorded=is_recorded,
+            )
+            metrics.append((measured, limits))
+        yield metrics
 
 
-def gate_run(run: Run, options: GateOptions) -> tuple[Judgement, ...]:
-    if run.shard:
-        return tuple(
-            Judgement(part.model, part.mode.name, options.baseline or part.baseline_name, ())
-            for part in run.runs
-        )
-    loaded = [(part, _load(part.baseline_name, part.mode.name, options)) for part in run.runs]
-    if options.update:
-        return _update(run, loaded, options)
-    judgements = []
-    for part, files in loaded:
-        judgement = _judge(run, part, files, options)
-        lost = {verdict.name: verdict for verdict in _lost_with_a_mode(run, part, files, options)}
-        verdicts = lost | {verdict.name: verdict for verdict in judgement.verdicts}
-        judgements.append(replace(judgement, verdicts=tuple(verdicts.values())))
-    return tuple(judgements)
+def _total_of(
+    parts: Sequence[Measurement], base: Record, recorded: dict[str, float]
+) -> Measurement:
+    """Where only some subsets ran or are recorded, they stand in for the benchmark's total."""
+    for measured in parts:
+        if measured.is_total and (measured.name in recorded or measured.benchmark not in base):
+            return measured
+    mains = [m for m in parts if len(m.sections) == 1 and m.measure == m.sections[0].main]
+    mains = [measured for measured in mains if measured.name in recorded] or mains
+    return mains[0] if len(mains) == 1 else replace(pooled(mains), measure=Measure("(pooled)"))
 
 
-def judge_mode(
-    run: Run,
-    mode_run: ModeRun,
-    name: str,
-    baseline: Baseline,
-    record: Record | None,
-    strict: bool,
-    no_worse_than: float | None = None,
-) -> Judgement:
-    """Without a record, only metrics with a threshold, a proof to give or a fault get verdicts."""
-    known = without_margins(record or {}) if run.format == 1 else record or {}
-    gathered = {e.measured.name: e for e in gather(mode_run, baseline, known, no_worse_than)}
-    tested = [e.measured for e in gathered.values() if e.pairs and e.measured.measure is not POOL]
-    shares = levels({measured.name: measured.is_total for measured in tested})
-    verdicts = [
-        judge_metric(evidence, baseline, shares.get(key, FALSE_ALARM_RATE), strict)
-        for key, evidence in gathered.items()
-        if record is not None
-        or evidence.threshold is not None
-        or evidence.no_worse_than is not None
-        or evidence.unscored
-        or evidence.differences
-        or (strict and evidence.missing)
-    ]
-    present = {*gathered, *(section.benchmark for section in mode_run.sections)}
-    absent = [key for key in gated_names(baseline, known) if key not in present]
-    due = [key for key in absent if is_due(key, run, mode_run, known)]
-    # A limit on a drop asks nothing of a metric until it is recorded.
-    needed = accuracies_in(known) | baseline.thresholds | baseline.no_worse_than
-    missing = [key for key in due if strict or key in needed]
-    verdicts += judge_absent(missing, run, mode_run, baseline, known, strict)
-    notes = [f"Source of the thresholds: {baseline.source}"] if baseline.source else []
-    notes += model_notes(mode_run, known)
-    if left_out := [key for key in absent if key not in due]:
-        notes.append(f"Left out of this run, so not gated: {some(left_out)}.")
-    if gains := [verdict.name for verdict in verdicts if _is_clear_gain(verdict, baseline)]:
-        notes.append(
-            f"Clearly better than the record: {some(gains, 3)}. "
-            "Keep the gain with --vlm-update-baseline."
-        )
-    warnings = list(_guards_nothing(verdicts))
-    unmet = {verdict.name for verdict in verdicts if verdict.status != "passed"}
-    unrecorded = (key for key in gathered if not gathered[key].pairs and key not in unmet)
-    if verdicts and (unchecked := list(filter(baseline.limits_drop_of, unrecorded))):
-        text = (
-            f"Only thresholds apply to {some(unchecked)}: max_drop and tolerance need a record.\n"
-            + _HOW_TO_RECORD
-        )
-        if strict:
-            verdicts.append(not_gated("not recorded", text, strict))
-        else:
-            warnings.append(text)
-    subsets = filter(None, (recorded_subset(known, section) for section in mode_run.sections))
-    made = dict.fromkeys(", ".join(filter(None, (s.model, s.made))) for s in subsets)
-    return Judgement(
-        mode_run.model,
-        mode_run.mode.name,
-        name,
-        tuple(verdicts),
-        tuple(notes),
-        tuple(warnings),
-        record_made="; ".join(made) or None,
+def images_of(measured: Measurement) -> int:
+    examples = (example for section in measured.sections for example in section.examples)
+    return len({image.name for example in examples if example.counted for image in example.images})
+
+
+def _verdict(
+    measured: Measurement, limits: Limits, paired: tuple[Pairs, Change] | None, is_significant: bool
+) -> Verdict:
+    reason, answer = "passed", ""
+    if paired:
+        reason, answer = _against_base(measured, limits, *paired, is_significant)
+    if limits.threshold is not None:
+        own_reason, own_answer = _against_threshold(measured, limits.threshold)
+        if own_reason == "below threshold" or (own_reason == "undecided" and reason in _PASSES):
+            reason, answer = own_reason, own_answer
+        answer = answer or own_answer
+    lines, change, assumption = [f"{measured.name}: {answer}."], None, None
+    if paired:
+        pairs, change = paired
+        # Two decimals could make a bound that fails look like one that meets the limit.
+        worst = f"{change.worst:+.2f}"
+        if -change.worst > limits.loss:
+            worst = f"-{apart(-change.worst, limits.loss)}"
+        figures = f"change {change.new - change.old:+.2f}, at worst {worst}"
+        lines = [f"{measured.name}: {answer}: {figures}.", _flips(measured, change)]
+        if limits.must_prove and not measured.decided_early:
+            if reason == "undecided":
+                lines += _ways_forward(pairs, change, limits.loss)
+            elif reason in _PASSES and (assumption := _assumption(pairs, limits.loss)):
+                lines.append(assumption)
+    if measured.decided_early:
+        done = len(measured.outcomes)
+        lines[0] += f" Decided on {done:,} of {done + measured.pending:,} rows."
+    return Verdict(
+        measured.name,
+        "passed" if reason in _PASSES else "failed",
+        reason,
+        "\n".join(lines),
+        limits.threshold,
+        change=change,
+        no_worse_than=limits.loss if limits.must_prove else None,
+        assumption=assumption,
     )
 
 
-def not_gated(reason: str, text: str, strict: bool) -> Verdict:
-    if strict:
-        message = f"baseline: {text}\n--vlm-strict makes that a failure."
-        return Verdict("baseline", "failed", reason, message)
-    return Verdict("baseline", "skipped", reason, f"baseline: {text}")
+def _against_base(
+    measured: Measurement, limits: Limits, pairs: Pairs, change: Change, is_significant: bool
+) -> tuple[str, str]:
+    """The reason, and the answer in words."""
+    drop, most, least = change.old - change.new, -change.worst, -change.interval[1]
+    limit = points(limits.loss)
+    if limits.max_drop is not None:
+        # A run that stopped early knows the drop on all rows only within its bounds.
+        low, high = (least, most) if measured.decided_early else (drop, drop)
+        if low > limits.max_drop + ROUNDING:
+            return "past max_drop", f"fell by more than max_drop of {limits.max_drop:g}"
+        if high > limits.max_drop + ROUNDING:
+            return "undecided", f"may have fallen by more than max_drop of {limits.max_drop:g}"
+    if limits.must_prove:
+        is_significant = change.p_value <= FALSE_ALARM_RATE
+    # With early stopping, the bound alone can show a loss.
+    is_shown = is_significant or (limits.is_total and measured.decided_early and least > 0)
+    if is_shown and drop > limits.loss + ROUNDING:
+        return "regressed", f"worse by more than {limit}"
+    if limits.must_prove and most > limits.loss + ROUNDING:
+        return "undecided", f"a loss of over {limit} is neither ruled out nor shown"
+    if change.p_gain <= FALSE_ALARM_RATE and (limits.is_total or limits.must_prove):
+        return "better", "better"
+    if not limits.must_prove:
+        if limits.max_drop is not None:
+            return "passed", f"within max_drop of {limits.max_drop:g}"
+        return "passed", f"no loss of over {limit} is shown"
+    if bounds.is_unharmed(pairs) and bounds.is_unharmed(pairs.swapped()):
+        return "identical", "identical"
+    return "no worse", f"no worse than {limit}"
 
 
-def _is_clear_gain(verdict: Verdict, baseline: Baseline) -> bool:
-    change = verdict.change
+def accuracy_range(measured: Measurement) -> tuple[float, float]:
+    """The lowest and highest that the accuracy on all rows can be."""
+    if not measured.decided_early:
+        return measured.accuracy, measured.accuracy
+    right = measured.right.astype(float)
+    return 100 - mean_at_most(measured, 1 - right), mean_at_most(measured, right)
+
+
+def _against_threshold(measured: Measurement, threshold: float) -> tuple[str, str]:
+    (low, high), line = accuracy_range(measured), f"the threshold of {threshold:g}%"
+    if high < threshold - ROUNDING:
+        return "below threshold", f"{apart(measured.accuracy, threshold)}% is below {line}"
+    if low < threshold - ROUNDING:
+        return "undecided", f"{measured.accuracy:.2f}% on these rows may not meet {line}"
+    return "passed", f"{measured.accuracy:.2f}% meets {line}"
+
+
+def _flips(measured: Measurement, change: Change) -> str:
+    cases = counted(change.cases, "row" if measured.measure.bundle is None else "bundle")
+    broken = some([f"{subset}/{name}" for subset, name in change.broken], 2)
     return (
-        verdict.status == "passed"
-        and change is not None
-        and change.interval[0] > 0
-        and change.new - change.old > baseline.tolerance_of(verdict.name)
+        f"{change.old:.2f}% -> {change.new:.2f}% on {cases}: "
+        f"{len(change.broken):,} broken, {len(change.fixed):,} fixed."
+    ) + (f" Broken: {broken}." if broken else "")
+
+
+def _ways_forward(pairs: Pairs, change: Change, limit: float) -> Iterator[str]:
+    ruled_out = math.ceil(10 * -change.worst) / 10
+    yield (
+        f"These rows rule out a loss of {points(ruled_out)}. To accept that, add "
+        f"--vlm-no-worse-than {ruled_out:g}, or write `no_worse_than: {ruled_out:g}` in the "
+        "baseline file."
     )
-
-
-def _guards_nothing(verdicts: Sequence[Verdict]) -> Iterator[str]:
-    if unguarded := [verdict.name for verdict in verdicts if verdict.reason == GUARDS_NOTHING]:
+    if needed := bounds.images_to_decide(pairs, limit):
         yield (
-            f"The baseline guards nothing in {some(unguarded, 3)}: it would pass with every "
-            "row wrong. Use more rows that the model gets right, or a threshold or max_drop."
+            f"About {needed:,} images would decide four times in five, and this run has "
+            f"{pairs.images:,}. Add rows, and run with --vlm-against ORIGINAL_MODEL."
         )
+    else:
+        yield "The change is too near the limit for more images to decide."
+    if pairs.margins is None:
+        yield "The record has no margins. A new record of the original model would prove more."
 
 
-def _lost_with_a_mode(
-    run: Run, mode_run: ModeRun, files: _Files, options: GateOptions
-) -> Iterator[Verdict]:
-    """Benchmarks have their own demonstrations, so one that is lost can take its mode along."""
-    shots, variant = mode_run.mode.shots, mode_run.mode.name.partition("+")[2]
-    alike = [p for p in run.runs if (p.model, p.mode.shots) == (mode_run.model, shots)]
-    offered = {benchmark for part in alike for benchmark in part.subset_names}
-    for mode in _modes_in(files.yaml_path.parent):
-        is_alike = mode.startswith(f"{shots}-shot-") and mode.partition("+")[2] == variant
-        if is_alike and all(part.mode.name != mode for part in alike):
-            for name in _load(files.name, mode, options).gated:
-                benchmark = name.partition("/")[0]
-                if benchmark not in offered and not is_left_out(benchmark, run):
-                    message = f"{name}: the baseline of {mode} {MISSING}"
-                    yield Verdict(name, "failed", "missing", message)
-
-
-def _judge(run: Run, mode_run: ModeRun, files: _Files, options: GateOptions) -> Judgement:
-    baseline, strict = files.baseline or Baseline(), options.strict
-    judgement = judge_mode(
-        run, mode_run, files.name, baseline, files.record, strict, options.no_worse_than
-    )
-    if files.baseline is None and files.record is None:
-        text = f"there is neither {files.yaml_path} nor {files.record_path.name}."
-        return judgement.with_verdict(not_gated("no baseline", f"{text} {_HOW_TO_RECORD}", strict))
-    if not judgement.verdicts:
-        text = f"{files.name} has no threshold or record for any metric of this run."
-        return judgement.with_verdict(
-            not_gated("nothing gated", f"{text} {_HOW_TO_RECORD}", strict)
-        )
-    return judgement
-
-
-def _update(
-    run: Run, loaded: list[tuple[ModeRun, _Files]], options: GateOptions
-) -> tuple[Judgement, ...]:
-    for mode in {part.mode.name for part in run.runs}:
-        models = [(part.model, part.baseline_name) for part in run.runs if part.mode.name == mode]
-        check_one_model_per_record(models, options)
-    judgements = [
-        judge_mode(run, part, files.name, _thresholds_of(files), None, options.strict)
-        for part, files in loaded
-    ]
-    obstacles = [
-        obstacle(run, part, files.record or {}, files.record_path) or _objection(judgement)
-        for (part, files), judgement in zip(loaded, judgements, strict=True)
-    ]
-    results = []
-    for (part, files), judgement, own in zip(loaded, judgements, obstacles, strict=True):
-        if any(obstacles):
-            reason, text = own or ("not recorded", "another model or mode of this run failed.")
-            message = f"baseline: {files.record_path} was not written, because {text}"
-            verdict = Verdict("baseline", "failed", reason, message)
-        else:
-            record = record_of(part, run)
-            save(record, files.record_path)
-            text = f"Recorded {files.record_path}."
-            verdict = Verdict("baseline", "passed", "recorded", f"baseline: {text}")
-            notes = (*judgement.notes, text, *proof_notes(part, record))
-            warnings = (*lowering_warnings(part, files.record or {}), *chance_warnings(part))
-            judgement = replace(judgement, notes=notes, warnings=warnings)
-        results.append(judgement.with_verdict(verdict))
-    return tuple(results)
-
-
-def _thresholds_of(files: _Files) -> Baseline:
-    """An update is not judged by the record that it replaces."""
-    no_limits: dict[str, object] = {"tolerance": {}, "max_drop": {}, "no_worse_than": {}}
-    return (files.baseline or Baseline()).model_copy(update=no_limits)
-
-
-def _objection(judgement: Judgement) -> tuple[str, str] | None:
-    for verdict in judgement.verdicts:
-        if verdict.status == "failed" or verdict.reason == "partial":
-            return "not recorded", f"{verdict.name} did not pass ({verdict.reason})."
-    return None
-
-
-def _folder(default_name: str, options: GateOptions) -> Path:
-    name = default_name if options.baseline is None else options.baseline
-    baseline_dir = seen_from(Path.cwd(), options.baseline_dir)  # Every message shows this path.
-    if name in ("", "..") or Path(name).name != name:
-        raise UsageError(
-            f"{name!r} cannot name a baseline. --vlm-baseline takes the name of one folder in "
-            f"{baseline_dir}, and --vlm-baseline-dir changes where those are."
-        )
-    return baseline_dir / name
-
-
-def _modes_in(folder: Path) -> list[str]:
-    suffixes = ".yaml", ".record.json"
-    return sorted({p.name.removesuffix(s) for s in suffixes for p in folder.glob(f"[0-9]*{s}")})
-
-
-def _load(default_name: str, mode: str, options: GateOptions) -> _Files:
-    folder = _folder(default_name, options)
-    yaml_path, record_path = folder / f"{mode}.yaml", folder / f"{mode}.record.json"
-    try:
-        baseline, record = read_baseline(yaml_path), read_record(record_path)
-        if options.baseline and not options.update and baseline is None and record is None:
-            raise _no_such_baseline(folder, mode)
-    except OSError as error:
-        raise UsageError(f"Cannot read the baseline {folder}: {error.strerror}.") from error
-    return _Files(folder.name, yaml_path, record_path, baseline, record)
-
-
-def _no_such_baseline(folder: Path, mode: str) -> UsageError:
-    others = [path.name for path in folder.parent.glob("*") if path.is_dir()]
-    if others and not folder.is_dir():
-        return UsageError(f"{folder.parent}: {unknown_name('baseline', folder.name, others)}")
-    return UsageError(
-        f"The baseline {folder} has neither {mode}.yaml nor {mode}.record.json. "
-        "Record it with --vlm-update-baseline."
+def _assumption(pairs: Pairs, limit: float) -> str | None:
+    cautious = bounds.bound_of(pairs).with_outright_failures
+    if cautious <= limit:
+        return None
+    return (
+        f"Assumes that images unlike these {pairs.images:,} do not fail outright. "
+        f"If they may, at worst {-cautious:+.2f}."
     )

@@ -1,19 +1,21 @@
-"""What is remembered of a run, so that a later one can be judged row by row."""
+"""What is remembered of a run, so that a later one can be judged row by row.
 
-import hashlib
-from collections import Counter
+A record file loads as the same thing that `record_of` gives for a run.
+"""
+
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from pytest_vlmcomp.examples.example import Rules
 from pytest_vlmcomp.examples.measure import Across
 from pytest_vlmcomp.files.storage import digest_of
-from pytest_vlmcomp.results.measurements import Floats, Measurement, measurements_of
+from pytest_vlmcomp.results.measurements import Floats, measurement_of
 from pytest_vlmcomp.results.names import TOTAL, has_separate_total, id_order
 from pytest_vlmcomp.results.outcome import Outcome
-from pytest_vlmcomp.results.run import Method, ModeRun, Run, Section
+from pytest_vlmcomp.results.run import Method, ModeRun, Section
 
 CONTENT_CHARACTERS = 4
 NOT_COUNTED = "-"
@@ -46,8 +48,6 @@ class RecordedSubset:
     limit: int | None
     seed: int
     accuracy: Mapping[str, float]
-    group_sizes: Mapping[str, int]
-    """Rows that count, by group. Empty unless the metric is a macro mean."""
     digest: str
     """Of every row's id and whole content digest."""
     ids: tuple[str, ...]
@@ -57,23 +57,19 @@ class RecordedSubset:
     """The start of each row's content digest, so that part of a run can be checked too."""
     has_main: bool = True
     """False if the scorer could not serve the measure that a total pools."""
-    cases: Mapping[str, int] = field(default_factory=dict)
-    """Of each metric that counts bundles, or only some rows."""
     margins: Margins | None = None
-    scores: str = ""
-    """Digest of every score, whatever their scale. Format 1 has neither this nor margins."""
+    spec: str = ""
+    """What `--model` was given, unless that holds a path of one machine."""
     made: str = field(default="", compare=False)
     """When, and at which commit."""
-
-    @property
-    def counted(self) -> int:
-        return len(self.outcomes) - self.outcomes.count(NOT_COUNTED)
 
 
 @dataclass(frozen=True, slots=True)
 class RecordedBenchmark:
     subset_names: tuple[str, ...]
     subsets: Mapping[str, RecordedSubset]
+    reference: str = ""
+    """What `--vlm-benchmark` takes from the project's folder, if no eval file names it."""
 
     @property
     def total(self) -> float | None:
@@ -83,8 +79,8 @@ class RecordedBenchmark:
             return None
         if not all(subset.has_main for subset in self.subsets.values()):
             return None
-        right = sum(subset.outcomes.count("1") for subset in self.subsets.values())
-        return 100 * right / max(1, sum(subset.counted for subset in self.subsets.values()))
+        marks = "".join(subset.outcomes for subset in self.subsets.values())
+        return 100 * marks.count("1") / max(1, len(marks) - marks.count(NOT_COUNTED))
 
 
 Record = Mapping[str, RecordedBenchmark]
@@ -100,58 +96,21 @@ def accuracies_in(record: Record) -> dict[str, float]:
     return accuracies
 
 
-def record_of(run: ModeRun, whole: Run | None = None) -> Record:
-    """The subsets in which every row was scored. The whole run says when they were made."""
-    when = (
-        ((whole.started or "")[:10], whole.commit and f"commit {whole.commit[:7]}") if whole else ()
-    )
-    made = ", ".join(filter(None, when))
-    measurements = {measured.name: measured for measured in measurements_of(run)}
-    subsets: dict[str, dict[str, RecordedSubset]] = {}
-    for section in filter(is_complete, run.sections):
-        recorded = replace(_recorded(run, section, measurements), made=made)
-        subsets.setdefault(section.benchmark, {})[section.subset] = recorded
-    return {
-        name: RecordedBenchmark(run.subset_names.get(name, ()), recorded)
-        for name, recorded in subsets.items()
-    }
-
-
-def updated(old: Record, new: Record) -> Record:
-    """Keep what the new run did not cover, except subsets that their benchmark no longer has."""
-    record = dict(old)
-    for name, benchmark in new.items():
-        before = old[name].subsets if name in old else {}
-        kept = {key: subset for key, subset in before.items() if key in benchmark.subset_names}
-        # An equal subset stays as it was, date and all, so that the file does not change.
-        changed = {key: s for key, s in benchmark.subsets.items() if s != kept.get(key)}
-        record[name] = RecordedBenchmark(benchmark.subset_names, kept | changed)
-    return record
-
-
-def without_margins(record: Record) -> Record:
-    return {
-        name: replace(each, subsets={k: replace(s, margins=None) for k, s in each.subsets.items()})
-        for name, each in record.items()
-    }
-
-
 def recorded_subset(record: Record, section: Section) -> RecordedSubset | None:
     benchmark = record.get(section.benchmark)
     return benchmark.subsets.get(section.subset) if benchmark else None
 
 
-def is_complete(section: Section) -> bool:
-    return not section.pending and all(outcome.is_scored for outcome in section.outcomes)
-
-
-def is_cut_short(section: Section, recorded: RecordedSubset) -> bool:
-    """The run's limit is smaller than the record's, and explains why it has fewer rows."""
-    return (
-        section.limit is not None
-        and (recorded.limit is None or section.limit < recorded.limit)
-        and max(len(section.outcomes) + len(section.pending), section.limit) < len(recorded.ids)
-    )
+def record_of(run: ModeRun, made: str = "") -> Record:
+    """The caller checks that every row was scored."""
+    subsets: dict[str, dict[str, RecordedSubset]] = {}
+    for section in run.sections:
+        subsets.setdefault(section.benchmark, {})[section.subset] = _recorded(run, section, made)
+    references = {name: run.references.get(name, "") for name in run.without_eval_file}
+    return {
+        name: RecordedBenchmark(run.subset_names.get(name, ()), own, references.get(name, ""))
+        for name, own in subsets.items()
+    }
 
 
 def short_content(outcome: Outcome) -> str:
@@ -162,21 +121,10 @@ def data_digest(section: Section) -> str:
     return digest_of(sorted(f"{row.example.id} {row.content}" for row in section.outcomes))
 
 
-def scores_digest(section: Section) -> str:
-    scores = np.array([s for row in _by_id(section) for image in row.scores or () for s in image])
-    scaled = scores / (np.abs(scores).max(initial=0) or 1) + 0.0  # Adding 0 turns -0 into 0.
-    return hashlib.sha256(scaled.astype("<f4").tobytes()).hexdigest()[:32]
-
-
-def _by_id(section: Section) -> list[Outcome]:
-    """So that neither sharding nor sorting a table changes the file."""
-    return sorted(section.outcomes, key=lambda outcome: id_order(outcome.example.id))
-
-
-def _recorded(run: ModeRun, section: Section, found: Mapping[str, Measurement]) -> RecordedSubset:
-    rows = _by_id(section)
-    metrics = [found[f"{section.benchmark}/{measure.name}"] for measure in section.measures]
-    groups = Counter(row.example.group or "" for row in rows if row.example.counted)
+def _recorded(run: ModeRun, section: Section, made: str) -> RecordedSubset:
+    # By id, so that neither sharding nor sorting a table changes the file.
+    rows = sorted(section.outcomes, key=lambda outcome: id_order(outcome.example.id))
+    metrics = [measurement_of(section, measure) for measure in section.measures]
     return RecordedSubset(
         model=run.model,
         model_facts=dict(sorted(run.model_facts.items())),
@@ -185,15 +133,14 @@ def _recorded(run: ModeRun, section: Section, found: Mapping[str, Measurement]) 
         limit=section.limit,
         seed=section.seed,
         accuracy={measured.name: measured.accuracy for measured in metrics},
-        group_sizes=dict(sorted(groups.items())) if section.rules.macro else {},
         digest=data_digest(section),
         ids=tuple(row.example.id for row in rows),
         outcomes="".join(map(_mark, rows)),
         contents=tuple(map(short_content, rows)),
         has_main=section.main.is_main,
-        cases={m.name: len(m.right) for m in metrics if len(m.right) != groups.total()},
-        margins=_margins(rows),
-        scores=scores_digest(section),
+        margins=_margins(rows) if rows else None,
+        spec="" if re.search(r"(^|[@:])[/~]", run.spec) else run.spec,
+        made=made,
     )
 
 

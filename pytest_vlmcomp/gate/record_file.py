@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 from pydantic import TypeAdapter
 
+from pytest_vlmcomp.files.redaction import redact
 from pytest_vlmcomp.files.storage import digest_of, write_text
 from pytest_vlmcomp.gate.record import (
     CONTENT_CHARACTERS,
@@ -20,7 +22,8 @@ from pytest_vlmcomp.gate.record import (
 )
 from pytest_vlmcomp.results.versioned import read_versioned, reading
 
-FORMAT = 2
+FORMAT = 3
+_REMEDY = "Restore it, or delete it and record again with --vlm-update-baseline."
 _PLAIN_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 
 Items = TypeVar("Items", str, list[str])
@@ -30,6 +33,7 @@ def write_record(record: Record, path: Path) -> None:
     benchmarks = {
         name: {
             "total": benchmark.total,
+            "reference": benchmark.reference,
             "subset_names": benchmark.subset_names,
             "subsets": {
                 key: _fields(f"{name}/{key}", subset)
@@ -44,20 +48,25 @@ def write_record(record: Record, path: Path) -> None:
 def read_record(path: Path) -> Record | None:
     if not path.exists() and not path.is_symlink():
         return None
-    with reading(path, "Restore it, or delete it and record again with --vlm-update-baseline."):
-        names, subsets = TypeAdapter(tuple[str, ...]), TypeAdapter(RecordedSubset)
-        return {
-            name: RecordedBenchmark(
-                names.validate_python(entry["subset_names"]),
-                {
-                    key: _checked(
-                        f"{name}/{key}", subsets.validate_python(_unpacked(fields)), fields
-                    )
-                    for key, fields in entry["subsets"].items()
-                },
-            )
-            for name, entry in read_versioned(path, FORMAT)["benchmarks"].items()
-        }
+    with reading(path, _REMEDY):
+        return _parsed(path, path.read_bytes())
+
+
+@lru_cache(maxsize=8)
+def _parsed(path: Path, content: bytes) -> Record:
+    """`content` only keys the cache: a run reads its record several times."""
+    names, subsets = TypeAdapter(tuple[str, ...]), TypeAdapter(RecordedSubset)
+    return {
+        name: RecordedBenchmark(
+            names.validate_python(entry["subset_names"]),
+            {
+                key: _checked(f"{name}/{key}", subsets.validate_python(_unpacked(fields)), fields)
+                for key, fields in entry["subsets"].items()
+            },
+            str(entry.get("reference", "")),
+        )
+        for name, entry in read_versioned(path, FORMAT)["benchmarks"].items()
+    }
 
 
 def pack_ids(ids: Iterable[str]) -> list[str]:
@@ -98,17 +107,15 @@ def _fields(name: str, subset: RecordedSubset) -> dict[str, Any]:
         "accuracy": dict(subset.accuracy),
         "made": subset.made,
         "model": subset.model,
+        "spec": subset.spec,
         "model_facts": dict(subset.model_facts),
         "method": asdict(subset.method),
         "rules": asdict(subset.rules),
         "has_main": subset.has_main,
         "limit": subset.limit,
         "seed": subset.seed,
-        "group_sizes": dict(subset.group_sizes),
-        "cases": dict(subset.cases),
         "digest": subset.digest,
-        "scores": subset.scores,
-        "checksum": _checksum(name, subset),
+        "checksum": _checksum(name, subset, {}),
         "ids": [" ".join(words) for words in _pieces(pack_ids(subset.ids), 8)],
         "outcomes": list(_pieces(subset.outcomes, 50)),
         "contents": list(_pieces("".join(subset.contents), 25 * CONTENT_CHARACTERS)),
@@ -137,6 +144,8 @@ def _unpacked(fields: dict[str, Any]) -> dict[str, Any]:
         margins = margins | {key: list(map(float, words)) for key, words in columns.items()}
     return {
         **fields,
+        # An earlier release could store a password among the loading options.
+        "model_facts": {key: redact(fact) for key, fact in fields["model_facts"].items()},
         "margins": margins,
         "ids": unpack_ids(words, len(outcomes)),
         "outcomes": outcomes,
@@ -145,16 +154,19 @@ def _unpacked(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _checked(name: str, subset: RecordedSubset, fields: dict[str, Any]) -> RecordedSubset:
-    if fields["checksum"] != _checksum(name, subset):
+    if fields["checksum"] != _checksum(name, subset, fields):
         raise ValueError(f"{name} does not match its checksum, as after an edit or a git merge")
     return subset
 
 
-def _checksum(name: str, subset: RecordedSubset) -> str:
-    """Ties the accuracies, which people read, to the rows, which the gate judges by."""
-    parts = dict(subset.accuracy), dict(subset.group_sizes), subset.ids, subset.outcomes
+def _checksum(name: str, subset: RecordedSubset, fields: dict[str, Any]) -> str:
+    """Ties the accuracies, which people read, to the rows, which the gate judges by.
+
+    In formats 1 and 2 it also covers two fields that are no longer used.
+    """
+    parts = dict(subset.accuracy), fields.get("group_sizes", {}), subset.ids, subset.outcomes
     if margins := subset.margins:
-        name += f" {subset.scores} {margins.unit} {margins.captions} {margins.images}"
+        name += f" {fields.get('scores', '')} {margins.unit} {margins.captions} {margins.images}"
     return digest_of([name, *parts])[:16]
 
 

@@ -1,29 +1,49 @@
-"""What must be judged: all that a baseline gates, less what the run left out on purpose."""
-
-from collections.abc import Collection, Iterator
+"""What a baseline gates and a run does not have. It fails, unless the command line left it out."""
 
 from pytest_vlmcomp.gate.baseline import Baseline
-from pytest_vlmcomp.gate.record import Record, accuracies_in, is_cut_short, recorded_subset
-from pytest_vlmcomp.gate.verdict import Status, Verdict
-from pytest_vlmcomp.results.names import TOTAL, is_among, possible_metrics
+from pytest_vlmcomp.gate.record import Record, accuracies_in
+from pytest_vlmcomp.gate.verdict import Verdict, failure
+from pytest_vlmcomp.results.names import TOTAL, has_separate_total, is_among, possible_metrics
 from pytest_vlmcomp.results.run import ModeRun, Run
 
-MISSING = (
-    "gates it, but this run does not have it.\nSay with --vlm-benchmark what to run. If it is gone "
-    "for good, take it out of the baseline file and make the record anew."
+NOT_IN_RUN = (
+    "the baseline gates it, but this run does not have it.\nSay with --vlm-benchmark what to run. "
+    "If it is gone for good, take it out of the baseline file and make a new record."
 )
 
 
 def gated_names(baseline: Baseline, record: Record) -> list[str]:
     """Metrics, and the benchmarks that a limit names."""
-    limits = baseline.tolerance | baseline.max_drop | baseline.no_worse_than
-    return list(filter(None, accuracies_in(record) | baseline.thresholds | limits))
+    return list(dict.fromkeys([*accuracies_in(record), *baseline.named_metrics]))
 
 
-def is_due(name: str, run: Run, mode_run: ModeRun, record: Record) -> bool:
-    """Of a gated name that the run has no metric for."""
-    parts = name.partition("/")[0], *_absent_subsets(name, run, mode_run, record)
-    return not any(is_left_out(part, run) for part in parts)
+def judge_absent(
+    run: Run, mode_run: ModeRun, baseline: Baseline, record: Record, strict: bool
+) -> tuple[list[Verdict], list[str]]:
+    """Failures for what is due and for data that cannot be had, and the names left out."""
+    verdicts, left_out = [], []
+    unexplained, present = dict(mode_run.unavailable), _names_in(mode_run)
+    for name in gated_names(baseline, record):
+        if name in present:
+            continue
+        subsets = _absent_subsets(name, run, mode_run, record)
+        if any(is_left_out(part, run) for part in (name.partition("/")[0], *subsets)):
+            left_out.append(name)
+        elif causes := {key: text for key, text in mode_run.unavailable.items() if key in subsets}:
+            unexplained = {key: text for key, text in unexplained.items() if key not in causes}
+            lines = ["the baseline gates it, but its data is missing.", *set(causes.values())]
+            verdicts.append(failure(name, "incomplete", "\n".join(lines)))
+        elif not subsets and (scorer := _unfit_scorer(name, mode_run)):
+            text = f"the scorer {scorer} cannot measure it. Choose another with --vlm-scorer."
+            verdicts.append(failure(name, "not comparable", text))
+        else:
+            verdicts.append(failure(name, "incomplete", NOT_IN_RUN))
+    for subset, cause in unexplained.items():
+        if (is_named := _is_selected(subset, run)) or strict:
+            why = "--vlm-benchmark names it" if is_named else "--vlm-strict allows no skips"
+            text = f"its data is missing, and {why}.\n{cause}"
+            verdicts.append(failure(subset, "incomplete", text))
+    return verdicts, left_out
 
 
 def is_left_out(name: str, run: Run) -> bool:
@@ -37,39 +57,16 @@ def is_left_out(name: str, run: Run) -> bool:
     return all(chosen.partition("/")[0] != name for chosen in run.selection)
 
 
-def judge_absent(
-    names: Collection[str],
-    run: Run,
-    mode_run: ModeRun,
-    baseline: Baseline,
-    record: Record,
-    strict: bool,
-) -> Iterator[Verdict]:
-    """Fail `names`, which are due and not in the run, and data that was needed and is not there."""
-    recorded = accuracies_in(record)
-    unexplained = dict(mode_run.unavailable)
-    for name in names:
-        status: Status = "failed"
-        subsets = _absent_subsets(name, run, mode_run, record)
-        if causes := {key: text for key, text in mode_run.unavailable.items() if key in subsets}:
-            unexplained = {key: text for key, text in unexplained.items() if key not in causes}
-            reason, text = "no data", "the baseline gates it, but its data is missing.\n"
-            text += "\n".join(dict.fromkeys(causes.values()))
-        elif not subsets and (scorer := _unfit_scorer(name, mode_run)):
-            reason, text = "other scorer", f"the scorer {scorer} cannot measure it.\n"
-            text += "Choose another with --vlm-scorer, or take it out of the baseline and record."
-        elif not subsets and _is_beyond_limit(name, mode_run, record):
-            reason, text = "partial", "partial, as none of its rows is within the limit."
-            status = "failed" if strict or name in baseline.no_worse_than else "skipped"
-        else:
-            reason, text = "missing", f"the baseline {MISSING}"
-        threshold = baseline.thresholds.get(name)
-        yield Verdict(name, status, reason, f"{name}: {text}", threshold, recorded.get(name))
-    for subset, cause in unexplained.items():
-        if (is_named := _is_selected(subset, run)) or strict:
-            why = "--vlm-benchmark names it" if is_named else "--vlm-strict allows no skips"
-            message = f"{subset}: its data is missing, and {why}.\n{cause}"
-            yield Verdict(subset, "failed", "no data", message)
+def _names_in(run: ModeRun) -> set[str]:
+    """The run's benchmarks and metrics."""
+    names = {f"{s.benchmark}/{measure.name}" for s in run.sections for measure in s.measures}
+    for benchmark in {section.benchmark for section in run.sections}:
+        names.add(benchmark)
+        subsets = run.subset_names.get(benchmark, ())
+        pooled = {s.subset for s in run.sections if s.benchmark == benchmark and s.main.is_main}
+        if has_separate_total(subsets) and set(subsets) <= pooled:
+            names.add(f"{benchmark}/{TOTAL}")
+    return names
 
 
 def _absent_subsets(metric: str, run: Run, mode_run: ModeRun, record: Record) -> list[str]:
@@ -99,15 +96,6 @@ def _unfit_scorer(metric: str, mode_run: ModeRun) -> str | None:
         if not section.main.is_main and is_among(metric, {*names, f"{section.benchmark}/{TOTAL}"}):
             return section.method.scorer
     return None
-
-
-def _is_beyond_limit(metric: str, mode_run: ModeRun, record: Record) -> bool:
-    """A small sample may hold no row with a measure's tag."""
-    return any(
-        metric in recorded.cases and is_cut_short(section, recorded)
-        for section in mode_run.sections
-        if (recorded := recorded_subset(record, section))
-    )
 
 
 def _is_selected(subset: str, run: Run) -> bool:

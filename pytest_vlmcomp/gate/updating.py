@@ -1,110 +1,147 @@
 """`--vlm-update-baseline`: when a run may be recorded, and recording it."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
 
-from pytest_vlmcomp.errors import VlmcompError
+from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.files.storage import cache_home, digest_of
-from pytest_vlmcomp.gate.baseline import DEFAULT_TOLERANCE, Baseline
-from pytest_vlmcomp.gate.checks import cases_of, points
-from pytest_vlmcomp.gate.evidence import gather
-from pytest_vlmcomp.gate.proof import FEWEST_IMAGES, flip_loss, provable
-from pytest_vlmcomp.gate.record import (
-    Record,
-    accuracies_in,
-    is_cut_short,
-    recorded_subset,
-    updated,
-)
+from pytest_vlmcomp.gate.folder import BaselineFiles, load_files
+from pytest_vlmcomp.gate.judging import judge
+from pytest_vlmcomp.gate.pairing import in_common, rows_in
+from pytest_vlmcomp.gate.record import Record, record_of, recorded_subset
 from pytest_vlmcomp.gate.record_file import read_record, write_record
-from pytest_vlmcomp.results.measurements import measurements_of
+from pytest_vlmcomp.gate.scope import judge_absent
+from pytest_vlmcomp.gate.verdict import Judgement, Verdict, failure
+from pytest_vlmcomp.models.spec import same_weights, weight_facts
 from pytest_vlmcomp.results.metrics import metrics_of
-from pytest_vlmcomp.results.run import ModeRun, Run
+from pytest_vlmcomp.results.run import Gating, ModeRun, Run
 from pytest_vlmcomp.wording import counted, some
 
+_ACCEPT = "If this model is to be the baseline all the same, add --vlm-accept."
 
-def obstacle(run: Run, mode_run: ModeRun, old: Record, path: Path) -> tuple[str, str] | None:
-    """A reason and an explanation, if this run must not be recorded."""
+
+def check_one_model_per_record(models: Iterable[tuple[str, str]], gating: Gating) -> None:
+    """Takes each model's name and the default name of its baseline."""
+    owners: dict[str, str] = {}
+    for model, default_name in models if gating.update else ():
+        name = gating.baseline or default_name
+        if owners.setdefault(name, model) != model:
+            raise UsageError(
+                f"{owners[name]} and {model} would both be recorded as the baseline {name!r}. "
+                "Record one model at a time, or give each its own baseline."
+            )
+
+
+def update_records(run: Run, gating: Gating) -> tuple[Judgement, ...]:
+    """Writes the record of every model and mode, or of none."""
+    check_one_model_per_record(((part.model, part.baseline_name) for part in run.runs), gating)
+    loaded = [(part, load_files(part.baseline_name, part.mode.name, gating)) for part in run.runs]
+    checked = [_check(run, part, files, gating) for part, files in loaded]
+    is_refused = any(objection for _, objection in checked)
+    made = [(run.started or "")[:10], f"commit {run.commit[:7]}" if run.commit else ""]
+    judgements = []
+    for (part, files), (verdicts, objection) in zip(loaded, checked, strict=True):
+        judgement = Judgement(part.model, part.mode.name, files.name, tuple(verdicts))
+        if is_refused:
+            why = objection or "another model or mode of this run could not be recorded."
+            text = f"{files.record_path} was not written, because {why}"
+            judgements.append(judgement.with_verdict(failure("baseline", "not recorded", text)))
+            continue
+        _save(record_of(part, ", ".join(filter(None, made))), files.record_path)
+        text = f"Recorded {files.record_path}."
+        judgement = replace(judgement, notes=(text,), warnings=tuple(_near_chance(part)))
+        verdict = Verdict("baseline", "passed", "recorded", f"baseline: {text}")
+        judgements.append(judgement.with_verdict(verdict))
+    return tuple(judgements)
+
+
+def _check(
+    run: Run, mode_run: ModeRun, files: BaselineFiles, gating: Gating
+) -> tuple[list[Verdict], str | None]:
+    """The verdicts to show, and why the run must not be recorded, if it must not."""
+    thresholds = files.baseline.model_copy(update={"max_drop": {}, "no_worse_than": {}})
+    verdicts = judge(mode_run, thresholds, {})
+    verdicts += judge_absent(run, mode_run, thresholds, {}, gating.strict)[0]
+    if objection := _unsound(run, mode_run, files) or _first_failure(verdicts):
+        return verdicts, objection
+    old = [s for benchmark in files.record.values() for s in benchmark.subsets.values()]
+    if gating.accept or not old:
+        return verdicts, None
+    common = in_common(files.record, mode_run, same_method=True)
+    if not common.sections:
+        if all(
+            weight_facts(each.model_facts) == weight_facts(mode_run.model_facts) for each in old
+        ):
+            return verdicts, None
+        return verdicts, f"it is of other weights, and no row can be compared. {_ACCEPT}"
+    limits = files.baseline.model_copy(update={"thresholds": {}, "rows": {}})
+    changes = judge(common, limits, rows_in(files.record, common))
+    if all(same_weights(each.model_facts, mode_run.model_facts) for each in old):
+        # The same weights need no proof, but may still have been run in a way that harms them.
+        changes = [verdict for verdict in changes if verdict.reason != "undecided"]
+    objection = _first_failure(changes)
+    return [*verdicts, *changes], objection and f"{objection} {_ACCEPT}"
+
+
+def _unsound(run: Run, mode_run: ModeRun, files: BaselineFiles) -> str | None:
     if run.stopped:
-        return "stopped", f"the run ended early ({run.stopped})."
+        return f"the run ended early ({run.stopped})."
     if run.failed_items:
-        return "failed items", f"{counted(run.failed_items, 'test')} failed."
-    if pending := sum(len(section.pending) for section in mode_run.sections):
-        return "partial", (
-            f"the run is partial, with {counted(pending, 'row')} not scored. "
-            "To record only some subsets, choose them with --vlm-benchmark."
-        )
+        return f"{counted(run.failed_items, 'test')} failed."
+    if lacking := mode_run.rows_without_scores:
+        how = "To record only some subsets, choose them with --vlm-benchmark."
+        return f"the run has no score for {counted(lacking, 'row')}. {how}"
     if not any(section.outcomes for section in mode_run.sections):
-        return "no rows", "nothing was scored."
+        return "nothing was scored."
     for section in mode_run.sections:
-        recorded = recorded_subset(old, section)
-        if recorded and is_cut_short(section, recorded):
-            return "partial", (
-                f"the limit of {section.limit} makes the run partial: the record has "
-                f"{len(recorded.ids):,} rows of {section.benchmark}/{section.subset}. "
-                f"To shrink the record, delete {path} first."
+        old = recorded_subset(files.record, section)
+        if old and section.limit and section.limit < min(len(old.ids), old.limit or len(old.ids)):
+            return (
+                f"the limit of {section.limit} is smaller than its {len(old.ids):,} rows of "
+                f"{section.benchmark}/{section.subset}. To shrink the record, delete it first."
             )
     for name, cause in mode_run.unavailable.items():
         benchmark, _, subset = name.partition("/")
-        if benchmark in old and subset in old[benchmark].subsets:
-            return "no data", (
-                f"the record has {name}, whose data is missing. "
-                f"To record the rest, choose it with --vlm-benchmark.\n{cause}"
-            )
+        if benchmark in files.record and subset in files.record[benchmark].subsets:
+            how = "To record the rest, choose it with --vlm-benchmark."
+            return f"it has {name}, whose data is missing. {how}\n{cause}"
     return None
 
 
-def save(new: Record, path: Path) -> None:
+def _first_failure(verdicts: Iterable[Verdict]) -> str | None:
+    failed = [verdict for verdict in verdicts if verdict.status == "failed"]
+    return f"{failed[0].name} did not pass ({failed[0].reason})." if failed else None
+
+
+def _save(new: Record, path: Path) -> None:
+    """Keeps what the run did not cover, except subsets that their benchmark no longer has."""
     # The lock file lives with the caches, so that it is never committed with a baseline.
     lock = cache_home() / "locks" / f"record-{digest_of(str(path.resolve()))[:32]}.lock"
     try:
         with FileLock(lock):
-            write_record(updated(read_record(path) or {}, new), path)
+            record = dict(read_record(path) or {})
+            for name, benchmark in new.items():
+                before = record[name].subsets if name in record else {}
+                kept = {key: s for key, s in before.items() if key in benchmark.subset_names}
+                # An equal subset keeps its date, so that the file does not change.
+                changed = {key: s for key, s in benchmark.subsets.items() if s != kept.get(key)}
+                record[name] = replace(benchmark, subsets=kept | changed)
+            write_record(record, path)
     except OSError as error:
         raise VlmcompError(f"Could not lock {path} with {lock}: {error}") from error
 
 
-def proof_notes(mode_run: ModeRun, record: Record) -> Iterator[str]:
-    """What the run's own record will be able to prove."""
-    for evidence in gather(mode_run, Baseline(), record, no_worse_than=0):
-        if evidence.no_worse_than is None or not (pairs := evidence.pairs):
-            continue
-        start = f"{evidence.measured.name}: with these {cases_of(evidence.measured)},"
-        if pairs.images < FEWEST_IMAGES:
-            yield (
-                f"{start} only identical scores can be proved no worse. "
-                + f"A proof takes {FEWEST_IMAGES} images."
-            )
-            continue
-        slight, sure = (
-            math.ceil(10 * x) / 10 for x in (provable(pairs), flip_loss(pairs).at_most())
-        )
-        yield (
-            f"{start} a slight change can be proved no worse than about {points(slight)}"
-            + (f" ({sure:g} if rare images may fail outright)." if sure > slight else ".")
-        )
-
-
-def lowering_warnings(mode_run: ModeRun, old: Record) -> tuple[str, ...]:
-    """An update is not judged by the record that it replaces, so say what it gives up."""
-    before = accuracies_in(old)
-    lower = [
-        f"{measured.name} ({before[measured.name]:.1f}% -> {accuracy:.1f}%)"
-        for measured in measurements_of(mode_run)
-        if (accuracy := measured.accuracy) < before.get(measured.name, 0) - DEFAULT_TOLERANCE
-    ]
-    return (f"Lower than the record that it replaces: {some(lower)}.",) if lower else ()
-
-
-def chance_warnings(mode_run: ModeRun) -> tuple[str, ...]:
+def _near_chance(mode_run: ModeRun) -> Iterator[str]:
+    metrics = metrics_of(mode_run)
+    with_total = {metric.name.partition("/")[0] for metric in metrics if metric.is_total}
     weak = [
         f"{metric.name} ({metric.accuracy:.1f}%, chance {metric.chance:.1f}%)"
-        for metric in metrics_of(mode_run)
+        for metric in metrics
         if metric.interval[0] <= metric.chance
+        and (metric.is_total or metric.name.partition("/")[0] not in with_total)
     ]
-    if not weak:
-        return ()
-    return (f"Not clearly above chance, so the record guards nothing here: {some(weak, 3)}.",)
+    if weak:
+        yield f"Not clearly above chance, so a broken model could score as well: {some(weak, 3)}."

@@ -11,31 +11,34 @@ from pydantic import TypeAdapter
 from pytest_vlmcomp.files.storage import write_text
 from pytest_vlmcomp.results.versioned import read_versioned, reading
 
-FORMAT = 1
+FORMAT = 2
 VERDICTS = "verdicts.json"
 
-Status = Literal["passed", "inconclusive", "failed", "skipped"]
+Status = Literal["passed", "failed", "skipped"]
 
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """A metric against its record on the same rows, in percentage points."""
+    """A metric against its base on the same rows, in percentage points."""
 
     old: float
     new: float
     interval: tuple[float, float]
-    """95% interval of new minus old."""
+    """New minus old, at worst and at best. Each end is a one-sided 95% bound."""
     p_value: float
-    detectable: float | None
-    """The smallest drop that this run could have detected, or None if it has too few rows."""
+    """Of a drop."""
     broken: tuple[tuple[str, str], ...]
     """Subset and id of each example that was right and is wrong."""
     fixed: tuple[tuple[str, str], ...]
-    worst: float | None = None
-    """One-sided 95% bound on new minus old."""
+    p_gain: float = 1.0
+    cases: int = 0
     margins_before: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    """The record's margins by subset and id, in its scorer's units. A bundle is under its worst
-    row of today. Empty for a pooled total, and for a record without margins."""
+    """The base's margins by subset and id, in its scorer's units. A bundle is listed under its
+    worst row in the candidate. Empty for a pooled total, and for a record without margins."""
+
+    @property
+    def worst(self) -> float:
+        return self.interval[0]
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,14 +49,12 @@ class Verdict:
     """A metric, or `baseline` where the verdict is about the baseline as a whole."""
     status: Status
     reason: str
-    """A word or two for a table cell: `below threshold`, `partial`."""
+    """A word or two for a table cell, such as `no worse` or `below threshold`."""
     message: str
     """Starts with the name. The first line is the answer, and stands alone."""
     threshold: float | None = None
     recorded: float | None = None
     change: Change | None = None
-    tolerance: float | None = None
-    """The drop, in points, that the paired test allows. None under `no_worse_than`."""
     no_worse_than: float | None = None
     """The loss, in points, that had to be ruled out."""
     assumption: str | None = None
@@ -69,10 +70,12 @@ class Judgement:
     baseline: str
     verdicts: tuple[Verdict, ...]
     notes: tuple[str, ...] = ()
-    """What was left out, how the models differ, how to record a baseline."""
+    """What was left out, and how the models differ."""
     warnings: tuple[str, ...] = ()
     record_made: str | None = None
     """Of which model, when and where: `siglip, 2026-03-01, commit 1a2b3c4`."""
+    base_spec: str | None = None
+    """What `--model` was given for the base, where that is known."""
 
     @property
     def failed(self) -> bool:
@@ -82,8 +85,15 @@ class Judgement:
         return replace(self, verdicts=(*self.verdicts, verdict))
 
 
+def failure(name: str, reason: str, text: str) -> Verdict:
+    return Verdict(name, "failed", reason, f"{name}: {text}")
+
+
 def write_judgements(judgements: Sequence[Judgement], folder: Path) -> None:
     entries = TypeAdapter(tuple[Judgement, ...]).dump_python(tuple(judgements))
+    for verdict in (verdict for entry in entries for verdict in entry["verdicts"]):
+        if change := verdict["change"]:
+            change["worst"] = change["interval"][0]
     write_text(folder / VERDICTS, json.dumps({"format": FORMAT, "judgements": entries}) + "\n")
 
 
@@ -93,4 +103,10 @@ def read_judgements(folder: Path) -> tuple[Judgement, ...]:
         return ()
     with reading(path, "Delete it, or run the evaluation again."):
         entries = read_versioned(path, FORMAT)["judgements"]
+        for verdict in (verdict for entry in entries for verdict in entry["verdicts"]):
+            # Format 1 had a status that passed with a warning, and a bound apart from its interval.
+            if verdict["status"] == "inconclusive":
+                verdict["status"] = "passed"
+            if (change := verdict["change"]) and change.get("worst") is not None:
+                change["interval"][0] = change["worst"]
         return TypeAdapter(tuple[Judgement, ...]).validate_python(entries)

@@ -1,13 +1,16 @@
 """Registering the parts that this process needs, once a model has been given."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import pairwise
 
 import pytest
 
 from pytest_vlmcomp.models.devices import gpu_count
 from pytest_vlmcomp.plugin.collection import Collection
 from pytest_vlmcomp.plugin.console import Console, as_usage_error, quieten
-from pytest_vlmcomp.plugin.exchange import Exchange
+from pytest_vlmcomp.plugin.exchange import Exchange, RowKey
 from pytest_vlmcomp.plugin.invocation import model_lookup, read_request
 from pytest_vlmcomp.plugin.options import option_or_ini
 from pytest_vlmcomp.plugin.vlm import VLM_KEY, Vlm
@@ -60,11 +63,39 @@ def _activate_controller(config: pytest.Config) -> None:
     if config.getoption("dist", "no") == "no" or not workers or config.option.collectonly:
         collection = Collection(request, None, controller.begin)
         _register_scoring(config, collection, None)
+        if request.settings.stop_early:
+            config.pluginmanager.register(_Dropping(collection, controller.drops), "vlmcomp-early")
         return
 
     from pytest_vlmcomp.plugin.distribution import Distribution
 
     config.pluginmanager.register(Distribution(config, request, controller), "vlmcomp-xdist")
+
+
+@dataclass(eq=False)
+class _Dropping:
+    """Without xdist, passes over the items of a benchmark that is decided."""
+
+    collection: Collection
+    drops: Callable[[RowKey | None], bool]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        if session.testsfailed or session.config.option.collectonly:
+            return None
+        for item, following in pairwise([*session.items, None]):
+            assert item is not None
+            row = self.collection.row_of(item)
+            if self.drops(row and (row.task.key, row.index)):
+                # The last item that ran left its fixtures set up for this one.
+                session._setupstate.teardown_exact(following)
+            else:
+                item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+            if session.shouldfail:
+                raise session.Failed(session.shouldfail)
+            if session.shouldstop:
+                raise session.Interrupted(session.shouldstop)
+        return True
 
 
 def _register_scoring(

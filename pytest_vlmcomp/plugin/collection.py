@@ -2,16 +2,29 @@
 
 import copy
 import gc
+import socket
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, Reference, benchmark_name, runs_by_default
+from pytest_vlmcomp.benchmarks.catalogue import (
+    BUILT_IN,
+    Reference,
+    benchmark_name,
+    parse_reference,
+    reference_text,
+    runs_by_default,
+)
 from pytest_vlmcomp.errors import UsageError, VlmcompError, unknown_name
 from pytest_vlmcomp.examples.example import Example
+from pytest_vlmcomp.examples.sampling import drawn_as
+from pytest_vlmcomp.files.storage import cache_home
+from pytest_vlmcomp.gate.drawing import DrawOrder, draw_order
 from pytest_vlmcomp.plugin.exchange import Exchange, Selection
 from pytest_vlmcomp.plugin.invocation import given_paths, project_folder
 from pytest_vlmcomp.plugin.options import MARKER
@@ -23,7 +36,7 @@ from pytest_vlmcomp.runs.planning import plan_benchmark
 from pytest_vlmcomp.runs.request import Request
 from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE
 from pytest_vlmcomp.runs.showing import is_named
-from pytest_vlmcomp.runs.tasks import Plan, Row, cut, in_shard, rows_of, work_order
+from pytest_vlmcomp.runs.tasks import Plan, Row, cut, image_of, in_shard, rows_of, work_order
 from pytest_vlmcomp.tables.reference import TableRef
 
 # pytest would add a skipped item for an empty list of parameters. This one is dropped instead.
@@ -45,6 +58,7 @@ class Collection:
         self._announce = announce
         self._named: set[str] = set()
         self._unasked: set[str] = set()
+        self._without_a_file: set[str] = set()
         self._marked: list[Reference] = []
         """What the markers name, whether it runs or not."""
         self._directories: dict[Path, pytest.Collector] = {}
@@ -112,7 +126,9 @@ class Collection:
                 name = benchmark_name(marked[0])
                 self._error = f"An eval file reads {text}. Run it with --vlm-benchmark {name}."
             else:
-                items += session.genitems(TableEval.of(table, self._eval_directory(session)))
+                items += self._items_without_a_file(table, session)
+        for ref in self._other_benchmarks(session.config):
+            items += self._items_without_a_file(ref, session)
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)
@@ -127,6 +143,30 @@ class Collection:
             self._exchange.once("selection", lambda: selection)
         if self._announce is not None:
             self._announce(selection)
+
+    def _other_benchmarks(self, config: pytest.Config) -> Iterator[Reference]:
+        """Those that no eval file names: built-ins that are selected, and what was recorded so."""
+        settings, project = self.request.settings, project_folder(config)
+        selected = dict.fromkeys(name.partition("/")[0] for name in settings.selection)
+        recipes = {
+            name: each for own in self.request.recipes.values() for name, each in own.items()
+        }
+        is_whole = any((project.resolve() / "evals").is_relative_to(p) for p in given_paths(config))
+        for name in selected | recipes:
+            reference = recipes[name].reference if name in recipes else ""
+            is_asked = name in selected or (is_whole and settings.subsets_of(name) is not None)
+            if name in self._named:
+                continue
+            if reference and is_asked:
+                yield parse_reference(reference, project)
+            elif reference:
+                self._unasked.add(name)
+            elif name in BUILT_IN and name in selected:
+                yield name
+
+    def _items_without_a_file(self, ref: Reference, session: pytest.Session) -> list[pytest.Item]:
+        self._without_a_file.add(benchmark_name(ref))
+        return list(session.genitems(TableEval.of(ref, self._eval_directory(session))))
 
     def _eval_directory(self, session: pytest.Session) -> pytest.Collector:
         """Where an eval file would be, so that the same `conftest.py` files apply to a table."""
@@ -146,15 +186,19 @@ class Collection:
         if subsets is None or not is_asked_for(test):
             self._unasked.add(name)
             return []
-        if not (settings.selection or is_given_by_path(test) or runs_by_default(ref)):
+        is_chosen = bool(settings.selection) or is_given_by_path(test)
+        is_usual = runs_by_default(ref) and not self.request.recipes
+        if not (is_chosen or is_usual or name in self.request.gated):
             return []
         if self._refs.setdefault(name, ref) != ref:
             raise UsageError(
                 f"Two benchmarks are called {name!r}. Rename a table, or give its marker a name=."
             )
         if name not in self._parameters:
-            make = partial(self._plan, ref, subsets, test.config)
-            plans = self._exchange.once(f"plan {name}", make) if self._exchange else make()
+            make = partial(self._plan, ref, subsets, is_chosen, test.config)
+            # Each machine may keep its downloads in a place of its own.
+            key = f"plan {name} {socket.gethostname()} {cache_home()}"
+            plans = self._exchange.once(key, make) if self._exchange else make()
             if isinstance(plans, str):
                 raise UsageError(plans)
             self.plans += plans
@@ -162,13 +206,26 @@ class Collection:
         return self._parameters[name]
 
     def _plan(
-        self, ref: Reference, subsets: tuple[str, ...], config: pytest.Config
+        self, ref: Reference, subsets: tuple[str, ...], is_chosen: bool, config: pytest.Config
     ) -> list[Plan] | str:
-        try:
-            with uncaptured(config):  # Downloads show their progress.
-                return plan_benchmark(ref, subsets, self.request.specs, self.request.settings)
-        except VlmcompError as error:
-            return str(error)
+        """Returns the message of an error, so that it can be passed to the other workers."""
+        request, name = self.request, benchmark_name(ref)
+        plans: list[Plan] = []
+        # Models with one recipe share the loading of the data.
+        for recipe, specs in groupby(
+            request.specs, lambda s: request.recipes.get(s.name, {}).get(name)
+        ):
+            if request.recipes and recipe is None and not is_chosen:
+                continue
+            wanted = recipe.subsets if recipe and not request.settings.selection else subsets
+            try:
+                with uncaptured(config):  # Downloads show their progress.
+                    plans += plan_benchmark(ref, wanted, list(specs), request.settings, recipe)
+            except VlmcompError as error:
+                return str(error)
+        reference = reference_text(ref, project_folder(config))
+        has_file = name not in self._without_a_file
+        return [replace(plan, reference=reference, has_eval_file=has_file) for plan in plans]
 
     def _examples(self, plans: list[Plan]) -> Iterator[tuple[Example, str]]:
         shard, show = self.request.settings.shard, self.request.settings.show
@@ -194,11 +251,6 @@ class Collection:
             )
         for selected in sorted(set(self.request.settings.selection) - {"all"}):
             name = selected.partition("/")[0]
-            if name in BUILT_IN and name not in self._named:
-                raise UsageError(
-                    f"{name} was selected, but no collected eval file names it. "
-                    "`vlmcomp init` writes the missing ones."
-                )
             if name not in self._named:
                 raise unknown_name("benchmark", name, self._named | BUILT_IN.keys())
         if self.request.settings.show is not None and not self._rows:
@@ -210,10 +262,24 @@ class Collection:
     def _select(self, items: list[pytest.Item], config: pytest.Config) -> Selection:
         rows = {item: row for item in items if (row := self.row_of(item))}
         others = [item for item in items if item not in rows]
-        items[:] = others + sorted(rows, key=lambda item: work_order(rows[item]))
+        orders = self._draw_orders(set(rows.values()))
+        models = {spec.name: place for place, spec in enumerate(self.request.specs)}
+        by_task = {task: orders.get(plan.key) for plan in self.plans for task in plan.tasks}
+
+        def image_key(row: Row) -> str:
+            """Sorts as the images are to be scored."""
+            order = by_task[row.task]
+            return f"{order.places[drawn_as(row.example)]:09}" if order else image_of(row)
+
+        def place(item: pytest.Item) -> tuple[object, ...]:
+            return models[rows[item].task.model.name], work_order(rows[item], image_key)
+
+        items[:] = others + sorted(rows, key=place)
         # Several tests can ask for one row. It is scored once.
         asked = Counter(rows[item] for item in items[len(others) :])
-        units = cut(list(asked), max(DEFAULT_BATCH_SIZE, self.request.settings.batch_size))
+        units = cut(
+            list(asked), max(DEFAULT_BATCH_SIZE, self.request.settings.batch_size), image_key
+        )
         self.units = {row: unit for unit in units for row in unit}
         keys = [(row.task.key, row.index) if (row := rows.get(item)) else None for item in items]
         sizes = [1] * len(others) + [sum(asked[row] for row in unit) for unit in units]
@@ -226,7 +292,21 @@ class Collection:
             has_only_eval_files=files <= self._eval_files,
             rows=tuple(keys),
             unit_sizes=tuple(sizes),
+            orders=orders,
         )
+
+    def _draw_orders(self, selected: set[Row]) -> dict[str, DrawOrder]:
+        """For each plan that may stop early. A shard, a base and a new record are scored whole."""
+        gating = self.request.gating
+        if not self.request.settings.stop_early or gating.update or gating.is_off:
+            return {}
+        counts = Counter(row.task for row in selected)
+        return {
+            plan.key: draw_order([task.subset for task in plan.tasks], plan.tasks[0].seed)
+            for plan in self.plans
+            if plan.tasks and plan.model.name != gating.against
+            if all(counts[task] == len(task.subset.examples) for task in plan.tasks)
+        }
 
 
 def _is_same_table(given: Reference, marked: Reference) -> bool:

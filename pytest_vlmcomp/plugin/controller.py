@@ -3,36 +3,30 @@
 from collections.abc import Collection, Generator
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.files.redaction import redact_command
-from pytest_vlmcomp.gate.baseline import points_of
-from pytest_vlmcomp.gate.judging import (
-    GateOptions,
-    check_baseline,
-    check_one_model_per_record,
-    gate_run,
-    gated_benchmarks,
-)
+from pytest_vlmcomp.gate.gating import gate_run
+from pytest_vlmcomp.gate.stopping import EarlyStop
 from pytest_vlmcomp.gate.verdict import Judgement, write_judgements
 from pytest_vlmcomp.plugin.console import Console, as_usage_error
 from pytest_vlmcomp.plugin.exchange import ATTRIBUTE, ItemResult, RowKey, Selection
 from pytest_vlmcomp.plugin.gate_items import report_failure, report_verdicts
-from pytest_vlmcomp.plugin.invocation import path_option, project_folder
-from pytest_vlmcomp.plugin.options import option_or_ini
+from pytest_vlmcomp.plugin.gating import check_baselines, early_stops
+from pytest_vlmcomp.plugin.invocation import shared_options
 from pytest_vlmcomp.plugin.out_folder import OutFolder, current_commit
 from pytest_vlmcomp.plugin.progress import Progress, preview
 from pytest_vlmcomp.plugin.scope import left_out
 from pytest_vlmcomp.reports.publish import publish
 from pytest_vlmcomp.reports.terminal import render_run
 from pytest_vlmcomp.results.outcome import Outcome
-from pytest_vlmcomp.results.run import Run
+from pytest_vlmcomp.results.run import ModeRun, Run
 from pytest_vlmcomp.results.store import SUMMARY, write_run
 from pytest_vlmcomp.runs.evaluator import ScoringStats
-from pytest_vlmcomp.runs.gathering import Collector, by_model_and_mode
+from pytest_vlmcomp.runs.gathering import Collector
 from pytest_vlmcomp.runs.request import Request
 from pytest_vlmcomp.runs.signals import sigterm_ignored
 from pytest_vlmcomp.runs.tasks import Row, Task
@@ -47,23 +41,13 @@ class Controller:
         self._console = console
         self._config = config
         self._request = request
-        limit = option_or_ini(config, "no-worse-than")
-        self._gate = GateOptions(
-            path_option(config, "baseline-dir") or project_folder(config) / "baselines",
-            option_or_ini(config, "baseline"),
-            strict=bool(option_or_ini(config, "strict")),
-            update=bool(config.getoption("vlm_update_baseline")),
-            no_worse_than=None if limit is None else points_of("--vlm-no-worse-than", limit),
-        )
-        if self._gate.update and request.settings.shard:
-            raise UsageError(
-                "A shard cannot be recorded. Use `vlmcomp merge --vlm-update-baseline`."
-            )
         self._collector = Collector(())
         self._selection: Selection | None = None
         self._unreported = 0
         self._started = datetime.now().astimezone().isoformat(timespec="seconds")
         self._tasks: dict[str, Task] = {}
+        self._stops: dict[str, EarlyStop] = {}
+        """By task. The tasks of one plan share theirs."""
         self._left_out: tuple[str, ...] = ()
         self._out: OutFolder | None = None
         self._progress: Progress | None = None
@@ -79,17 +63,17 @@ class Controller:
         with as_usage_error():
             if selection.error is not None:
                 raise UsageError(selection.error)
-            names = self._request.baseline_names.values()
-            gated = set().union(*(gated_benchmarks(name, self._gate) for name in names))
-            self._left_out = tuple(
-                sorted(selection.unasked | left_out(self._session, selection, gated))
-            )
-            self._check_baselines(selection)
-            lines = list(preview(self._request, selection, is_local=not self.machines))
+            others = left_out(self._session, selection, self._request.gated)
+            self._left_out = tuple(sorted(selection.unasked | others))
+            notes = check_baselines(self._request, selection, self._left_out)
+            lines = [*preview(self._request, selection, is_local=not self.machines), *notes]
             if not self._config.option.collectonly:
                 self._out = OutFolder(self._config)
         self._collector = Collector(selection.plans)
         self._tasks = {task.key: task for plan in selection.plans for task in plan.tasks}
+        stops = dict(early_stops(self._request, selection, self._collector))
+        for plan in (plan for plan in selection.plans if plan.key in stops):
+            self._stops |= {task.key: stops[plan.key] for task in plan.tasks}
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         if terminal is not None and not (
             self._config.option.collectonly and terminal.verbosity < 0
@@ -100,7 +84,17 @@ class Controller:
 
     def record_failure(self, key: RowKey, message: str) -> None:
         row = Row(self._tasks[key[0]], key[1])
-        self._collector.add(row, Outcome(row.example, None, error=message))
+        self._add(row, Outcome(row.example, None, error=message))
+
+    def drops(self, key: RowKey | None, items: int = 1) -> bool:
+        """True if this row's benchmark is decided. That many items are then not expected to run."""
+        stop = self._stops.get(key[0]) if key else None
+        if stop is None or stop.stopped_at is None:
+            return False
+        self._unreported -= items
+        if self._progress is not None:
+            self._progress.total -= items
+        return True
 
     def fail(self, error: VlmcompError) -> None:
         """The first such error is reported in place of the verdicts."""
@@ -127,7 +121,7 @@ class Controller:
             except VlmcompError as error:
                 self.fail(error)
         if outcome := result.unpack(row):
-            self._collector.add(row, outcome)
+            self._add(row, outcome)
             self.scored += outcome.is_scored
             if self._progress is not None:
                 self._progress.advance(outcome.cached)
@@ -170,17 +164,21 @@ class Controller:
         """Each machine has its own cache, and the next run may give it other rows."""
         return self._collector.is_cached and len(self.machines) <= 1
 
-    def _check_baselines(self, selection: Selection) -> None:
-        conditions, names = by_model_and_mode(selection.plans), self._request.baseline_names
-        for (model, mode), plans in conditions.items():
-            check_one_model_per_record(
-                ((m, names[m]) for m, at in conditions if at == mode), self._gate
+    def _add(self, row: Row, outcome: Outcome) -> None:
+        self._collector.add(row, outcome)
+        if stop := self._stops.get(row.task.key):
+            stop.add(outcome)
+            if self._progress is not None:
+                self._progress.status = stop.status and f"{row.task.benchmark}: {stop.status}"
+
+    def _as_decided(self, run: ModeRun) -> ModeRun:
+        sections = []
+        for section in run.sections:
+            stop = self._stops.get(
+                f"{run.model}/{run.mode.name}/{section.benchmark}/{section.subset}"
             )
-            known: dict[str, Collection[str] | None] = dict.fromkeys(
-                [*BUILT_IN, *selection.named, *self._left_out]
-            )
-            known |= {plan.benchmark: plan.metric_names for plan in plans}
-            check_baseline(names[model], mode, self._gate, known)
+            sections.append(stop.finished(section) if stop else section)
+        return replace(run, sections=tuple(sections))
 
     def _why_empty(self) -> str | None:
         """A run that was asked to score must score: with each model, at each number of shots."""
@@ -211,8 +209,9 @@ class Controller:
         folder = self._out.claim(isinstance(self._fatal, UsageError) or bool(has_nothing))
         if self._progress is not None:
             self._progress.close()
+        here, gating = self._config.invocation_params.dir, self._request.gating
         run = Run(
-            self._collector.mode_runs(self._request.baseline_names),
+            tuple(map(self._as_decided, self._collector.mode_runs(self._request.baseline_names))),
             shard=self._request.settings.shard,
             stopped=str(self._fatal) if self._fatal else stopped,
             failed_items=session.testsfailed,
@@ -220,14 +219,16 @@ class Controller:
             selection=self._request.settings.selection,
             started=self._started,
             commit=current_commit(self._config),
-            gating=self._gate.as_seen_from(self._config.invocation_params.dir),
+            gating=replace(
+                gating, baseline_dir=seen_from(here, Path(gating.baseline_dir)).as_posix()
+            ),
+            options=shared_options(self._config),
         )
-        here = self._config.invocation_params.dir
         judgements: tuple[Judgement, ...] = ()
         try:
             write_run(run, folder)
             if self._fatal is None:
-                judgements = gate_run(run, self._gate)
+                judgements = gate_run(run, gating)
                 report_verdicts(self._config, judgements)
                 write_judgements(judgements, folder)
             publish(run, judgements, folder)

@@ -31,7 +31,7 @@ class Distribution:
         is_remote = self._workers.keys() != {""}
         settings = request.settings
         for spec in request.specs if self._workers[""] else ():
-            check_capacity(spec, settings.device, settings.dtype, self._workers[""])
+            check_capacity(spec, settings.device, settings.dtype_of(spec), self._workers[""])
         parent = work_folder(config) if is_remote else None
         folder = tempfile.TemporaryDirectory(prefix="vlmcomp-", dir=parent)
         if is_remote:
@@ -76,7 +76,9 @@ class Distribution:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: object) -> UnitScheduling:
-        return UnitScheduling(config, log, lambda: self._selected.unit_sizes, self._should_retry)
+        return UnitScheduling(
+            config, log, lambda: self._selected.unit_sizes, self._should_retry, self._drops
+        )
 
     @property
     def _session(self) -> Any:
@@ -86,6 +88,9 @@ class Distribution:
     def _selected(self) -> Selection:
         assert self._selection is not None
         return self._selection
+
+    def _drops(self, items: list[int]) -> bool:
+        return self._controller.drops(self._selected.rows[items[0]], len(items))
 
     def _should_retry(self, items: list[int]) -> bool:
         """After a first death a unit's rows are scored one by one, so a second names the row."""

@@ -61,6 +61,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         len(evals) == len(items)
         or config.getoption("vlm_update_baseline")
         or config.getoption("vlm_no_worse_than") is not None
+        or config.getoption("vlm_against") is not None
         or option_or_ini(config, "strict")
     )
     if evals and meant_to_evaluate:

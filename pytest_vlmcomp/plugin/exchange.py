@@ -1,7 +1,7 @@
 """What the controller and its workers tell each other: in a private folder, and on reports."""
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from filelock import FileLock
 
 from pytest_vlmcomp.files.storage import digest_of
+from pytest_vlmcomp.gate.drawing import DrawOrder
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.runs.evaluator import ScoringStats
 from pytest_vlmcomp.runs.tasks import Plan, Row
@@ -31,6 +32,8 @@ class Selection:
     """For each test item, in order. None for an ordinary test."""
     unit_sizes: tuple[int, ...] = ()
     """How many consecutive items each unit holds."""
+    orders: Mapping[str, DrawOrder] = field(default_factory=dict)
+    """Of the plans that may stop early, by their keys."""
     error: str | None = None
 
 

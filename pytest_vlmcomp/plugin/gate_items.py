@@ -1,6 +1,5 @@
 """Reporting verdicts as tests. They are made after the last item, when every result is in."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Literal
 
@@ -11,10 +10,6 @@ from pytest_vlmcomp.reports.printable import for_log, one_line
 from pytest_vlmcomp.reports.view import gate_id
 
 PREFIX = "gate::"
-
-
-class InconclusiveDropWarning(pytest.PytestWarning):
-    """A drop past the tolerance that is not significant."""
 
 
 def report_verdicts(config: pytest.Config, judgements: Sequence[Judgement]) -> None:
@@ -47,14 +42,4 @@ def _report(config: pytest.Config, nodeid: str, verdict: Verdict) -> None:
         elif when == "call" and verdict.status == "skipped":
             report.outcome, report.longrepr = "skipped", ("gate", 0, f"Skipped: {message}")
         config.hook.pytest_runtest_logreport(report=report)
-    if verdict.status == "inconclusive":
-        warning = InconclusiveDropWarning(message)
-        config.hook.pytest_warning_recorded.call_historic(
-            kwargs={
-                "warning_message": warnings.WarningMessage(warning, type(warning), "gate", 0),
-                "when": "runtest",
-                "nodeid": nodeid,
-                "location": None,
-            }
-        )
     config.hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)

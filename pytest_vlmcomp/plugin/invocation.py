@@ -11,17 +11,64 @@ from typing import Any
 import pytest
 
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.files.redaction import redact
 from pytest_vlmcomp.files.storage import cache_home
+from pytest_vlmcomp.gate.baseline import points_of
+from pytest_vlmcomp.gate.recipe import recorded_shots, with_recipes
 from pytest_vlmcomp.plugin.options import SHORT_NAMES, SINGLE_VALUED, key_of, option_or_ini
 from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS
-from pytest_vlmcomp.runs.request import ModelLookup, Request, build_request, build_settings
+from pytest_vlmcomp.results.run import Gating
+from pytest_vlmcomp.runs.request import (
+    ModelLookup,
+    Request,
+    build_request,
+    build_settings,
+    with_base,
+)
+from pytest_vlmcomp.wording import seen_from
 
 
 def read_request(config: pytest.Config) -> Request:
-    lookup = model_lookup(config)
-    settings = build_settings(lookup, **given_options(config))
-    request = build_request(lookup.specs(*config.getoption("vlm_model")), settings)
+    lookup, given, gating = model_lookup(config), given_options(config), _gating(config)
+    specs = lookup.specs(*config.getoption("vlm_model"))
+    if "shots" not in given:
+        given["shots"] = tuple(sorted({n for s in specs for n in recorded_shots(s.name, gating)}))
+    request = replace(build_request(specs, build_settings(lookup, **given)), gating=gating)
+    if gating.update and request.settings.shard:
+        raise UsageError("A shard cannot be recorded. Use `vlmcomp merge --vlm-update-baseline`.")
+    if gating.against:
+        request = with_base(request, lookup.spec(gating.against))
+    has_limit = ["limit"] if option_or_ini(config, "limit") else []
+    request = with_recipes(request, request.gating, [*given, *has_limit])
     return replace(request, notes=(*request.notes, *_spaced_paths(config)))
+
+
+def _gating(config: pytest.Config) -> Gating:
+    limit = option_or_ini(config, "no-worse-than")
+    return Gating(
+        str(path_option(config, "baseline-dir") or project_folder(config) / "baselines"),
+        option_or_ini(config, "baseline"),
+        strict=bool(option_or_ini(config, "strict")),
+        no_worse_than=None if limit is None else points_of("--vlm-no-worse-than", limit),
+        against=config.getoption("vlm_against"),
+        # Looking at one example is not a run to judge.
+        is_off=bool(config.getoption("vlm_no_gate") or config.getoption("vlm_show")),
+        update=bool(config.getoption("vlm_update_baseline")),
+        accept=bool(config.getoption("vlm_accept")),
+    )
+
+
+def shared_options(config: pytest.Config) -> tuple[str, ...]:
+    """The options that `vlmcomp explain` needs to find this run's models and data."""
+    here, words = config.invocation_params.dir, []
+    for name in ("data", "presets"):
+        if path := path_option(config, name):
+            words.append(f"--vlm-{name}={seen_from(here, path)}")
+    if url := option_or_ini(config, "base-url"):
+        words.append(f"--vlm-base-url={redact(url)}")
+    if option_or_ini(config, "trust-remote-code"):
+        words.append("--vlm-trust-remote-code")
+    return tuple(words)
 
 
 def model_lookup(config: pytest.Config) -> ModelLookup:
@@ -51,7 +98,7 @@ def given_options(config: pytest.Config) -> dict[str, Any]:
             dict.fromkeys(_demos(config, ref) for ref in option_or_ini(config, "demos") or ())
         ),
         "data_dir": None if uses_variable else path_option(config, "data"),
-        "limit": _number(config, "limit"),
+        "limit": None if option_or_ini(config, "limit") == "all" else _number(config, "limit"),
         "scorers": _alternatives(config, "scorer"),
         "prompts": tuple(
             None if text == "default" else _origin(config, "prompt") / Path(text).expanduser()
@@ -72,6 +119,7 @@ def given_options(config: pytest.Config) -> dict[str, Any]:
         "blind": config.getoption("vlm_blind"),
         "shard": _shard(config.getoption("vlm_shard")),
         "show": config.getoption("vlm_show"),
+        "stop_early": option_or_ini(config, "stop-early"),
     }
     return {name: value for name, value in options.items() if value not in (None, (), "")}
 

@@ -11,7 +11,7 @@ SHORT_NAMES = {"--model": "--vlm-model", "--shots": "--vlm-shots"}
 _WITH_INI_KEY = (
     ("shots", "0,1,5", "Numbers of demonstrations (also --shots). Default: 0."),
     ("data", "DIR", "Official files already on disk. Also VLMCOMP_DATA."),
-    ("limit", "N", "At most N rows of each subset, sampled by image."),
+    ("limit", "N", "At most N rows of each subset, sampled by image, or all."),
     ("draws", "N", "N independent draws of the demonstrations, on the same rows. Default: 1."),
     ("protocol", "NAME", "standard (the default) or paper."),
     ("device", "DEVICE", "cpu, mps, cuda or cuda:N. Default: the best there is."),
@@ -20,19 +20,20 @@ _WITH_INI_KEY = (
     ("seed", "N", "Seeds the sample and the demonstrations. Default: 0."),
     ("baseline", "NAME", "The baseline to judge against. Default: the model's name."),
     ("baseline-dir", "DIR", "Default: baselines."),
-    ("no-worse-than", "POINTS", "Pass only if a larger loss is ruled out with 95%% confidence."),
+    ("no-worse-than", "POINTS", "The loss that each total must rule out. Default: 1 or 2."),
     ("cache", "DIR", "The score cache. Default: in the user's cache folder."),
     ("cache-size", "MB", "Most megabytes in the score cache. Default: 1024."),
     ("base-url", "URL", "For served models. Also OPENAI_BASE_URL."),
     ("presets", "FILE", "The project's model presets. Default: evals/models.yaml."),
-    ("strict", None, "Fail on a skipped benchmark or gate."),
+    ("strict", None, "Also fail a model with no baseline, and data that cannot be had."),
+    ("stop-early", None, "Stop scoring a benchmark once its verdicts are certain."),
     ("trust-remote-code", None, "Let checkpoints run their own code."),
 )
 _REPEATABLE_WITH_INI_KEY = (
     (
         "benchmark",
         "NAME[/SUBSET]",
-        "Repeatable. Also a table's path, or all for the newer ones too.",
+        "Repeatable. Also a table's path, retrieval:SOURCE or all. Default: the record's.",
     ),
     (
         "demos",
@@ -51,7 +52,10 @@ _FOR_ONE_RUN = (
     ("out", "DIR", "Where this run's files go. Default: a new folder under .vlmcomp/runs."),
     ("shard", "I/N", "Run part I of N, counted from 1."),
     ("show", "ID", "Run one example, and print its prompts and scores."),
+    ("against", "SPEC", "Score this model too, and judge by it in place of a record."),
     ("update-baseline", None, "Record this run as the baseline."),
+    ("accept", None, "With --vlm-update-baseline: record even if it fails against the record."),
+    ("no-gate", None, "Score without judging."),
     ("no-cache", None, "Neither read nor write the score cache."),
     ("blind", None, "Score with a blank image too."),
 )

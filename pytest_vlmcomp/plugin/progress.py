@@ -18,10 +18,10 @@ from pytest_vlmcomp.reports.printable import for_log, one_line
 from pytest_vlmcomp.runs.gathering import by_model_and_mode
 from pytest_vlmcomp.runs.request import Request
 from pytest_vlmcomp.runs.settings import Settings
-from pytest_vlmcomp.wording import counted
+from pytest_vlmcomp.wording import counted, some
 
 _MANY_ROWS_ON_A_CPU = {"generative": 1_000, "contrastive": 20_000}
-_DOING_LESS = "To score fewer: --vlm-limit N or --vlm-benchmark NAME."
+_DOING_LESS = "To score fewer: --vlm-limit N, --vlm-benchmark NAME or, in a gate, --vlm-stop-early."
 
 
 def preview(request: Request, selection: Selection, is_local: bool) -> Iterator[str]:
@@ -33,6 +33,8 @@ def preview(request: Request, selection: Selection, is_local: bool) -> Iterator[
             rows = sum(len(task.subset.examples) for task in plan.tasks)
             chosen = sum(selected[task.key] for task in plan.tasks)
             count = ("" if chosen == rows else f"{chosen:,} of ") + counted(rows, "row")
+            if plan.benchmark in request.recipes.get(model, {}) and not request.settings.selection:
+                count += ", as recorded"
             sample = ", a sample" if any(task.subset.is_sample for task in plan.tasks) else ""
             scorers = " and ".join(dict.fromkeys(task.scorer.name for task in plan.tasks))
             if rows:
@@ -58,20 +60,25 @@ def preview(request: Request, selection: Selection, is_local: bool) -> Iterator[
     if skipped:
         yield f"Skipped for lack of data: {', '.join(skipped)}."
     idle = selection.named - {plan.benchmark for plan in selection.plans}
-    optional = sorted(name for name in idle if not runs_by_default(name))
+    optional = sorted(name for name in idle if request.recipes or not runs_by_default(name))
     if optional and not request.settings.selection:
-        yield f"With --vlm-benchmark NAME or all: {', '.join(optional)}."
+        why = "Not in the record, so run only with" if request.recipes else "With"
+        yield f"{why} --vlm-benchmark NAME or all: {some(optional, 8)}."
     yield from request.notes
 
 
 def _model_lines(spec: ModelSpec, settings: Settings, rows: int) -> Iterator[str]:
-    runtime = choose_runtime(spec, settings.device, settings.dtype)
+    runtime = choose_runtime(spec, settings.device, settings.dtype_of(spec))
     device = runtime.device.partition(":")[0]
     where = f", on {device} in {runtime.dtype}" if device else ""
     yield f"{spec.name}: {files_used(spec)}{where}"
     if download := pending_download(spec):
         yield f"To download for {spec.name}: {download}. `vlmcomp list` shows the other presets."
-    if device == "cpu" and rows >= _MANY_ROWS_ON_A_CPU[spec.kind or "generative"]:
+    if (
+        device == "cpu"
+        and not settings.stop_early
+        and rows >= _MANY_ROWS_ON_A_CPU[spec.kind or "generative"]
+    ):
         yield f"On a CPU, {rows:,} rows can take hours, unless they are cached. {_DOING_LESS}"
 
 
@@ -87,7 +94,9 @@ class Progress:
         self, terminal: pytest.TerminalReporter, total: int, preview: Iterable[str]
     ) -> None:
         self._terminal = terminal
-        self._total = total
+        self.total = total
+        self.status = ""
+        """How near the verdict is, in a run that may stop early."""
         self._is_live = bool(terminal.isatty()) and terminal.verbosity <= 0
         self._done = 0
         self._last = time.monotonic()
@@ -136,14 +145,15 @@ class Progress:
 
     def _seconds_left(self, now: float) -> int | None:
         rate = self._rate(now)
-        return None if rate is None else round((self._total - self._done) / rate)
+        return None if rate is None else round((self.total - self._done) / rate)
 
     def _line(self, now: float) -> str:
-        line = f"{self._done:,} of {self._total:,} rows"
+        line = f"{self._done:,} of {self.total:,} rows"
+        status = f"; {for_log(one_line(self.status))}" if self.status else ""
         if (rate := self._rate(now)) is None:
-            return f"{line}, measuring the rate"
+            return f"{line}, measuring the rate{status}"
         left = timedelta(seconds=self._seconds_left(now) or 0)
-        return f"{line}, {rate:,.1f} rows/s, {left} left"
+        return f"{line}, {rate:,.1f} rows/s, {'at most ' if status else ''}{left} left{status}"
 
     def _show(self, line: str) -> None:
         if self._is_live:

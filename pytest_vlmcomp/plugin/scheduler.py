@@ -17,13 +17,18 @@ class UnitScheduling(LoadScheduling):  # type: ignore[misc]
         log: object,
         unit_sizes: Callable[[], Sequence[int]],
         should_retry: Callable[[list[int]], bool],
+        drops: Callable[[list[int]], bool],
     ) -> None:
-        """`should_retry` is given the unfinished items of the unit that a worker died in."""
+        """`should_retry` is given the unfinished items of the unit that a worker died in.
+
+        `drops` is given each unit before it is sent, and says that it is no longer needed.
+        """
         super().__init__(config, log)
         self.pending: deque[list[int]] = deque()
         self.collection: list[str] | None = None
         self._unit_sizes = unit_sizes
         self._should_retry = should_retry
+        self._drops = drops
         self._unit_of: list[int] = []
 
     def schedule(self) -> None:
@@ -44,6 +49,8 @@ class UnitScheduling(LoadScheduling):  # type: ignore[misc]
         # xdist tells them all once each is at its last, so until then any can stand in for another.
         while self.pending and len(self.node2pending[node]) < 2:
             unit = self.pending.popleft()
+            if self._drops(unit):
+                continue
             self.node2pending[node] += unit
             node.send_runtest_some(unit)
 

@@ -1,4 +1,4 @@
-"""The eval file of a table that `--vlm-benchmark` names and no eval file does."""
+"""Stands in for the eval file of a benchmark that an option or a record names and no file does."""
 
 from types import ModuleType
 from typing import Any

@@ -50,4 +50,4 @@ def _table(name: str, columns: Sequence[_Column]) -> Table:
 
 def _marks(section: Section) -> str:
     is_whole = not section.pending and all(outcome.is_scored for outcome in section.outcomes)
-    return SAMPLE_MARK * section.is_sample + PARTIAL_MARK * (not is_whole)
+    return (SAMPLE_MARK if section.is_sample else "") + ("" if is_whole else PARTIAL_MARK)

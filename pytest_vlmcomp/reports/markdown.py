@@ -1,9 +1,10 @@
 """A run as GitHub Markdown, for a pull request or a job summary."""
 
-import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from pytest_vlmcomp.gate.verdict import Judgement
+from pytest_vlmcomp.reports.formats import backticks_for, inline, to_markdown, wrapped
 from pytest_vlmcomp.reports.mode_summary import (
     check_table,
     cost_line,
@@ -12,11 +13,17 @@ from pytest_vlmcomp.reports.mode_summary import (
     run_title,
     score_table,
 )
-from pytest_vlmcomp.reports.printable import one_line, shortened
+from pytest_vlmcomp.reports.printable import one_line
 from pytest_vlmcomp.reports.side_by_side import side_by_side
 from pytest_vlmcomp.reports.table import Table
-from pytest_vlmcomp.reports.terminal import wrapped
-from pytest_vlmcomp.reports.view import Finding, ModeView, findings, headline, view_modes
+from pytest_vlmcomp.reports.view import (
+    Finding,
+    ModeView,
+    explain_commands,
+    findings,
+    headline,
+    view_modes,
+)
 from pytest_vlmcomp.results.run import Run
 
 COMMENT_BYTES = 60_000
@@ -26,9 +33,6 @@ _FORMAT = "<!-- vlmcomp summary, format 1 -->"
 _CUT = "Parts were left out to fit GitHub's size limit. `vlmcomp report` shows more."
 _MESSAGES_SHOWN = 5
 _ROWS_SHOWN = 100
-_LONGEST_TEXT = 1500
-# Text in which GitHub finds no markup, link, mention or emoji.
-_PLAIN = re.compile(r"(?!.*www\.)(?:[A-Za-z0-9 /.,%+()=;'!-]|(?<=\w)_(?=\w)|: |(?<=\d)\*(?=!?$))*")
 
 
 def render_markdown(run: Run, judgements: Sequence[Judgement], limit: int = COMMENT_BYTES) -> str:
@@ -54,7 +58,7 @@ def _blocks(run: Run, judgements: Sequence[Judgement]) -> Iterator[str]:
     yield f"{_FORMAT}\n## vlmcomp: {result.status}\n\n{inline(result.detail)}"
     is_long = sum(len(view.metrics) for view in views) > _ROWS_SHOWN
     if (table := score_table(views, is_brief=is_long, failures_first=True)).rows:
-        yield f"{inline(run_title(views))}:\n\n{render_table(table)}"
+        yield f"{inline(run_title(views))}:\n\n{_table(table)}"
     told = [
         finding
         for finding in findings(views)
@@ -63,9 +67,12 @@ def _blocks(run: Run, judgements: Sequence[Judgement]) -> Iterator[str]:
     yield from map(_finding, told[:_MESSAGES_SHOWN])
     if len(told) > _MESSAGES_SHOWN:
         yield f"{len(told) - _MESSAGES_SHOWN:,} more verdicts are in the report."
+    if commands := explain_commands(run, views)[:_MESSAGES_SHOWN]:
+        lines = "\n".join(map(one_line, commands))
+        yield f"To find the cause:\n\n{_fenced(lines)}"
     if notes := wrapped(remarks(views)):
         yield _fenced(notes)
-    yield from (_folded(table.title, render_table(table)) for table in side_by_side(views))
+    yield from (_folded(table.title, _table(table)) for table in side_by_side(views))
     yield from map(_mode, views)
 
 
@@ -78,7 +85,7 @@ def _finding(finding: Finding) -> str:
 def _mode(view: ModeView) -> str:
     table = check_table(view)
     notes = _fenced(wrapped([cost_line([view]), *details(view.run)]))
-    return _folded(view.label, "\n\n".join([render_table(table)] * bool(table.rows) + [notes]))
+    return _folded(view.label, f"{_table(table)}\n\n{notes}" if table.rows else notes)
 
 
 def _folded(title: str, body: str) -> str:
@@ -86,37 +93,13 @@ def _folded(title: str, body: str) -> str:
     return f"<details><summary>\n\n{inline(title)}\n\n</summary>\n\n{body}\n\n</details>"
 
 
-def render_table(table: Table) -> str:
-    def line(cells: Sequence[str]) -> str:
-        return "| " + " | ".join(inline(cell).replace("|", "\\|") for cell in cells) + " |"
-
-    rule = "|".join(":--" if table.aligns_left(i) else "--:" for i in range(len(table.header)))
-    lines = [line(table.header), f"|{rule}|", *map(line, table.rows[:_ROWS_SHOWN])]
-    footnotes = list(table.footnotes)
-    if len(table.rows) > _ROWS_SHOWN:
-        footnotes.append(f"{len(table.rows) - _ROWS_SHOWN:,} more rows were left out.")
-    return "\n\n".join(["\n".join(lines), *map(escaped, footnotes)])
-
-
-def escaped(text: str) -> str:
-    """For our own words, which need no code span."""
-    return re.sub(r"[*\[\]_]", r"\\\g<0>", text)
-
-
-def inline(text: str) -> str:
-    """A code span is the only place where GitHub leaves `@name`, `#12` and addresses alone."""
-    text = one_line(shortened(text.strip(), _LONGEST_TEXT))
-    if _PLAIN.fullmatch(text):
-        return text
-    ticks = _ticks_around(text, 1)
-    return f"{ticks} {text} {ticks}"
+def _table(table: Table) -> str:
+    if (more := len(table.rows) - _ROWS_SHOWN) > 0:
+        footnotes = (*table.footnotes, f"{more:,} more rows were left out.")
+        table = replace(table, rows=table.rows[:_ROWS_SHOWN], footnotes=footnotes)
+    return to_markdown(table)
 
 
 def _fenced(text: str) -> str:
-    ticks = _ticks_around(text, 3)
+    ticks = backticks_for(text, 3)
     return f"{ticks}text\n{text}\n{ticks}"
-
-
-def _ticks_around(text: str, fewest: int) -> str:
-    longest = max(map(len, re.findall("`+", text)), default=0)
-    return "`" * max(fewest, longest + 1)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from pytest_vlmcomp.examples.example import BLIND_RIGHT, BLIND_WRONG
 from pytest_vlmcomp.gate.verdict import Verdict
 from pytest_vlmcomp.reports.table import (
     Table,
@@ -13,15 +14,16 @@ from pytest_vlmcomp.reports.table import (
     without_empty_columns,
 )
 from pytest_vlmcomp.reports.view import WORST_FIRST, ModeView, severity
-from pytest_vlmcomp.results.metrics import Metric, breakdown, symptoms_of
+from pytest_vlmcomp.results.metrics import Metric, breakdown, depends_on_order, symptoms_of
 from pytest_vlmcomp.results.run import ModeRun, Section
 from pytest_vlmcomp.wording import counted, some
 
-_CONTEXT = ("95% interval", "chance", "shorter")
+_CONTEXT = ("95% interval", "chance", "shorter", "text only")
 _CHECKS = ("true first", "true second", "unreadable", "blind", "gain (95% interval)")
 _MEANINGS = {
     "at worst": "at worst: a one-sided 95% bound on the change.",
     "shorter": "shorter: the score of choosing the shortest caption, with no image.",
+    "text only": "text only: the score of a language model that saw no image.",
     "true first": "true first, true second: accuracy with the true caption as A, and as B.",
     "unreadable": "unreadable: rows with a reply that held no answer. They count as wrong.",
     "blind": "blind: accuracy with a blank image. gain: accuracy minus blind, on the same rows.",
@@ -52,8 +54,8 @@ def score_table(
         for name in dict.fromkeys([*view.metrics, *verdicts])
         if name != "baseline"
     ]
-    folded = [entry for entry in entries if is_brief and _goes_without_saying(*entry)]
-    entries = [entry for entry in entries if not (is_brief and _goes_without_saying(*entry))]
+    folded = [entry for entry in entries if is_brief and _is_folded(*entry)]
+    entries = [entry for entry in entries if not (is_brief and _is_folded(*entry))]
     places = {name: None for _, name, _ in entries}
     order = {name: place for place, name in enumerate(places)}
     entries.sort(key=lambda entry: order[entry[1]])
@@ -62,18 +64,20 @@ def score_table(
     varies = [len({getattr(view.run, part) for view in views}) > 1 for part in ("model", "mode")]
     rows = [
         {
-            "model": view.run.model * varies[0],
-            "mode": view.run.mode.name * varies[1],
+            "model": view.run.model if varies[0] else "",
+            "mode": view.run.mode.name if varies[1] else "",
             "metric": name,
-            **_measured_cells(view.metrics.get(name)),
             **_gate_cells(verdict),
+            **_measured_cells(view.metrics.get(name)),
         }
         for view, name, verdict in entries
     ]
-    columns = ("accuracy", "95% interval", "rows", "chance", "shorter")
+    columns = ("accuracy", "95% interval", "rows", "chance", "shorter", "text only")
     if any(map(_has_record, views)):
         rows = [row | {"after": row.get("accuracy", "")} for row in rows]
         columns = ("before", "after", "change", "at worst", "rows")
+    if any(depends_on_order(metric) for view in views for metric in view.metrics.values()):
+        columns += ("true first", "true second")
     table = _table(("metric", "model", "mode", *columns, "threshold", "verdict"), rows)
     return Table(
         table.header,
@@ -85,7 +89,7 @@ def score_table(
 
 def check_table(view: ModeView) -> Table:
     """What else could explain a score: chance, the captions' length or order, or no image."""
-    columns = _CONTEXT * _has_record(view) + _CHECKS
+    columns = _CONTEXT + _CHECKS if _has_record(view) else _CHECKS
     cells = {name: _measured_cells(metric) for name, metric in view.metrics.items() if metric.n}
     rows = [row | {"metric": name} for name, row in cells.items() if any(map(row.get, columns))]
     return _table(("metric", *columns), rows, explains_marks=False)
@@ -102,13 +106,13 @@ def cost_line(views: Sequence[ModeView]) -> str:
 
 def remarks(views: Sequence[ModeView]) -> list[str]:
     """What the run and the gate have to say beside the verdicts, each thing once."""
-    speakers = defaultdict(list)
+    conditions = defaultdict(list)
     for view in views:
         for kind, text in dict.fromkeys(_remarks(view)):
-            speakers[kind, text].append(view.label)
+            conditions[kind, text].append(view.label)
     return [
-        f"{kind}{f' ({some(labels, 2)})' * (len(labels) < len(views))}: {text}"
-        for (kind, text), labels in speakers.items()
+        f"{kind} ({some(labels, 2)}): {text}" if len(labels) < len(views) else f"{kind}: {text}"
+        for (kind, text), labels in conditions.items()
     ]
 
 
@@ -131,16 +135,25 @@ def mode_notes(view: ModeView) -> list[str]:
 
 
 def _has_record(view: ModeView) -> bool:
-    return any(verdict.recorded is not None for verdict in view.verdicts.values())
+    return any(verdict.recorded is not None or verdict.change for verdict in view.verdicts.values())
 
 
-def _goes_without_saying(view: ModeView, name: str, verdict: Verdict | None) -> bool:
-    """A subset with nothing to report, where a total stands for it."""
-    metric, benchmark = view.metrics.get(name), name.partition("/")[0]
-    totals = (each.name for each in view.metrics.values() if each.is_total)
-    is_part = metric is not None and not metric.is_total and metric.is_whole
-    is_quiet = verdict is None or (verdict.status == "passed" and verdict.no_worse_than is None)
-    return is_part and is_quiet and any(total.startswith(f"{benchmark}/") for total in totals)
+def _is_folded(view: ModeView, name: str, verdict: Verdict | None) -> bool:
+    """True for a subset with nothing of its own to report, where a total stands for it."""
+    start, metric = name.partition("/")[0] + "/", view.metrics.get(name)
+    totals = [each.name for each in view.metrics.values() if each.is_total]
+    totals += [other for other in view.verdicts if other.endswith("/(pooled)")]
+    total = next((each for each in totals if each.startswith(start)), None)
+    if total in (None, name):
+        return False
+    if verdict is None:
+        return metric is not None and (metric.is_whole or metric.decided_early)
+    if verdict.status == "passed":
+        return verdict.no_worse_than is None
+    # A failure without figures has the same cause as its total's.
+    of_total = view.verdicts.get(str(total))
+    is_plain = verdict.reason in ("incomplete", "not comparable")
+    return is_plain and of_total is not None and of_total.reason == verdict.reason
 
 
 def _folded_note(
@@ -161,7 +174,7 @@ def _table(
     columns: Sequence[str], rows: Sequence[dict[str, str]], explains_marks: bool = True
 ) -> Table:
     header, kept = without_empty_columns(columns, [[r.get(c, "") for c in columns] for r in rows])
-    used = "".join(row.get("accuracy", "") for row in rows) * explains_marks
+    used = "".join(row.get("accuracy", "") for row in rows) if explains_marks else ""
     meanings = [meaning for name, meaning in _MEANINGS.items() if name in header]
     return Table(header, kept, (*explain_marks(used), *meanings))
 
@@ -177,6 +190,7 @@ def _measured_cells(metric: Metric | None) -> dict[str, str]:
         gain += f" ({metric.blind_gap[0]:+.1f} to {metric.blind_gap[1]:+.1f})"
     marked = {
         "shorter": metric.shorter_caption,
+        "text only": metric.text_only,
         "true first": metric.true_first,
         "true second": metric.true_second,
         "blind": metric.blind,
@@ -198,10 +212,13 @@ def _gate_cells(verdict: Verdict | None) -> dict[str, str]:
     has_reason = verdict.reason not in ("", verdict.status)
     change = verdict.change
     return {
-        # In a partial run, the change is from the record of the rows that were tried.
+        # In a run that stopped early, the change is on the rows that were scored.
         "before": percent(change.old if change else verdict.recorded),
+        # Subsets that stand in for their total have no metric to take these two from.
+        "accuracy": percent(change.new) if change else "",
+        "rows": f"{change.cases:,}" if change else "",
         "change": f"{change.new - change.old:+.1f}" if change else "",
-        "at worst": f"{change.worst:+.1f}" if change and change.worst is not None else "",
+        "at worst": f"{change.worst:+.1f}" if change else "",
         "threshold": percent(verdict.threshold),
         "verdict": f"{status}: {verdict.reason}" if has_reason else status,
     }
@@ -220,7 +237,7 @@ def _remarks(view: ModeView) -> Iterator[tuple[str, str]]:
     if unread := sum(bool(outcome.details.get("unreadable")) for outcome in outcomes):
         yield "Warning", f"Rows that count as wrong because a reply held no answer: {unread:,}."
     errors = Counter(outcome.error for outcome in outcomes if not outcome.is_scored)
-    if errors and not any(verdict.reason == "unscored" for verdict in view.verdicts.values()):
+    if errors and not any("could not be scored" in v.message for v in view.verdicts.values()):
         [(commonest, _)] = errors.most_common(1)
         yield "Warning", f"{counted(errors.total(), 'example')} could not be scored: {commonest}"
     yield from (("Warning", text) for text in symptoms_of(run))
@@ -230,11 +247,12 @@ def _remarks(view: ModeView) -> Iterator[tuple[str, str]]:
 def _tag_line(section: Section) -> str:
     """The page has all tags, and groups too."""
     tags = {tag for outcome in section.outcomes for tag in outcome.example.tags}
+    tags -= {BLIND_RIGHT, BLIND_WRONG}
     parts = (
         [(tag, *part) for tag, part in breakdown(section).items() if tag in tags] if tags else []
     )
     if not parts:
         return ""
     shown = some([f"{tag} {accuracy:.1f} (n={n:,})" for tag, accuracy, n in parts], _TAGS_SHOWN)
-    caveats = " (sample)" * section.is_sample + " (partial)" * bool(section.pending)
+    caveats = (" (sample)" if section.is_sample else "") + (" (partial)" if section.pending else "")
     return f"{section.benchmark}/{section.main.name} by tag{caveats}: {shown}."

@@ -1,14 +1,12 @@
 """A run as plain text: one table, each finding once, then the verdict and what to run next."""
 
 import shlex
-import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from wcwidth import wcswidth
-
 from pytest_vlmcomp.gate.verdict import Judgement
+from pytest_vlmcomp.reports.formats import to_text, wrapped
 from pytest_vlmcomp.reports.mode_summary import (
     check_table,
     cost_line,
@@ -17,20 +15,22 @@ from pytest_vlmcomp.reports.mode_summary import (
     run_title,
     score_table,
 )
-from pytest_vlmcomp.reports.printable import for_log, one_line, shortened
+from pytest_vlmcomp.reports.printable import for_log, one_line
 from pytest_vlmcomp.reports.side_by_side import side_by_side
-from pytest_vlmcomp.reports.table import PARTIAL_MARK, SAMPLE_MARK, Table
-from pytest_vlmcomp.reports.view import Finding, ModeView, findings, headline, view_modes
+from pytest_vlmcomp.reports.view import (
+    Finding,
+    ModeView,
+    explain_commands,
+    findings,
+    headline,
+    view_modes,
+)
 from pytest_vlmcomp.results.run import Run
 from pytest_vlmcomp.wording import some
 
-WIDTH = 100
-_SLACK = 10
-"""A table may be this much wider before its layout changes."""
-_LONGEST_NOTE = 2000
 _FINDINGS_SHOWN = 3
 _MOST_ROWS = 24
-"""Past this, several models show only their totals and what did not pass."""
+"""Past this, several models show only their totals and what failed, as a gated run does."""
 
 
 def render_run(
@@ -44,12 +44,17 @@ def render_run(
     views = view_modes(run, judgements)
     result = headline(run, judgements)
     is_long = len(views) > 1 and sum(len(view.metrics) for view in views) > _MOST_ROWS
-    is_brief = not verbose and (result.status == "passed" or is_long)
+    is_gated = any(
+        v.recorded or v.change or v.threshold for w in views for v in w.verdicts.values()
+    )
+    is_brief = not verbose and (is_gated or is_long)
+    is_cached = any(row.cached for v in views for part in v.run.sections for row in part.outcomes)
+    costs = [cost_line(views)] if is_cached or not is_brief else []
     blocks = [
         one_line(run_title(views)),
-        render_table(score_table(views, is_brief)) or "Nothing was run.",
+        to_text(score_table(views, is_brief)) or "Nothing was run.",
         *(f"\n{block}\n" for block in _further_blocks(views, verbose) if block),
-        wrapped([cost_line(views)] * (verbose or not is_brief) + remarks(views)),
+        wrapped(costs + remarks(views)),
         *_findings(findings(views), verbose),
         wrapped([f"{result.status.upper()}. {result.detail}"]),
         *_next_steps(run, views, folder, command),
@@ -57,48 +62,13 @@ def render_run(
     return for_log("\n".join(filter(None, blocks)).replace("\n\n\n", "\n\n"))
 
 
-def wrapped(notes: Iterable[str], indent: str = "") -> str:
-    """Options, paths and addresses stay whole, so that they can be copied."""
-    return "\n".join(
-        textwrap.fill(
-            one_line(line),
-            WIDTH,
-            initial_indent="  " if number else indent,
-            subsequent_indent="  ",
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        for note in notes
-        for number, line in enumerate(shortened(note, _LONGEST_NOTE).split("\n"))
-    )
-
-
-def render_table(table: Table) -> str:
-    if not table.rows:
-        return ""
-    columns = [
-        _aligned([one_line(cell) for cell in cells], table.aligns_left(index))
-        for index, cells in enumerate(zip(table.header, *table.rows, strict=True))
-    ]
-    widths = [wcswidth(column[0]) for column in columns]
-    gap = "  " if sum(widths) + 2 * (len(widths) - 1) <= WIDTH else " "
-    header, *rows = (gap.join(cells).rstrip() for cells in zip(*columns, strict=True))
-    if sum(widths) + len(widths) - 1 > WIDTH + _SLACK:
-        # Long names get lines of their own, or the terminal would wrap every row.
-        header = "  " + " ".join(column[0] for column in columns[1:]).rstrip()
-        rows = [
-            f"{name.rstrip()}\n  {' '.join(cells)}".rstrip()
-            for name, *cells in list(zip(*columns, strict=True))[1:]
-        ]
-    return "\n".join(filter(None, [one_line(table.title), header, *rows, wrapped(table.footnotes)]))
-
-
 def _further_blocks(views: Sequence[ModeView], verbose: bool) -> Iterator[str]:
-    yield from map(render_table, side_by_side(views, only_published=not verbose))
+    yield from map(to_text, side_by_side(views, only_published=not verbose))
     for view in views:
         if verbose or any(metric.blind is not None for metric in view.metrics.values()):
-            parts = [render_table(check_table(view)), wrapped(details(view.run) * verbose)]
-            yield "\n".join(filter(None, [one_line(view.label) * (len(views) > 1), *parts]))
+            label = one_line(view.label) if len(views) > 1 else ""
+            notes = wrapped(details(view.run)) if verbose else ""
+            yield "\n".join(filter(None, [label, to_text(check_table(view)), notes]))
 
 
 def _findings(found: Sequence[Finding], verbose: bool) -> Iterator[str]:
@@ -108,9 +78,9 @@ def _findings(found: Sequence[Finding], verbose: bool) -> Iterator[str]:
         verdict = finding.verdict
         if verbose or verdict.status != "passed" or verdict.no_worse_than is not None:
             # With no figures of its own, a reason has one cause and one fix for all its metrics.
-            is_own = verdict.status != "skipped" and (verdict.change or verdict.threshold)
+            is_own = verdict.reason not in ("incomplete", "not comparable", "no baseline")
             text = verdict.message.removeprefix(f"{verdict.name}: ")
-            alike[verdict.status, text if verbose or is_own else verdict.reason].append(finding)
+            alike[verdict.status, text if verbose or is_own else _kind(text)].append(finding)
     shown = list(alike.values())[: None if verbose else _FINDINGS_SHOWN]
     for first, *others in shown:
         verdict = first.verdict
@@ -128,6 +98,11 @@ def _findings(found: Sequence[Finding], verbose: bool) -> Iterator[str]:
         yield wrapped([f"-v also gives the verdicts on {some(unshown, 2)}."])
 
 
+def _kind(message: str) -> str:
+    """Messages that start with the same words, apart from their numbers, have one cause."""
+    return " ".join(word for word in message.split()[:6] if word.isalpha())[:18]
+
+
 def _next_steps(
     run: Run, views: Sequence[ModeView], folder: Path | None, command: str | None
 ) -> Iterator[str]:
@@ -139,10 +114,12 @@ def _next_steps(
         yield f"To compare them: vlmcomp table {where}"
     elif folder:
         yield f"To see the examples: vlmcomp report {where}"
+    for explain in explain_commands(run, views)[:_FINDINGS_SHOWN]:
+        yield f"To find the cause: {one_line(explain)}"
     if command and "--vlm-update-baseline" not in command:
         if run.stopped and any(part.outcomes for view in views for part in view.run.sections):
             yield f"To resume: {one_line(command)}"
-        elif reasons & {"no baseline", "nothing gated", "not recorded"} and _can_be_recorded(run):
+        elif reasons == {"no baseline"} and _can_be_recorded(run):
             yield f"To record it: {one_line(command)} --vlm-update-baseline"
 
 
@@ -150,15 +127,3 @@ def _can_be_recorded(run: Run) -> bool:
     records = {(part.baseline_name, part.mode) for part in run.runs}
     is_partial = any(section.pending for part in run.runs for section in part.sections)
     return len(records) == len(run.runs) and not (is_partial or run.failed_items)
-
-
-def _aligned(cells: Sequence[str], left: bool) -> list[str]:
-    if left:
-        width = max(map(wcswidth, cells))
-        return [cell + " " * (width - wcswidth(cell)) for cell in cells]
-    # Marks hang to the right, which keeps the decimal points in line.
-    hanging = [len(cell) - len(cell.rstrip(SAMPLE_MARK + PARTIAL_MARK)) for cell in cells]
-    most = max(hanging)
-    cells = [cell + " " * (most - hang) for cell, hang in zip(cells, hanging, strict=True)]
-    width = max(map(wcswidth, cells))
-    return [" " * (width - wcswidth(cell)) + cell for cell in cells]

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from pytest_vlmcomp.files.redaction import redact_command
 from pytest_vlmcomp.gate.verdict import Judgement, Status, Verdict
 from pytest_vlmcomp.results.metrics import Metric, metrics_of
 from pytest_vlmcomp.results.run import ModeRun, Run
+from pytest_vlmcomp.scoring.choosing import is_contrastive
 
-WORST_FIRST: tuple[Status, ...] = ("failed", "inconclusive", "skipped", "passed")
+WORST_FIRST: tuple[Status, ...] = ("failed", "skipped", "passed")
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,15 +96,40 @@ def headline(run: Run, judgements: Sequence[Judgement]) -> Headline:
         for outcome in section.outcomes
     )
     if counts["failed"] or run.failed_items or run.stopped or has_unscored:
-        return Headline("failed", detail + " Some examples could not be scored." * has_unscored)
+        unscored = " Some examples could not be scored." if has_unscored else ""
+        return Headline("failed", detail + unscored)
     if any(verdict.reason == "recorded" for each in judgements for verdict in each.verdicts):
         return Headline("recorded", "Later runs are judged by this one. Commit the baseline.")
     if counts["skipped"] == counts.total():
         return Headline("not gated", detail)
     judged = {(each.model, each.mode) for each in judgements if each.verdicts}
-    if counts["skipped"] or any((each.model, each.mode.name) not in judged for each in run.runs):
+    candidates = [each for each in run.runs if each.model != run.gating.against]
+    if counts["skipped"] or any((each.model, each.mode.name) not in judged for each in candidates):
         return Headline("partly gated", detail)
     return Headline("passed", detail)
+
+
+def explain_commands(run: Run, views: Sequence[ModeView]) -> list[str]:
+    """The command that looks for the cause of each model's worst loss."""
+    commands = []
+    for view in views:
+        lost = [f.verdict for f in findings([view]) if f.verdict.status == "failed"]
+        losses = [v for v in lost if v.change and v.reason != "below threshold"]
+        if not (losses and view.judgement and view.run.spec):
+            continue
+        benchmark = losses[0].name.partition("/")[0]
+        base = view.judgement.base_spec
+        words = ["vlmcomp", "explain", base if base not in (None, view.run.spec) else "ORIGINAL"]
+        words += [view.run.spec, "--vlm-benchmark", view.run.references.get(benchmark, benchmark)]
+        method = next(s.method for s in view.run.sections if s.benchmark == benchmark)
+        if view.run.mode.shots:
+            words += ["--shots", str(view.run.mode.shots)]
+        if not is_contrastive(method.scorer):
+            words += ["--vlm-scorer", method.scorer]
+        if dtype := view.run.model_facts.get("dtype"):
+            words += ["--vlm-dtype", dtype]
+        commands.append(redact_command([*map(str, words), *run.options]))
+    return list(dict.fromkeys(commands))
 
 
 def _run_notes(run: Run) -> list[str]:

@@ -30,6 +30,8 @@ def outcome_line(outcome: Outcome) -> Line:
         line["blind_scores"] = outcome.blind_scores
     if outcome.image_digests:
         line["image_digests"] = outcome.image_digests
+    if outcome.draws:
+        line["draws"] = outcome.draws
     return line
 
 
@@ -64,6 +66,7 @@ def outcome_from(line: Line) -> Outcome:
         ties_win=line.get("ties_win", False),
         blind_scores=_matrix(line.get("blind_scores"), example),
         image_digests=tuple(line.get("image_digests", ())),
+        draws=tuple(line["draws"]) if "draws" in line else None,
     )
 
 

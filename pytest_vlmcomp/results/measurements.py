@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.examples.measure import Measure
 from pytest_vlmcomp.results.names import TOTAL, has_separate_total
 from pytest_vlmcomp.results.outcome import Outcome
@@ -41,7 +40,7 @@ class Measurement:
     groups: Labels
     """The groups whose accuracies are averaged. A mean over rows has one."""
     clusters: Labels
-    """Cases that share an image or a bundle have the same label."""
+    """Cases that share an image, a copy of it or a bundle have the same label."""
 
     @property
     def benchmark(self) -> str:
@@ -50,6 +49,10 @@ class Measurement:
     @property
     def name(self) -> str:
         return f"{self.benchmark}/{self.measure.name}"
+
+    @property
+    def decided_early(self) -> bool:
+        return self.sections[0].decided_early
 
     @property
     def weights(self) -> Floats:
@@ -80,7 +83,7 @@ def measurements_of(run: ModeRun) -> tuple[Measurement, ...]:
     for benchmark in dict.fromkeys(section.benchmark for section in run.sections):
         names = run.subset_names.get(benchmark, ())
         parts = [
-            _measure(section, measure, is_total=measure.is_main and set(names) == {TOTAL})
+            measurement_of(section, measure, is_total=measure.is_main and set(names) == {TOTAL})
             for section in run.sections
             if section.benchmark == benchmark
             for measure in section.measures
@@ -107,7 +110,7 @@ def pooled(parts: Sequence[Measurement]) -> Measurement:
         margins=np.concatenate([part.margins for part in parts]),
         right=np.concatenate([part.right for part in parts]),
         groups=np.zeros(len(rows), dtype=np.int64),
-        clusters=_clusters([row.example for row in rows]),
+        clusters=_clusters(rows),
     )
 
 
@@ -117,7 +120,7 @@ def weights_of(groups: Labels) -> Floats:
     return np.asarray(1 / (len(sizes) * sizes[groups]), dtype=np.float64)
 
 
-def _measure(section: Section, measure: Measure, is_total: bool) -> Measurement:
+def measurement_of(section: Section, measure: Measure, is_total: bool = False) -> Measurement:
     unfinished = {example.case_in(measure) for example in section.pending} - {None}
     cases: dict[str, list[Outcome]] = {}
     for outcome in section.outcomes:
@@ -141,33 +144,35 @@ def _measure(section: Section, measure: Measure, is_total: bool) -> Measurement:
         pending=len(unfinished),
         margins=margins[worst],
         right=(margins[worst] > 0) | (ties_win & (margins[worst] == 0)),
-        groups=_labels(row.example.group if section.rules.macro else None for row in outcomes),
-        clusters=_labels(_clusters([row.example for row in rows])[starts].tolist()),
+        groups=labels_of(row.example.group if section.rules.macro else None for row in outcomes),
+        clusters=labels_of(_clusters(rows)[starts].tolist()),
     )
 
 
-def _labels(keys: Iterable[Hashable]) -> Labels:
+def labels_of(keys: Iterable[Hashable]) -> Labels:
+    """Numbers the distinct keys from 0, in the order in which they first come."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
 
 
-def _clusters(examples: Sequence[Example]) -> Labels:
-    firsts = [example.images[0].name for example in examples]
-    links = list(_links(examples))
+def _clusters(rows: Sequence[Outcome]) -> Labels:
+    firsts = [row.image_keys[0] for row in rows]
+    links = list(_links(rows))
     if not links:
-        return _labels(firsts)
+        return labels_of(firsts)
     from scipy.sparse import coo_array, csgraph
 
-    nodes = _labels([*firsts, *(end for link in links for end in link)])
+    nodes = labels_of([*firsts, *(end for link in links for end in link)])
     ends, size = nodes[len(firsts) :].reshape(-1, 2).T, nodes.max() + 1
     graph = coo_array((np.ones(len(links)), tuple(ends)), shape=(size, size))
     _, components = csgraph.connected_components(graph, directed=False)
-    return _labels(components[nodes[: len(firsts)]].tolist())
+    return labels_of(components[nodes[: len(firsts)]].tolist())
 
 
-def _links(examples: Iterable[Example]) -> Iterator[tuple[Hashable, Hashable]]:
-    for example in examples:
-        for other in example.images[1:]:
-            yield example.images[0].name, other.name
-        for bundle in filter(None, example.bundles):
-            yield example.images[0].name, (example.subset, bundle)
+def _links(rows: Iterable[Outcome]) -> Iterator[tuple[Hashable, Hashable]]:
+    for row in rows:
+        first, *others = row.image_keys
+        for other in others:
+            yield first, other
+        for bundle in filter(None, row.example.bundles):
+            yield first, (row.example.subset, bundle)

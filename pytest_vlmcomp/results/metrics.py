@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 
+from pytest_vlmcomp.examples.example import BLIND_RIGHT, BLIND_WRONG
 from pytest_vlmcomp.examples.measure import Across, Cell, Shape, contests
 from pytest_vlmcomp.results.intervals import accuracy_interval, change_interval
 from pytest_vlmcomp.results.measurements import Flags, Measurement, measurements_of
@@ -15,6 +16,8 @@ from pytest_vlmcomp.results.run import ModeRun, Section
 from pytest_vlmcomp.scoring.scorer import Guessing
 
 _FEWEST_ROWS = 10
+_FAR_APART = 20
+"""Points."""
 _ONE_LETTER = 0.7
 """The lead of one caption order over the other when 85% of the answers are one letter."""
 
@@ -41,10 +44,14 @@ class Metric:
     unreadable: int = 0
     shorter_caption: float | None = None
     """The score of choosing the shortest caption, where that beats chance."""
+    text_only: float | None = None
+    """The score of a language model that saw no image, where the table gives its guesses."""
     blind: float | None = None
     """Accuracy with a blank image, under `--vlm-blind`."""
     blind_gap: tuple[float, float] | None = None
     """95% interval of the paired difference, accuracy minus blind."""
+    decided_early: bool = False
+    """The gate's verdict was certain after `n` rows, so the rest were not scored."""
 
     @property
     def is_whole(self) -> bool:
@@ -72,8 +79,10 @@ def metric_of(measured: Measurement) -> Metric:
         true_second=_in_caption_order(measured, "true_second"),
         unreadable=sum(1 for outcome in measured.outcomes if outcome.details.get("unreadable")),
         shorter_caption=_shorter_caption(measured),
+        text_only=_text_only(measured),
         blind=None if blind is None else measured.percent(blind),
         blind_gap=None if blind is None else change_interval(blind, right, *spread),
+        decided_early=measured.decided_early,
     )
 
 
@@ -90,6 +99,13 @@ def breakdown(section: Section) -> Mapping[str, tuple[float, int]]:
             right[name] += outcome.is_right(section.main.across)
     largest_first = sorted(rows, key=lambda name: (-rows[name], name))
     return {name: (100 * right[name] / rows[name], rows[name]) for name in largest_first}
+
+
+def depends_on_order(metric: Metric) -> bool:
+    """True if accuracy differs widely between the true caption being A and being B."""
+    if metric.true_first is None or metric.true_second is None or metric.n < _FEWEST_ROWS:
+        return False
+    return abs(metric.true_first - metric.true_second) >= _FAR_APART
 
 
 def symptoms_of(run: ModeRun) -> Iterator[str]:
@@ -164,6 +180,13 @@ def _right_when_blind(measured: Measurement) -> Flags | None:
         return None
     blinded = (replace(row, scores=row.blind_scores) for row in measured.rows)
     return measured.all_of(row.is_right(measured.measure.across) for row in blinded)
+
+
+def _text_only(measured: Measurement) -> float | None:
+    tags = [row.example.tags for row in measured.rows]
+    if not tags or not all(BLIND_RIGHT in own or BLIND_WRONG in own for own in tags):
+        return None
+    return measured.percent(measured.all_of(BLIND_RIGHT in own for own in tags))
 
 
 def _shorter_caption(measured: Measurement) -> float | None:

@@ -25,6 +25,13 @@ class Outcome:
     """The scores with a blank image, under `--vlm-blind`."""
     image_digests: tuple[str, ...] = ()
     """A short digest of each image's bytes, so that copies of a photo count as one image."""
+    draws: tuple[int, int] | None = None
+    """In a run that stopped early: how often its image was drawn, and how many rows that has."""
+
+    @property
+    def image_keys(self) -> tuple[str, ...]:
+        """Equal for two images if they are one file, or copies of it."""
+        return self.image_digests or tuple(image.name for image in self.example.images)
 
     @property
     def is_scored(self) -> bool:

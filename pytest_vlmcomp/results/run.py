@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import Example, ProtocolName, Rules
 from pytest_vlmcomp.examples.measure import Measure
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.scoring.scorer import Guessing
-
-FORMAT = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +71,8 @@ class Section:
     is_sample: bool = False
     """Not the whole official set, because of the data or of the limit."""
     source: str = ""
+    decided_early: bool = False
+    """The verdict was certain before the pending rows were needed."""
 
     @property
     def examples(self) -> list[Example]:
@@ -104,17 +105,44 @@ class ModeRun:
     scoring_seconds: float = 0.0
     usage: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    spec: str = ""
+    """What `--model` was given, without secrets. Empty for a model in memory."""
+    references: Mapping[str, str] = field(default_factory=dict)
+    """What `--vlm-benchmark` takes for each benchmark, from the project's folder."""
+    without_eval_file: tuple[str, ...] = ()
+    """The benchmarks that ran although no eval file names them."""
+
+    @property
+    def rows_without_scores(self) -> int:
+        """Those that were not tried, and those that could not be scored."""
+        failed = sum(not row.is_scored for section in self.sections for row in section.outcomes)
+        return failed + sum(len(section.pending) for section in self.sections)
 
 
 @dataclass(frozen=True, slots=True)
 class Gating:
-    """The baseline options that a run was given. Shards hand them on to `vlmcomp merge`."""
+    """The gate's options. Shards hand them on to `vlmcomp merge`."""
 
     baseline_dir: str = "baselines"
-    """Relative to the working directory, if it lies inside."""
+    """In a saved run, it is relative to the working directory if it lies inside."""
     baseline: str | None = None
+    """A name to use in place of each model's own."""
     strict: bool = False
     no_worse_than: float | None = None
+    """Points, for every benchmark's total. It wins over the baseline file."""
+    against: str | None = None
+    """The model of this run that the others are judged by, in place of a record."""
+    is_off: bool = False
+    update: bool = False
+    accept: bool = False
+    """Record other weights even if they do not pass against the old record."""
+
+    def __post_init__(self) -> None:
+        if self.accept and not self.update:
+            raise UsageError("--vlm-accept goes with --vlm-update-baseline.")
+        if self.update and (self.is_off or self.against):
+            other = "--vlm-no-gate" if self.is_off else "--vlm-against"
+            raise UsageError(f"--vlm-update-baseline does not go with {other}. Leave one out.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,5 +163,5 @@ class Run:
     """In ISO 8601, with the time zone."""
     commit: str | None = None
     """Of the project, where it is in git."""
-    format: int = field(default=FORMAT, compare=False)
-    """Of the files that it was read from."""
+    options: tuple[str, ...] = ()
+    """The options that another command needs to find the same models and data."""

@@ -20,9 +20,10 @@ from pytest_vlmcomp.results.lines import (
     outcome_line,
 )
 from pytest_vlmcomp.results.metrics import breakdown, metrics_of
-from pytest_vlmcomp.results.run import FORMAT, ModeRun, Run, Section
+from pytest_vlmcomp.results.run import ModeRun, Run, Section
 from pytest_vlmcomp.results.versioned import read_versioned, reading
 
+FORMAT = 2
 RESULTS, PENDING, SUMMARY = "results.jsonl", "pending.jsonl", "summary.json"
 REPORTS = "verdicts.json", "summary.md", "results.csv", "report.html"
 """What later steps put beside a run."""
@@ -138,6 +139,7 @@ def _summary(run: Run) -> dict[str, Any]:
         "failed_items": run.failed_items,
         "left_out": run.left_out,
         "selection": run.selection,
+        "options": run.options,
         "gating": asdict(run.gating),
         "runs": [_mode_summary(mode_run) for mode_run in run.runs],
     }
@@ -161,6 +163,9 @@ def _mode_summary(run: ModeRun) -> dict[str, Any]:
         },
         "baseline_name": run.baseline_name,
         "preset": run.preset,
+        "spec": run.spec,
+        "references": dict(run.references),
+        "without_eval_file": run.without_eval_file,
         "model_facts": dict(run.model_facts),
         "notes": run.notes,
         "subset_names": dict(run.subset_names),
@@ -178,6 +183,7 @@ def _section_summary(section: Section) -> dict[str, Any]:
         "limit": section.limit,
         "seed": section.seed,
         "is_sample": section.is_sample,
+        "decided_early": section.decided_early,
         "source": section.source,
         "rules": asdict(section.rules),
         "measures": list(map(asdict, section.measures)),

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from pytest_vlmcomp.errors import VlmcompError
+from pytest_vlmcomp.files.redaction import redact
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Mode, ModeRun, Section
 from pytest_vlmcomp.runs.evaluator import ScoringStats
@@ -58,6 +59,17 @@ class Collector:
         """Whether every score so far is in the score cache."""
         return all(stats.is_cached for all_stats in self._stats.values() for stats in all_stats)
 
+    def has_scored(self, plan: Plan) -> bool:
+        """Whether every row of the plan has a score."""
+        return all(
+            len(own) == len(task.subset.examples) and all(row.is_scored for row in own.values())
+            for task in plan.tasks
+            for own in [self._outcomes[task]]
+        )
+
+    def run_of(self, plan: Plan) -> ModeRun:
+        return self._mode_run(plan.model.name, plan.mode, [plan], plan.model.name)
+
     def mode_runs(self, baseline_names: Mapping[str, str]) -> tuple[ModeRun, ...]:
         return tuple(
             self._mode_run(model, mode, plans, baseline_names.get(model, model))
@@ -87,6 +99,9 @@ class Collector:
             scoring_seconds=sum(stats.seconds for stats in all_stats),
             usage=dict(usage),
             notes=tuple(dict.fromkeys(notes)),
+            spec="" if plans[0].reference is None else redact(plans[0].model.text),
+            references={plan.benchmark: plan.reference for plan in plans if plan.reference},
+            without_eval_file=tuple(plan.benchmark for plan in plans if not plan.has_eval_file),
         )
 
     def _section(self, task: Task) -> Section:

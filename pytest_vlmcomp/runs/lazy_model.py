@@ -44,7 +44,7 @@ def lazy_model_for(
     worker: int = 0,
     uncaptured: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> LazyModel:
-    runtime = choose_runtime(spec, settings.device, settings.dtype, worker)
+    runtime = choose_runtime(spec, settings.device, settings.dtype_of(spec), worker)
     showing_downloads = uncaptured if pending_download(spec) else nullcontext
 
     def load() -> object:

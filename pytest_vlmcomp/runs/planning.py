@@ -9,6 +9,7 @@ from pathlib import Path
 from pytest_vlmcomp.benchmarks.catalogue import Reference, load_benchmark
 from pytest_vlmcomp.errors import DataUnavailable, UsageError
 from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Subset
+from pytest_vlmcomp.examples.sampling import limit_rows
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.prompting.demonstration_sets import set_name
 from pytest_vlmcomp.prompting.prompt_file import Wording, read_wording
@@ -17,7 +18,7 @@ from pytest_vlmcomp.results.names import metric_names
 from pytest_vlmcomp.results.run import Mode
 from pytest_vlmcomp.runs.demonstrating import Demonstrator, Draw
 from pytest_vlmcomp.runs.fingerprints import method_of, prompts_digest, without_demonstrations
-from pytest_vlmcomp.runs.settings import Settings, scorers_for, why_left_out
+from pytest_vlmcomp.runs.settings import Recipe, Settings, scorers_for, why_left_out
 from pytest_vlmcomp.runs.tasks import Plan, Task
 from pytest_vlmcomp.scoring.choosing import measurable, scorer_for
 from pytest_vlmcomp.scoring.scorer import Scorer, Setup
@@ -25,9 +26,21 @@ from pytest_vlmcomp.tables.cells import MAX_NAME, safe_name
 
 
 def plan_benchmark(
-    ref: Reference, subsets: tuple[str, ...], specs: Sequence[ModelSpec], settings: Settings
+    ref: Reference,
+    subsets: tuple[str, ...],
+    specs: Sequence[ModelSpec],
+    settings: Settings,
+    recipe: Recipe | None = None,
 ) -> list[Plan]:
-    wordings = _wordings(settings.prompts)
+    wordings, recipe = _wordings(settings.prompts), recipe or Recipe()
+    limits = list(recipe.limits.values()) or [settings.limit]
+    settings = replace(
+        settings,
+        # A smaller sample lies inside a larger one, so each subset is cut from the largest.
+        limit=None if None in limits else max(filter(None, limits)),
+        seed=settings.seed if recipe.seed is None else recipe.seed,
+        protocol=recipe.protocol or settings.protocol,
+    )
     request = DataRequest(
         settings.data_dir, subsets, settings.protocol, limit=settings.limit, seed=settings.seed
     )
@@ -35,7 +48,7 @@ def plan_benchmark(
     @cache
     def planner(generative: bool) -> _Planner:
         benchmark = load_benchmark(ref, replace(request, generative=generative))
-        return _Planner(benchmark, wordings, settings)
+        return _Planner(benchmark, wordings, settings, recipe)
 
     paper = settings.protocol == "paper"
     return [o for spec in specs for o in planner(paper and spec.kind == "generative").plans(spec)]
@@ -55,9 +68,14 @@ def _wordings(files: Sequence[Path | None]) -> dict[str | None, Wording]:
 
 class _Planner:
     def __init__(
-        self, benchmark: Benchmark, wordings: Mapping[str | None, Wording], settings: Settings
+        self,
+        benchmark: Benchmark,
+        wordings: Mapping[str | None, Wording],
+        settings: Settings,
+        recipe: Recipe,
     ) -> None:
         self._benchmark, self._wordings, self._settings = benchmark, wordings, settings
+        self._recipe = recipe
         refs = settings.demos or (benchmark.default_demos,)
         self._sets: dict[str | None, str] = {set_name(ref): ref for ref in refs}
         if len(self._sets) < len(refs):
@@ -138,12 +156,15 @@ class _Planner:
         specimen = self._scorer(spec, mode, subset, without_demonstrations(templates))
         method = method_of(specimen, self._settings.protocol, draw.digest)
         scorer = self._scorer(spec, mode, subset, templates)
+        name, seed = self._benchmark.name, self._settings.seed
+        limit = self._recipe.limits.get((mode.shots, subset.name), self._settings.limit)
+        subset = limit_rows(subset, limit, seed)
         served = replace(subset, measures=measurable(scorer, subset))
-        name, limit, seed = self._benchmark.name, self._settings.limit, self._settings.seed
         return Task(spec, mode, name, served, scorer, method, templates, limit, seed)
 
     def _scorer(self, spec: ModelSpec, mode: Mode, subset: Subset, templates: Templates) -> Scorer:
         name = mode.scorer or next(iter(scorers_for(spec, self._settings)), None)
+        name = name or self._recipe.scorers.get((mode.shots, subset.name))
         is_yes_no = len(subset.examples[0].images) > 1 or subset.ranks_captions
         setup = Setup(templates, is_yes_no, self._settings.seed)
         return scorer_for(name, spec.kind == "contrastive", setup, spec.scorer)

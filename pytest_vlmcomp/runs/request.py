@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product, starmap
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from pytest_vlmcomp.benchmarks.catalogue import Reference, benchmark_name, parse
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models.presets import read_presets, resolve_specs
 from pytest_vlmcomp.models.spec import ModelSpec
-from pytest_vlmcomp.runs.settings import Settings, scorers_for, why_left_out
+from pytest_vlmcomp.results.run import Gating
+from pytest_vlmcomp.runs.settings import Recipe, Settings, scorers_for, why_left_out
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,11 @@ class Request:
     baseline_names: dict[str, str]
     """Each model's default baseline, by the model's name in this run."""
     notes: tuple[str, ...]
+    gating: Gating = field(default_factory=Gating)
+    recipes: Mapping[str, Mapping[str, Recipe]] = field(default_factory=dict)
+    """By model and benchmark. Empty if no model has a record."""
+    gated: frozenset[str] = frozenset()
+    """The benchmarks that the models' baselines mention."""
 
 
 def build_settings(
@@ -96,6 +102,19 @@ def build_request(specs: Sequence[ModelSpec], settings: Settings) -> Request:
         baselines[name] = spec.name
     notes = tuple(dict.fromkeys(_check_modes(renamed, settings)))
     return Request(settings, tuple(renamed), baselines, notes)
+
+
+def with_base(request: Request, base: ModelSpec) -> Request:
+    """Add the model that the others are judged by. It runs first."""
+    name = base.name
+    while name in request.baseline_names:
+        name += "-base"
+    return replace(
+        request,
+        specs=(replace(base, name=name), *request.specs),
+        baseline_names={name: base.name, **request.baseline_names},
+        gating=replace(request.gating, against=name),
+    )
 
 
 def _selector(text: str, lookup: ModelLookup) -> ModelSpec | None:

@@ -16,6 +16,21 @@ ABLATIONS = ("text-only", "flipped")
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """How one benchmark was recorded, without the settings that the user gave."""
+
+    reference: str = ""
+    """Set if no eval file named the benchmark."""
+    subsets: tuple[str, ...] = ()
+    """Empty for all."""
+    limits: Mapping[tuple[int, str], int | None] = field(default_factory=dict)
+    """By number of shots and subset, as `scorers` is."""
+    scorers: Mapping[tuple[int, str], str] = field(default_factory=dict)
+    seed: int | None = None
+    protocol: ProtocolName | None = None
+
+
+@dataclass(frozen=True)
 class Settings:
     shots: tuple[int, ...] = (0,)
     demos: tuple[str, ...] = ()
@@ -37,6 +52,8 @@ class Settings:
     protocol: ProtocolName = "standard"
     device: str | None = None
     dtype: str | None = None
+    recorded_dtypes: Mapping[str, str] = field(default_factory=dict)
+    """By model. They apply where `dtype` is None."""
     batch_size: int = DEFAULT_BATCH_SIZE
     seed: int = 0
     cache_dir: Path | None = None
@@ -45,6 +62,7 @@ class Settings:
     blind: bool = False
     shard: tuple[int, int] | None = None
     show: str | None = None
+    stop_early: bool = False
 
     def __post_init__(self) -> None:
         if self.protocol not in ("standard", "paper"):
@@ -68,6 +86,9 @@ class Settings:
             raise UsageError("A shard is I/N with I from 1 to N, such as 2/4.")
         if self.data_dir is not None and not self.data_dir.is_dir():
             raise UsageError(f"The data folder {self.data_dir} does not exist.")
+
+    def dtype_of(self, spec: ModelSpec) -> str | None:
+        return self.dtype or self.recorded_dtypes.get(spec.name)
 
     def subsets_of(self, benchmark: str) -> tuple[str, ...] | None:
         """The selected subsets: empty for all of them, None if the benchmark is left out."""

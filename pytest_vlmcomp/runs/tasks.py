@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -55,6 +55,13 @@ class Plan:
     """Subsets whose data cannot be had, each with how to get it."""
     metric_names: frozenset[str]
     notes: tuple[str, ...]
+    reference: str | None = None
+    """What `--vlm-benchmark` takes for it, from the project's folder."""
+    has_eval_file: bool = True
+
+    @property
+    def key(self) -> str:
+        return f"{self.model.name}/{self.mode.name}/{self.benchmark}"
 
 
 def rows_of(tasks: Iterable[Task]) -> list[Row]:
@@ -65,14 +72,16 @@ def image_of(row: Row) -> str:
     return row.example.images[0].name
 
 
-def work_order(row: Row) -> tuple[object, ...]:
+def work_order(row: Row, image_of: Callable[[Row], str] = image_of) -> tuple[object, ...]:
     """Load each model once, and bring an image's rows together from every subset."""
     task = row.task
     group = (task.model.name, task.mode.shots, task.mode.name, task.benchmark)
     return (*group, image_of(row), task.subset.name, row.index)
 
 
-def cut(rows: Sequence[Row], size: int) -> list[list[Row]]:
+def cut(
+    rows: Sequence[Row], size: int, image_of: Callable[[Row], str] = image_of
+) -> list[list[Row]]:
     """Cut rows that are in work order into runs of whole images, of at most `size` rows.
 
     An image with more rows than that stands alone.

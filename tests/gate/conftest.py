@@ -1,6 +1,7 @@
 import pytest
 
-from pytest_vlmcomp.gate.judging import GateOptions, gate_run
+from pytest_vlmcomp.gate.gating import gate_run
+from pytest_vlmcomp.results.run import Gating
 from tests.support.runs import make_run
 
 
@@ -16,9 +17,13 @@ class Gate:
         self.yaml_path.parent.mkdir(parents=True, exist_ok=True)
         self.yaml_path.write_text(text)
 
-    def judge(self, *sections, baseline=None, strict=False, update=False, prove=None, **fields):
-        options = GateOptions(self.folder, baseline, strict, update, prove)
-        (judgement,) = gate_run(make_run(*sections, **fields), options)
+    def options(self, **options):
+        return Gating(str(self.folder), **options)
+
+    def judge(self, *sections, **fields):
+        """Takes the gate's options, and the fields of a run."""
+        options = {key: fields.pop(key) for key in Gating.__dataclass_fields__ if key in fields}
+        (judgement,) = gate_run(make_run(*sections, **fields), self.options(**options))
         return judgement
 
     def record(self, *sections, **fields):

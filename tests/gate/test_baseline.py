@@ -3,9 +3,9 @@
 import pytest
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.gate.baseline import read_baseline
-from pytest_vlmcomp.gate.judging import GateOptions, check_baseline, gated_benchmarks
-from pytest_vlmcomp.results.run import Mode
+from pytest_vlmcomp.gate.baseline import check_names, read_baseline
+from pytest_vlmcomp.gate.folder import load_files
+from pytest_vlmcomp.results.run import Gating, Mode
 from pytest_vlmcomp.scoring.choosing import scorers
 from tests.support.project import ROOT
 from tests.support.runs import make_section
@@ -17,8 +17,9 @@ KNOWN = {"pets": {"pets/cats", "pets/all"}, "aro": None}
 def read(gate):
     def read(text):
         gate.write(text)
-        check_baseline("tiny", Mode(), GateOptions(gate.folder), KNOWN)
-        return read_baseline(gate.yaml_path)
+        baseline = read_baseline(gate.yaml_path)
+        check_names(baseline, gate.yaml_path, KNOWN)
+        return baseline
 
     return read
 
@@ -65,14 +66,14 @@ def test_a_doubtful_threshold_is_refused_with_its_line(read, written, message):
         ("thresholds: {pets: 70}", "Did you mean 'pets/all'"),
         ("thresholds: {aor/vg_relation: 70}", "Did you mean 'aro/vg_relation'"),
         ("max_drop: {pet: 1}", "max_drop: .*Did you mean 'pets'"),
-        ("tolerance: {pets/cast: 1}", "tolerance: .*Did you mean 'pets/cats'"),
+        ("tolerance: {pets/cast: 1}", "Did you mean 'pets/cats'"),
         ("rows: {pets/cats: 1.5}", "expected a number of rows"),
         ("max_drop:", "max_drop has no value"),
         ("max_drop:\n  # pets: 1", "max_drop has no value"),
         ("no_worse_than: {}", "no_worse_than has no value"),
         ("no_worse_than:\n  pets:", "found nothing"),
         ("no_worse_than: {pet: 1}", "no_worse_than: .*Did you mean 'pets'"),
-        *((blank, "0-shot.yaml is empty") for blank in ("", " \n\n", "\ufeff\r\n")),
+        *((blank, "0-shot.yaml is empty") for blank in ("", " \n\n", "\r\n")),
         ("max_drop: off", "expected a number"),
         ("protocol: papers", "'standard' or 'paper'"),
         ("format: 2\nnew_key: 1", "has format 2.*Upgrade"),
@@ -88,15 +89,30 @@ def test_a_mistake_is_named(read, text, message):
 def test_every_key_is_optional(read, text):
     baseline = read(text)
     assert baseline.thresholds == {}
-    assert (baseline.tolerance_of("pets/cats"), baseline.max_drop_of("pets/cats")) == (0.5, None)
+    assert baseline.named_metrics == []
 
 
-def test_the_most_specific_margin_holds(read):
-    baseline = read("tolerance: {pets: 2, pets/cats: 0}\nmax_drop: 5%\nrows:\n  aro/x: 25,010")
-    names = "pets/cats", "pets/all", "aro/x"
-    assert [baseline.tolerance_of(name) for name in names] == [0, 2, 0.5]
-    assert [baseline.max_drop_of(name) for name in names] == [5, 5, 5]
+def test_one_value_is_for_totals_and_other_metrics_must_be_named(read):
+    baseline = read("no_worse_than: {pets: 2, pets/cats: 0}\nmax_drop: 5%\nrows:\n  aro/x: 25,010")
+    metrics = ("pets/cats", False), ("pets/all", True), ("aro/x", False)
+    assert [baseline.no_worse_than_of(*metric) for metric in metrics] == [0, 2, None]
+    assert [baseline.max_drop_of(*metric) for metric in metrics] == [None, 5, None]
     assert baseline.rows == {"aro/x": 25010}
+
+
+@pytest.mark.parametrize(
+    ("text", "limits"),
+    [
+        ("tolerance: 3", {"": 3}),
+        ("tolerance: {pets: 3, pets/cats: 4}", {"pets": 3, "pets/cats": 4}),
+        ("tolerance: 3\nno_worse_than: 1", {"": 1}),
+        ("tolerance: {pets: 3}\nno_worse_than: 1", {"": 1}),
+        ("tolerance: 3\nno_worse_than: {pets: 1}", {"": 3, "pets": 1}),
+    ],
+)
+def test_a_stored_tolerance_is_read_as_no_worse_than(read, gate, text, limits):
+    assert read(text).no_worse_than == limits
+    assert 3 not in read_baseline(gate.yaml_path, has_record=False).no_worse_than.values()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -160,15 +176,5 @@ def test_a_scorer_needs_no_quotes(read, line, scorer):
 
 
 def test_the_quickstart_baseline_opens():
-    known = {"shapes": {"shapes/objects"}}
-    options = GateOptions(ROOT / "baselines")
-    assert check_baseline("quickstart", Mode(5, "drawn"), options, known) == known["shapes"]
-
-
-def test_the_benchmarks_that_any_mode_mentions(gate):
-    options = GateOptions(gate.folder)
-    assert gated_benchmarks("tiny", options) == set()
-    gate.record(make_section("10"), mode=Mode(5, "real"))
-    gate.write("thresholds: {aro/all: 50}\nmax_drop: {toys: 1}\nrows: {cars/all: 5}\ntolerance: 1")
-    gate.yaml_path.with_name("1-shot-real.yaml").write_text("damaged")
-    assert gated_benchmarks("tiny", options) == {"pets", "aro", "toys", "cars"}
+    files = load_files("quickstart", "5-shot-drawn", Gating(str(ROOT / "baselines")))
+    assert files.gated == ["shapes/objects"]

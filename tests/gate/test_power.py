@@ -19,16 +19,17 @@ def test_the_simulated_flips_are_as_stated():
     old, new = gate_power.flips(np.random.default_rng(0), images, 0.02, 0.01)
     broken = old & ~new
     assert (broken.mean(), (~old & new).mean()) == pytest.approx((0.02, 0.01), abs=0.001)
-    assert np.corrcoef(broken[::2], broken[1::2])[0, 1] == pytest.approx(0.1, abs=0.02)
+    assert np.corrcoef(broken[::2], broken[1::2])[0, 1] == pytest.approx(0.02, abs=0.01)
 
 
-def test_noise_seldom_fails_even_without_a_tolerance(sugarcrepe):
-    layouts = [sugarcrepe, gate_power.winoground()]
-    assert gate_power.failure_rate(layouts, 0.015, 0.015, runs=600, tolerance=0) <= 0.05
+@pytest.mark.parametrize(("limit", "rate"), [(1, 0.75), (2, 0.92)])
+def test_a_model_as_good_with_many_flips_mostly_passes(sugarcrepe, limit, rate):
+    """The rates are 80% and 95%, less two standard errors."""
+    assert gate_power.pass_rate(sugarcrepe, 0.04, 0.04, limit, runs=200) >= rate
 
 
-def test_a_drop_of_one_point_on_sugarcrepe_is_caught(sugarcrepe):
-    assert gate_power.failure_rate([sugarcrepe], 0.02, 0.01, runs=400) >= 0.95
+def test_a_loss_of_one_point_on_sugarcrepe_seldom_passes(sugarcrepe):
+    assert gate_power.pass_rate(sugarcrepe, 0.045, 0.035, 1, runs=200) <= 0.08
 
 
 @pytest.mark.real_data
@@ -57,5 +58,5 @@ def test_gpt4v_is_worse_with_the_true_caption_first(gate, shared):
         return verdict.status, len(verdict.change.broken), len(verdict.change.fixed)
 
     assert found("add_att") == ("failed", 72, 10)
-    assert found("replace_att") == ("inconclusive", 31, 25)
+    assert found("replace_att") == ("passed", 31, 25)
     assert verdicts["sugarcrepe/all"].status == "failed"

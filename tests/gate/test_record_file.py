@@ -41,7 +41,7 @@ def stored(gate):
 
 
 def test_a_baseline_of_format_1_still_gates(stored):
-    verdicts = stored.verdicts(*sections(), strict=True)
+    verdicts = stored.verdicts(*sections())
     assert {name: (v.status, v.recorded, v.threshold) for name, v in verdicts.items()} == {
         "pets/cats": ("passed", 90, 70),
         "pets/all": ("passed", 90, None),
@@ -51,7 +51,7 @@ def test_a_baseline_of_format_1_still_gates(stored):
         "winoground/image": ("passed", 50, None),
         "winoground/group": ("passed", 25, None),
     }
-    worse = stored.verdicts(*sections("1111110001"))["pets/cats"]
+    worse = stored.verdicts(*sections("1111110001"))["pets/all"]
     assert worse.reason == "past max_drop"
     assert [name for _, name in worse.change.broken] == ["é", "1:3", "a b"]
     assert worse.change.fixed == (("cats", "%41"),)
@@ -74,8 +74,8 @@ def test_verdicts_come_back_as_they_were(stored, tmp_path):
 
 
 def test_newer_verdicts_are_refused(tmp_path):
-    (tmp_path / "verdicts.json").write_text('{"format": 2}')
-    with pytest.raises(UsageError, match=r"verdicts\.json has format 2"):
+    (tmp_path / "verdicts.json").write_text('{"format": 3}')
+    with pytest.raises(UsageError, match=r"verdicts\.json has format 3"):
         read_judgements(tmp_path)
 
 
@@ -107,7 +107,7 @@ def test_a_record_survives_formatters_and_windows(stored):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 3', r"0-shot\.record\.json has format 3.*Upgrade"),
+        ('"format": 1', '"format": 4', r"0-shot\.record\.json has format 4.*Upgrade"),
         ('"format": 1,', "<<<<<<< HEAD", r"0-shot\.record\.json is damaged"),
         ('"pets/cats": 90.0', '"pets/cats": 99.0', "pets/cats does not match its checksum"),
         ('"pets/cats": 90.0', "", "pets/cats does not match its checksum"),
@@ -149,7 +149,7 @@ def test_a_record_changes_only_where_the_run_did(gate):
     assert lines(replace(section, outcomes=section.outcomes[::-1])) == before
     after = lines(make_section("1" * 500 + "0" + "1" * 499))
     added = [line for line in difflib.unified_diff(before, after, n=0) if line.startswith("+ ")]
-    assert len(added) == 6  # Two accuracies, two digests, and a line each of outcomes and margins.
+    assert len(added) == 5  # Two accuracies, the checksum, and a line each of outcomes and margins.
 
 
 def test_the_record_of_every_official_example_is_under_two_megabytes(tmp_path):
@@ -160,7 +160,6 @@ def test_the_record_of_every_official_example_is_under_two_megabytes(tmp_path):
         return replace(
             small,
             model_facts={f"library-{number}": digest_of(number) for number in range(15)},
-            group_sizes={f"some_attribute-{number}": 100 for number in range(120)},
             # Some rows of Order are dropped, which breaks the runs of ids.
             ids=tuple(map(str, sorted(rng.sample(range(rows + rows // 50), rows)))),
             outcomes="".join(rng.choices("01", k=rows)),

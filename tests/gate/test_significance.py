@@ -6,8 +6,13 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from pytest_vlmcomp.gate.significance import SMALLEST_P, drop_p_value, levels, significant_drop
+from pytest_vlmcomp.gate.bounds import Pairs
+from pytest_vlmcomp.gate.significance import SMALLEST_P, holm, p_values
 from pytest_vlmcomp.results.measurements import weights_of
+
+
+def drop_p_value(*arrays):
+    return p_values(Pairs(*arrays))[0]
 
 
 def independent(broken, fixed, same=100):
@@ -60,23 +65,13 @@ def test_a_macro_mean_is_never_more_significant_than_by_enumeration(seed):
     assert exact - 1e-12 <= drop_p_value(*pairs) <= exact + 0.005
 
 
-@pytest.mark.parametrize("fixed", [0, 3, 40])
-@pytest.mark.parametrize("level", [0.05, 0.025 / 7])
-def test_the_smallest_significant_drop_is_the_edge_of_the_test(fixed, level):
-    def with_net_loss(rows):
-        return independent(fixed + rows, fixed, same=1000 - 2 * fixed - rows)
-
-    rows = round(significant_drop(*with_net_loss(0), level) * 10)
-    assert drop_p_value(*with_net_loss(rows)) <= level < drop_p_value(*with_net_loss(rows - 1))
+@pytest.mark.parametrize("seed", range(10))
+def test_a_gain_is_a_drop_turned_round(seed):
+    pairs = Pairs(*drawn(seed, groups=1 + seed % 2))
+    assert p_values(pairs) == pytest.approx(p_values(pairs.swapped())[::-1])
 
 
-def test_four_right_rows_can_show_no_drop():
-    assert significant_drop(*independent(0, 0, same=4), 0.05) is None
-    assert significant_drop(*independent(0, 0, same=5), 0.05) == pytest.approx(100)
-
-
-def test_totals_get_half_of_the_false_alarm_rate():
-    shares = levels({"a/1": False, "a/2": False, "a/all": True, "b/1": False, "b/2": False})
-    assert shares == dict.fromkeys(shares, 0.025 / 4) | {"a/all": 0.025}
-    assert levels({"a/1": False, "a/2": False}) == {"a/1": 0.025, "a/2": 0.025}
-    assert levels({"a/all": True}) == {"a/all": 0.05}
+def test_holm_steps_down():
+    assert holm({"a": 0.016, "b": 0.025, "c": 0.05}) == {"a", "b", "c"}
+    assert holm({"a": 0.016, "b": 0.026, "c": 0.04}) == {"a"}
+    assert holm({"a": 0.017, "b": 0.02, "c": 0.03}) == set()

@@ -1,4 +1,4 @@
-"""Thresholds, margins and the paired test, on whole metrics."""
+"""The rule, on whole metrics: totals, subsets, max_drop and thresholds."""
 
 import random
 from dataclasses import replace
@@ -6,7 +6,11 @@ from dataclasses import replace
 import pytest
 
 from pytest_vlmcomp.examples.example import Rules
-from tests.support.runs import make_section
+from pytest_vlmcomp.gate.comparing import compare
+from pytest_vlmcomp.gate.pairing import changes_between
+from tests.support.runs import make_run, make_section
+
+OTHER_WEIGHTS = {"weights": "other"}
 
 
 def flipped(broken=0, fixed=0, rows=200, name="pets/all", **fields):
@@ -21,7 +25,7 @@ def flipped(broken=0, fixed=0, rows=200, name="pets/all", **fields):
 )
 def test_a_threshold_is_the_lowest_accepted_accuracy(gate, threshold, reason):
     gate.write(f"thresholds: {{pets/cats: {threshold}}}")
-    assert gate.reasons(make_section("1111111000"), strict=True) == {"pets/cats": reason}
+    assert gate.reasons(make_section("1111111000")) == {"pets/cats": reason}
 
 
 def test_a_figure_just_past_its_bound_does_not_look_equal_to_it(gate):
@@ -39,55 +43,78 @@ def test_a_threshold_holds_beside_a_record(gate):
 @pytest.mark.parametrize(
     ("yaml", "broken", "fixed", "reason"),
     [
-        ("", 0, 0, "passed"),
-        ("", 30, 30, "passed"),
-        ("", 1, 0, "passed"),
-        ("", 4, 0, "inconclusive"),
+        ("", 0, 0, "passed: identical"),
+        ("", 0, 2, "passed: no worse"),
+        ("", 2, 30, "passed: better"),
+        ("", 30, 30, "failed: undecided"),
+        ("", 4, 0, "failed: undecided"),
         ("", 5, 0, "failed: regressed"),
-        ("", 30, 20, "inconclusive"),
-        ("tolerance: 5", 10, 0, "passed"),
-        ("tolerance: 5", 11, 0, "failed: regressed"),
-        ("max_drop: 5", 30, 20, "inconclusive"),
+        ("no_worse_than: 8", 5, 0, "passed: no worse"),
+        ("max_drop: 5", 30, 20, "passed"),
         ("max_drop: 5", 31, 20, "failed: past max_drop"),
+        ("max_drop: 5", 8, 0, "failed: regressed"),
         ("max_drop: 0", 1, 0, "failed: past max_drop"),
         ("max_drop: 0", 0, 0, "passed"),
-        ("max_drop: 1\ntolerance: 50", 3, 0, "failed: past max_drop"),
+        ("max_drop: 1\nno_worse_than: 50", 3, 0, "failed: past max_drop"),
+        ("max_drop: 50\nno_worse_than: 1", 3, 0, "failed: undecided"),
     ],
 )
-def test_a_drop_from_the_record(gate, yaml, broken, fixed, reason):
+def test_a_total_against_its_record(gate, yaml, broken, fixed, reason):
     gate.record(flipped())
     gate.write(yaml or "# The defaults.")
-    assert gate.reasons(flipped(broken, fixed), strict=True) == {"pets/all": reason}
+    assert gate.reasons(flipped(broken, fixed)) == {"pets/all": reason}
+
+
+@pytest.mark.parametrize(("images", "limit"), [(999, 2), (1000, 1)])
+def test_the_default_limit_follows_the_number_of_images(gate, images, limit):
+    gate.record(flipped(rows=images))
+    assert gate.verdicts(flipped(rows=images))["pets/all"].no_worse_than == limit
+
+
+def test_ten_rows_that_all_break_fail(gate):
+    fields = {"subset_names": {"pets": ("cats", "dogs")}, "selection": ("pets/cats",)}
+    gate.record(make_section("1" * 9 + "0", limit=10), **fields)
+    reasons = gate.reasons(make_section("0" * 10, limit=10), **fields)
+    assert reasons == {"pets/cats": "failed: regressed"}
+
+
+def test_a_small_subset_that_collapses_fails_behind_a_proved_total(gate):
+    others = [make_section("1" * 300, f"pets/{number}") for number in range(6)]
+    gate.record(make_section("1" * 20 + "0"), *others)
+    reasons = gate.reasons(make_section("0" * 8 + "1" * 12 + "0"), *others)
+    assert (reasons["pets/cats"], reasons["pets/all"]) == ("failed: regressed", "passed: no worse")
+
+
+def test_a_subset_fails_only_past_its_totals_limit(gate):
+    dogs = make_section("1" * 2000, "pets/dogs")
+    gate.record(make_section("1" * 1000), dogs)
+    assert gate.reasons(make_section("0" * 10 + "1" * 990), dogs)["pets/cats"] == "passed"
+    assert gate.judge(make_section("0" * 11 + "1" * 989), dogs).failed
+
+
+def test_max_drop_lets_few_rows_pass_and_is_for_subsets_only_by_name(gate):
+    dogs = make_section("1" * 20, "pets/dogs")
+    gate.record(make_section("1111"), dogs)
+    gate.write("max_drop: 5")
+    assert not gate.judge(make_section("0111"), dogs, model_facts=OTHER_WEIGHTS).failed
+    gate.write("max_drop: {pets: 5, pets/cats: 5}")
+    assert gate.reasons(make_section("0111"), dogs)["pets/cats"] == "failed: past max_drop"
 
 
 def test_what_a_verdict_says(gate):
     gate.record(flipped())
-    assert gate.verdicts(flipped(12, 2))["pets/all"].message.splitlines() == [
-        "pets/all: significantly worse: change -5.00, at worst -8.74.",
-        "75.00% -> 70.00% on 200 rows: 12 broken, 2 fixed. Broken: all/0, all/1 and 10 more.",
-    ]
-
-
-def test_an_inconclusive_drop_says_what_could_be_detected(gate):
-    gate.record(flipped())
-    judgement = gate.judge(flipped(4))
-    assert not judgement.failed
-    assert judgement.verdicts[0].message.endswith("could detect is 2.50 points.")
-
-
-def test_a_loss_on_one_image_is_inconclusive_and_says_why(gate):
-    images = [f"{row // 20}.jpg" for row in range(200)]
-    gate.record(flipped(images=images))
-    verdict = gate.verdicts(flipped(20, images=images))["pets/all"]
-    assert (verdict.status, verdict.change.p_value) == ("inconclusive", pytest.approx(0.5))
-    assert "not spread over enough images" in verdict.message
+    first, second = gate.verdicts(flipped(12, 2))["pets/all"].message.splitlines()
+    assert first.startswith("pets/all: worse by more than 2 points: change -5.00, at worst -8.")
+    assert second == (
+        "75.00% -> 70.00% on 200 rows: 12 broken, 2 fixed. Broken: all/0, all/1 and 10 more."
+    )
 
 
 def test_a_thin_loss_across_every_subset_fails_the_total(gate):
     names = [f"pets/{number}" for number in range(7)]
     gate.record(*(flipped(name=name) for name in names))
-    reasons = gate.reasons(*(flipped(3, 1, name=name) for name in names))
-    assert reasons == dict.fromkeys(names, "inconclusive") | {"pets/all": "failed: regressed"}
+    reasons = gate.reasons(*(flipped(4, 1, name=name) for name in names))
+    assert reasons == dict.fromkeys(names, "passed") | {"pets/all": "failed: regressed"}
 
 
 def test_a_macro_mean_is_tested_as_a_macro_mean(gate):
@@ -97,37 +124,16 @@ def test_a_macro_mean_is_tested_as_a_macro_mean(gate):
 
     gate.record(relations("1" * 900 + "0" * 100))
     verdicts = gate.verdicts(relations("0" * 10 + "1" * 910 + "0" * 80))
-    assert (verdicts["aro/vg"].reason, verdicts["aro/all"].reason) == ("regressed", "passed")
+    assert (verdicts["aro/vg"].reason, verdicts["aro/all"].status) == ("regressed", "passed")
     change = verdicts["aro/vg"].change
     assert change.old - change.new == pytest.approx(50 - 50 * 20 / 990)
 
 
 def test_each_of_the_paired_scores_has_its_own_record(gate):
     gate.record(make_section("t" * 20 + "i" * 20, "winoground/all", paired=True))
-    assert gate.reasons(make_section("t" * 20 + "0" * 20, "winoground/all", paired=True)) == {
-        "winoground/text": "passed",
-        "winoground/image": "failed: regressed",
-        "winoground/group": "passed: guards nothing",
-    }
-
-
-@pytest.mark.parametrize(("fixed", "suggested"), [(2, False), (20, True)])
-def test_only_a_clear_gain_suggests_an_update(gate, fixed, suggested):
-    gate.record(flipped())
-    notes = " ".join(gate.judge(flipped(0, fixed)).notes)
-    assert ("Keep the gain with --vlm-update-baseline" in notes) is suggested
-
-
-@pytest.mark.parametrize(("max_drop", "detectable"), [(0, 10), (10, 20), (15, 20)])
-def test_the_detectable_drop_is_one_that_fails(gate, max_drop, detectable):
-    gate.record(make_section("1" * 10, "pets/all"))
-    gate.write(f"max_drop: {max_drop}")
-    (verdict,) = gate.judge(make_section("1" * 10, "pets/all")).verdicts
-    assert verdict.change.detectable == pytest.approx(detectable)
-    (verdict,) = gate.judge(
-        make_section(("0" * (detectable // 10)).ljust(10, "1"), "pets/all")
-    ).verdicts
-    assert verdict.status == "failed"
+    reasons = gate.reasons(make_section("t" * 20 + "0" * 20, "winoground/all", paired=True))
+    assert reasons["winoground/text"] == "passed"
+    assert reasons["winoground/image"] == "failed: regressed"
 
 
 def test_another_model_is_compared_and_its_differences_shown(gate):
@@ -136,13 +142,13 @@ def test_another_model_is_compared_and_its_differences_shown(gate):
     judgement = gate.judge(flipped(), model="tuned", baseline="tiny", model_facts=facts)
     assert [verdict.status for verdict in judgement.verdicts] == ["passed"]
     assert judgement.notes == (
-        "Changed since the record: model tiny -> tuned; dtype float32 -> bfloat16; "
+        "Changed from the base: model tiny -> tuned; dtype float32 -> bfloat16; "
         "weights aaaaaaaaaaaa -> bbbbbbbbbbbb; quantize none -> int8.",
     )
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_verdicts_are_coherent_whatever_the_order_of_the_rows(gate, seed):
+def test_one_pair_of_runs_has_one_change_by_every_way_and_in_any_order(gate, seed):
     rng = random.Random(seed)
     rows = rng.randint(1, 150)
     fields = {
@@ -153,17 +159,18 @@ def test_verdicts_are_coherent_whatever_the_order_of_the_rows(gate, seed):
     }
     old = rng.choices("1110", k=rows)
     new = [rng.choice("100") if rng.random() < 0.3 else mark for mark in old]
-    gate.record(make_section(old, **fields))
-    section = make_section(new, **fields)
-    verdict = gate.verdicts(section)["pets/all"]
+    before, after = make_section(old, **fields), make_section(new, **fields)
+    gate.record(before)
+    verdict = gate.verdicts(after)["pets/all"]
     change, pairs = verdict.change, list(zip(old, new, strict=True))
-    drop = change.old - change.new
 
     assert change.old == verdict.recorded
     assert len(change.broken) == pairs.count(("1", "0"))
     assert len(change.fixed) == pairs.count(("0", "1"))
-    assert change.interval[0] <= -drop <= change.interval[1]
-    assert (verdict.status == "failed") == (drop > 0.5 and change.p_value <= 0.05)
-    assert verdict.status != "failed" or change.detectable <= drop
-    shuffled = replace(section, outcomes=tuple(rng.sample(section.outcomes, rows)))
+    assert change.worst - 1e-9 <= change.new - change.old <= change.interval[1] + 1e-9
+    base, candidate = make_run(before), make_run(after)
+    assert changes_between(base.runs[0], candidate.runs[0])["pets/all"] == change
+    for limits in {}, {"no_worse_than": 7}, {"max_drop": 3}:
+        assert compare(base, candidate, **limits).verdicts[0].change == change
+    shuffled = replace(after, outcomes=tuple(rng.sample(after.outcomes, rows)))
     assert gate.verdicts(shuffled)["pets/all"].message == verdict.message

@@ -18,7 +18,7 @@ HOSTILE = (
 def verdict(name, status="passed", reason="", *, broken=(), fixed=(), **fields):
     """`broken` and `fixed` are pairs of subset and id."""
     if broken or fixed:
-        fields["change"] = Change(80.0, 70.0, (-15.0, -5.0), 0.01, 4.0, (*broken,), (*fixed,))
+        fields["change"] = Change(80.0, 70.0, (-15.0, -5.0), 0.01, (*broken,), (*fixed,))
     return Verdict(name, status, reason, fields.pop("message", f"{name} {status}"), **fields)
 
 

@@ -103,6 +103,14 @@ def make_run(*sections, **fields):
     return Run((make_mode_run(*sections, **fields),), **own)
 
 
+def scored(margins, name="pets/all", per_image=4, **fields):
+    """A section with these margins."""
+    defaults = {"images": [f"{name}{row // per_image}.jpg" for row in range(len(margins))]}
+    section = make_section("1" * len(margins), name, **defaults | fields)
+    rows = zip(section.outcomes, margins, strict=True)
+    return replace(section, outcomes=tuple(replace(o, scores=((float(m), 0.0),)) for o, m in rows))
+
+
 def with_outcomes(section, **fields):
     """Set fields, such as `details` or `blind_scores`, on every outcome."""
     return replace(section, outcomes=tuple(replace(o, **fields) for o in section.outcomes))
