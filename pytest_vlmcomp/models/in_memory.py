@@ -8,7 +8,20 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import Any
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.models.backends.py import NO_PROTOCOL, kind_of
+from pytest_vlmcomp.models.spec import Kind
+
+_CONTRASTIVE = ("encode_images", "encode_texts")
+_GENERATIVE = ("answer_log_probs", "generate", "reply_log_probs", "mean_logits")
+NO_PROTOCOL = (
+    f"A model needs both {' and '.join(_CONTRASTIVE)}, or one of {', '.join(_GENERATIVE)}."
+)
+
+
+def kind_of(model: object) -> Kind | None:
+    """The kind that an instance's or a class's methods show, or None."""
+    if all(hasattr(model, method) for method in _CONTRASTIVE):
+        return "contrastive"
+    return "generative" if any(hasattr(model, method) for method in _GENERATIVE) else None
 
 
 @contextmanager

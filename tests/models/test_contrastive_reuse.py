@@ -77,7 +77,7 @@ def test_every_weight_counts_for_its_own_tower_alone(tiny, tmp_path, family):
     model = encoder.text_digest.args[0]
 
     def towers():
-        return [shelf.tower for shelf in encoder.shelves(store)]
+        return [cache.tower for cache in encoder.tower_caches(store)]
 
     # One layer stands for the others.
     for name, weight in model.named_parameters():

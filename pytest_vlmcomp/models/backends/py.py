@@ -12,13 +12,8 @@ from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.files.redaction import redact
 from pytest_vlmcomp.files.storage import digest_of, file_digest
 from pytest_vlmcomp.models.devices import choose_runtime
-from pytest_vlmcomp.models.spec import Backend, Identity, Kind, ModelSpec, Runtime, versions
-
-_CONTRASTIVE = ("encode_images", "encode_texts")
-_GENERATIVE = ("answer_log_probs", "generate", "reply_log_probs", "mean_logits")
-NO_PROTOCOL = (
-    f"A model needs both {' and '.join(_CONTRASTIVE)}, or one of {', '.join(_GENERATIVE)}."
-)
+from pytest_vlmcomp.models.in_memory import NO_PROTOCOL, kind_of
+from pytest_vlmcomp.models.spec import Backend, Identity, ModelSpec, Runtime, versions
 
 # A model that was built to learn its kind waits here, so that it is not built twice.
 _built: dict[str, tuple[object, object]] = {}
@@ -40,13 +35,6 @@ def _factory_of(spec: ModelSpec) -> Callable[..., object]:
     if not callable(factory):
         raise UsageError(f"Model {spec.text!r}: {name} must be a class or a function.")
     return factory
-
-
-def kind_of(model: object) -> Kind | None:
-    """The kind that an instance's or a class's methods show, or None."""
-    if all(hasattr(model, method) for method in _CONTRASTIVE):
-        return "contrastive"
-    return "generative" if any(hasattr(model, method) for method in _GENERATIVE) else None
 
 
 def _with_weights(spec: ModelSpec, weights: str, folder: Path) -> ModelSpec:

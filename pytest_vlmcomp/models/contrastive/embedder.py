@@ -15,7 +15,7 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.picture import Picture, source_digest
 from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.models.devices import prefetched
-from pytest_vlmcomp.models.feature_store import FeatureStore, Shelf
+from pytest_vlmcomp.models.feature_store import FeatureStore, TowerCache
 from pytest_vlmcomp.models.protocols import CountsUsage, HasNotes
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class DualEncoder(Protocol):
 
     def embed_prepared(self, prepared: Sequence[Any]) -> Vectors: ...
 
-    def shelves(self, store: FeatureStore) -> Iterable[Shelf | None]:
+    def tower_caches(self, store: FeatureStore) -> Iterable[TowerCache | None]:
         """The image and text towers' parts of the store. None for a tower without a digest."""
 
 
@@ -76,21 +76,21 @@ class Embeddings:
 class _EmbeddingCache:
     """One tower's embeddings: the recent ones in memory, and the rest in the feature store."""
 
-    def __init__(self, size: int, shelf: Shelf | None = None) -> None:
-        self._recent, self.shelf = LRUCache[Any, Vectors](size // 16 if shelf else size), shelf
+    def __init__(self, size: int, cache: TowerCache | None = None) -> None:
+        self._recent, self.cache = LRUCache[Any, Vectors](size // 16 if cache else size), cache
 
     def recall(self, keys: Collection[Any], embed: Callable[[list[Any]], Vectors]) -> _ByKey:
         found = {key: self._recent[key] for key in keys if key in self._recent}
-        if self.shelf:
+        if self.cache:
             rest = {digest_of(key): key for key in keys if key not in found}
-            stored = self.shelf.recall(rest, lambda some: map(bytes, embed([*map(rest.get, some)])))
+            stored = self.cache.recall(rest, lambda some: map(bytes, embed([*map(rest.get, some)])))
             found |= self._units({rest[n]: np.frombuffer(stored[n], np.float32) for n in stored})
         return found
 
     def keep(self, keys: Sequence[Any], vectors: Vectors) -> _ByKey:
         fresh = dict(zip(keys, vectors, strict=True))
-        if self.shelf and np.isfinite(vectors).all():  # NaN would fail a later run's check.
-            self.shelf.keep({digest_of(key): bytes(vector) for key, vector in fresh.items()})
+        if self.cache and np.isfinite(vectors).all():  # NaN would fail a later run's check.
+            self.cache.keep({digest_of(key): bytes(vector) for key, vector in fresh.items()})
         return self._units(fresh)
 
     def _units(self, vectors: _ByKey) -> _ByKey:
@@ -120,8 +120,10 @@ class Embedder:
         return self.encoder.take_usage() if isinstance(self.encoder, CountsUsage) else {}
 
     def reuse_features(self, store: FeatureStore) -> None:
-        shelves = self.encoder.shelves(store)
-        self._pictures, self._captions = map(_EmbeddingCache, (MAX_PICTURES, MAX_CAPTIONS), shelves)
+        tower_caches = self.encoder.tower_caches(store)
+        self._pictures, self._captions = map(
+            _EmbeddingCache, (MAX_PICTURES, MAX_CAPTIONS), tower_caches
+        )
 
     def encode_images(self, images: Sequence[Image]) -> Vectors:
         return self.encoder.embed_prepared([self.encoder.prepare(image) for image in images])
@@ -197,7 +199,7 @@ class _UserEncoder:
     def embed_prepared(self, prepared: Sequence[Any]) -> Vectors:
         return self._call("encode_images", list(prepared))
 
-    def shelves(self, store: FeatureStore) -> Iterable[None]:
+    def tower_caches(self, store: FeatureStore) -> Iterable[None]:
         return None, None
 
     def _call(self, method: str, inputs: Sequence[Any]) -> Vectors:

@@ -19,7 +19,7 @@ from torch.nn.utils.rnn import pad_sequence
 from pytest_vlmcomp.models.accelerator import attention_for_any_shape, send
 from pytest_vlmcomp.models.contrastive.embedder import Tokenized, Vectors
 from pytest_vlmcomp.models.devices import is_out_of_memory
-from pytest_vlmcomp.models.feature_store import FeatureStore, Shelf
+from pytest_vlmcomp.models.feature_store import FeatureStore, TowerCache
 from pytest_vlmcomp.models.tower_digests import within_rounding
 
 Step = Callable[[Tensor], Tensor]
@@ -200,14 +200,14 @@ class TorchEncoder:
         with attention_for_any_shape():
             return _vectors((self.fast_image or self.plain_image)(pixels))
 
-    def shelves(self, store: FeatureStore) -> Iterator[Shelf | None]:
+    def tower_caches(self, store: FeatureStore) -> Iterator[TowerCache | None]:
         def agree(*values: bytes) -> bool:
             stored, fresh = (torch.frombuffer(bytearray(v), dtype=torch.float32) for v in values)
             return within_rounding(stored, fresh, self.dtype)
 
         # A transform's repr may be incomplete, so its output on a test image is digested too.
         for digest in self.image_digest(self.preprocess(_noise())), self.text_digest():
-            yield Shelf(store, digest, agree) if digest else None
+            yield TowerCache(store, digest, agree) if digest else None
 
 
 def with_fast_paths(

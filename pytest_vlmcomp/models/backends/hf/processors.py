@@ -58,7 +58,7 @@ def _with_own_parts(borrowed: Any, spec: ModelSpec, replaced: dict[str, Checkpoi
     if own := replaced.get("processor_settings"):
         settings |= settings_of(own)
     accepted = inspect.signature(kind).parameters
-    settings = {name: value for name, value in (settings | options).items() if name in accepted}
+    settings = {name: value for name, value in {**settings, **options}.items() if name in accepted}
     processor = kind(**settings | parts)
 
     template = None
