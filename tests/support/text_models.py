@@ -1,13 +1,13 @@
-"""Stand-ins for the models behind `vlmcomp make`, under the real memo."""
+"""Stand-ins for the models behind `vlmcomp make`, under the real cache."""
 
 import zlib
 
 from pytest_vlmcomp.authoring.negatives import language_models
 
 
-def noise(*texts):
-    """From -2 to 2, and fixed by the texts."""
-    return zlib.crc32(repr(texts).encode()) / 2**30 - 2
+def noise(text):
+    """From -1.5 to 1.5, and fixed by the text."""
+    return 3 * zlib.crc32(text.encode()) / 2**32 - 1.5
 
 
 class TextModels:
@@ -18,7 +18,7 @@ class TextModels:
         self.bias = {}
         self.calls, self.calls_allowed = 0, float("inf")
         monkeypatch.setattr(language_models, "_load", self._load)
-        for name in ("_fillers", "_masked_leads", "_log_probs", "_inferences"):
+        for name in ("_fillers", "_log_probs", "_inferences"):
             monkeypatch.setattr(language_models, name, getattr(self, name))
 
     def _load(self, name):
@@ -29,9 +29,6 @@ class TextModels:
 
     def _fillers(self, blanks):
         return [["owl", "thing", "goat", "window", "owls", "woman", "desk"] for _ in blanks]
-
-    def _masked_leads(self, pairs):
-        return [noise(*pair) for pair in pairs]
 
     def _log_probs(self, texts):
         return [noise(t) + self.bias.get(t, 0) - 20 * (t in self.garbled) for t in texts]

@@ -1,42 +1,35 @@
 """From photos and their true captions to rows, and the account of what was left out."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
 
 from tqdm import tqdm
 
-from pytest_vlmcomp.authoring.negatives.choosing import JUDGES, Candidate, Caption, Chooser
-from pytest_vlmcomp.authoring.negatives.language_models import LanguageModels
+from pytest_vlmcomp.authoring.negatives import language_models
+from pytest_vlmcomp.authoring.negatives.balancing import Balance
+from pytest_vlmcomp.authoring.negatives.candidates import KINDS, Candidate, Caption, Propose
+from pytest_vlmcomp.authoring.negatives.filtering import Filters
 from pytest_vlmcomp.authoring.negatives.photos import Photos
 from pytest_vlmcomp.examples.example import words_of
-from pytest_vlmcomp.examples.picture import PictureError
+from pytest_vlmcomp.examples.picture import PictureError, source_digest
 from pytest_vlmcomp.files.storage import digest_of
+from pytest_vlmcomp.reports.formats import to_text
 from pytest_vlmcomp.reports.spreadsheet import as_text
+from pytest_vlmcomp.reports.table import Table
 
 MAX_WORDS, MAX_CHARACTERS = 60, 400
 _BLOCK = 256
-_ORDER = (
-    "swap_attribute",
-    "replace_count",
-    "swap_object",
-    "replace_relation",
-    "replace_attribute",
-    "replace_object",
-)
-"""A caption gets the first kind that works, so the kinds that fewest captions allow come first."""
-_ATTEMPTS = 2
-
-Propose = Callable[[Sequence[str], str, int], list[list[str]]]
-"""Gives each caption's candidates of one kind, and others at each further attempt."""
+_LAST_RESORT = "replace_object"
+"""It tests recognition more than composition, so only a caption with no other row gets one."""
 
 
 @dataclass(frozen=True, slots=True)
 class Made:
-    earlier: list[Candidate]
-    """The rows that the table had."""
     rows: list[Candidate]
+    """The new rows."""
+    guessed: dict[Candidate, bool]
+    """For new and earlier rows, whether a model that chose none prefers the true caption."""
     without_row: Counter[str]
     """Captions, by the reason."""
     dropped: Counter[str]
@@ -65,54 +58,65 @@ def readable(captions: Sequence[Caption]) -> tuple[list[Caption], list[PictureEr
     return [caption for caption in captions if caption.picture not in faults], [*faults.values()]
 
 
-def make_rows(
-    captions: Sequence[Caption],
-    propose: Propose,
-    models: LanguageModels,
-    earlier: Sequence[Candidate] = (),
-) -> Made:
-    chooser = Chooser(models)
-    judged = chooser.start_from(earlier)
+def split(
+    captions: Sequence[Caption], share: float, seed: int
+) -> tuple[list[Caption], list[Caption]]:
+    """The benchmark's captions, and those for training, which has that share of the photos.
+
+    A photo's bytes decide its side, so no new name, copy or later run puts it on the other.
+    """
+    sides: tuple[list[Caption], list[Caption]] = [], []
+    for caption in captions:
+        draw = int(digest_of([seed, source_digest(caption.picture)]), 16) / 2**256
+        sides[draw < share].append(caption)
+    return sides
+
+
+def make_rows(captions: Sequence[Caption], propose: Propose, earlier: Sequence[Candidate]) -> Made:
+    filters = Filters()
+    judged = filters.with_leads(earlier)
+    balances = {kind: Balance(row for row in judged if row.kind == kind) for kind in KINDS}
     rows: list[Candidate] = []
-    without_row = Counter(filter(None, (_fault_of(caption.text) for caption in captions)))
-    usable = [caption for caption in captions if not _fault_of(caption.text)]
-    with tqdm(desc="Writing", total=len(usable), unit=" captions", smoothing=0) as progress:
-        for start in range(0, len(usable), _BLOCK):
-            waiting, offered = usable[start : start + _BLOCK], set()
-            for attempt, kind in product(range(_ATTEMPTS), _ORDER):
-                found = propose([caption.text for caption in waiting], kind, attempt)
-                candidates = [
-                    Candidate(caption, kind, text)
-                    for caption, texts in zip(waiting, found, strict=True)
-                    for text in dict.fromkeys(texts)
-                    if not _fault_of(text)
-                ]
-                offered |= {candidate.true for candidate in candidates}
-                chosen = {row.true: row for row in chooser.choose(candidates)}
-                rows += chosen.values()
-                waiting = [caption for caption in waiting if caption not in chosen]
-                progress.update(len(chosen))
-            chooser.forget()
-            without_row.update(
-                "every candidate dropped" if c in offered else "no candidate" for c in waiting
-            )
-            progress.update(len(waiting))
-    return Made(judged, rows, +without_row, +chooser.dropped)
+    offered: set[Caption] = set()
+    sound = [caption for caption in captions if not _fault_of(caption.text)]
+    with tqdm(desc="Writing", total=len(sound), unit=" captions", smoothing=0) as progress:
+        for start in range(0, len(sound), _BLOCK):
+            block = sound[start : start + _BLOCK]
+            for kind, balance in balances.items():
+                done = {row.true for row in rows} if kind == _LAST_RESORT else set()
+                found = propose([caption for caption in block if caption not in done], kind)
+                found = [c for c in dict.fromkeys(found) if not _fault_of(c.text)]
+                offered.update(candidate.true for candidate in found)
+                rows += balance.choose(filters.passing(found))
+            progress.update(len(block))
+
+    used = {row.true for row in rows}
+    without_row = Counter(
+        _fault_of(c.text) or ("every candidate dropped" if c in offered else "no candidate")
+        for c in captions
+        if c not in used
+    )
+    every = [*earlier, *rows]
+    leads = language_models.leads([row.pair for row in every], language_models.OUTSIDE)
+    guessed = {row: lead > 0 for row, lead in zip(every, leads, strict=True)}
+    return Made(rows, guessed, without_row, +filters.dropped)
 
 
-def summary(made: Made) -> Iterable[str]:
-    if rows := made.earlier + made.rows:
-        yield "Blind scores: how often the true caption is picked without the photo (chance: 50%)"
-        yield f"  {'subset':18}{'rows':>6}" + "".join(f"  {judge}" for judge in JUDGES)
-        for kind in [*sorted({row.kind for row in rows}), "all"]:
-            leads = [row.leads for row in rows if kind in (row.kind, "all")]
-            scores = zip(JUDGES, map(blind_score, zip(*leads, strict=True)), strict=True)
-            cells = "".join(f"{score:{len(judge) + 2}.0%}" for judge, score in scores)
-            yield f"  {kind:18}{len(leads):6,}{cells}"
+def summary(made: Made) -> Iterator[str]:
+    lines = []
+    for kind in [*sorted({row.kind for row in made.guessed}), "all"]:
+        if rows := [row for row in made.guessed if kind in (row.kind, "all")]:
+            shorter = blind_score([len(row.text) - len(row.true.text) for row in rows])
+            text_only = sum(made.guessed[row] for row in rows) / len(rows)
+            lines.append((kind, f"{len(rows):,}", f"{100 * shorter:.1f}", f"{100 * text_only:.1f}"))
+    if lines:
+        note = "Scores with no photo: of the shorter caption, and of GPT-2. Chance is 50."
+        yield to_text(Table(("subset", "rows", "shorter", "text only"), (*lines,), (note,)))
     reasons = {"Captions without a row": made.without_row, "Candidates dropped": made.dropped}
     for title, counts in reasons.items():
-        yield from [f"{title}:"] if counts else []
-        yield from (f"  {count:7,} {reason}" for reason, count in counts.most_common())
+        if counts:
+            yield f"{title}:"
+            yield from (f"{count:7,} {reason}" for reason, count in counts.most_common())
 
 
 def blind_score(leads: Sequence[float]) -> float:

@@ -1,28 +1,29 @@
-"""The table that is made, its ledger and its contact sheet. A row, once written, is the user's."""
+"""A made table, its ledger of tried captions, and its contact sheet. Rows are only ever added."""
 
 import csv
 import io
 import json
 import os
-import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import jinja2
 
-from pytest_vlmcomp.authoring.negatives.choosing import Candidate, Caption
+from pytest_vlmcomp.authoring.negatives.candidates import KINDS, Candidate, Caption
+from pytest_vlmcomp.authoring.negatives.pipeline import Made
 from pytest_vlmcomp.benchmarks.catalogue import benchmark_name
-from pytest_vlmcomp.errors import UsageError, VlmcompError
+from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import DataRequest, Example
 from pytest_vlmcomp.examples.picture import Picture, PictureError, source_digest
-from pytest_vlmcomp.files.storage import cache_home, digest_of, write_text
+from pytest_vlmcomp.files.storage import cache_home, digest_of, write_bytes, write_text
+from pytest_vlmcomp.files.text_files import read_text
 from pytest_vlmcomp.reports.thumbnails import data_addresses
 from pytest_vlmcomp.tables.loading import load_table
 from pytest_vlmcomp.tables.reference import TableRef
 
-# Excel reads UTF-8 only after a byte-order mark.
-_BOM, _HEADER = "\ufeff", "id,subset,image,caption,negative_caption,machine_made"
+_REQUIRED = ("id", "subset", "image", "caption", "negative_caption")
+_HEADER = ",".join([*_REQUIRED, "machine_made", "blind_guess"])
 _THUMBNAIL_BYTES = 5_000_000
 
 
@@ -30,43 +31,61 @@ class MadeTable:
     def __init__(self, path: Path, maker: str) -> None:
         """`maker` is the command with the options that decide the rows."""
         if path.suffix.lower() != ".csv":
-            raise UsageError(f"--out names the table to write, which must end in .csv: {path}")
-        benchmark_name(TableRef.of(path))  # Refused now, and not when it is run.
+            raise UsageError(f"--out and --train name tables, which must end in .csv: {path}")
+        benchmark_name(TableRef.of(path))  # Refuses a bad name now, and not when it is run.
         self.path, self._maker = path, maker
         self.sheet = path.with_suffix(".review.html")
         self._ledger = path.with_suffix(".made.json")
         self.tried = self._read_ledger() if path.exists() else set()
-        """The captions that have had their turn. One whose row was deleted gets no other."""
+        """The captions that have been tried. One whose row was deleted gets no other."""
 
     def has_tried(self, caption: Caption) -> bool:
-        return bool(self.tried) and (caption.id in self.tried or _mark_of(caption) in self.tried)
+        return caption.id in self.tried or _content_key(caption) in self.tried
 
     def rows(self) -> list[Candidate]:
-        """As they now are."""
+        """With the user's edits."""
         return [
             Candidate(Caption(row.id, row.images[0], row.captions[0], ()), row.subset, false)
             for row in (self._examples() if self.path.exists() else ())
             for false in row.captions[-1:]
         ]
 
-    def add(self, rows: Sequence[Candidate], tried: Iterable[Caption]) -> None:
-        self.tried |= set(map(_mark_of, tried))
-        ledger = {"format": 1, "made_by": self._maker, "tried": sorted(self.tried)}
+    def add(self, made: Made, tried: Iterable[Caption]) -> None:
+        text, columns = self.read()
         lines = io.StringIO()
-        for row in sorted(rows, key=lambda row: (row.true.picture.name, row.true.id)):
-            cells = row.true.id, row.kind, self._cell_for(row.true.picture), row.true.text, row.text
-            csv.writer(lines, lineterminator="\n").writerow([*cells, self._maker])
-        # In these orders a kill between the two writes leaves a state that the next run mends.
-        if self.path.exists():
-            write_text(self.path, self._text() + lines.getvalue())
+        writer = csv.DictWriter(lines, columns, extrasaction="ignore", lineterminator="\n")
+        for row in sorted(made.rows, key=lambda row: (row.true.picture.name, row.true.id)):
+            cells = (
+                f"{row.true.id}-{list(KINDS).index(row.kind)}",
+                row.kind,
+                self._cell_for(row.true.picture),
+                *row.pair,
+                self._maker,
+                "right" if made.guessed[row] else "wrong",
+            )
+            writer.writerow(dict(zip(_HEADER.split(","), cells, strict=True)))
+        self.tried |= set(map(_content_key, tried))
+        ledger = {"format": 1, "made_by": self._maker, "tried": sorted(self.tried)}
+        # A ledger without its table is ignored, and a table's rows count as tried. So in these
+        # orders, a kill between the writes loses nothing.
+        is_new = not self.path.exists()
+        if is_new:
             write_text(self._ledger, json.dumps(ledger, indent=0) + "\n")
-        else:
+        # Excel reads UTF-8 only after a byte-order mark.
+        write_text(self.path, f"\N{BYTE ORDER MARK}{text}{lines.getvalue()}")
+        if not is_new:
             write_text(self._ledger, json.dumps(ledger, indent=0) + "\n")
-            write_text(self.path, f"{_BOM}{_HEADER}\n{lines.getvalue()}")
 
-    def check_extendable(self) -> None:
-        if self.path.exists():
-            self._text()
+    def read(self) -> tuple[str, list[str]]:
+        """The table's text and columns. Raises if rows cannot be added to it."""
+        text = read_text(self.path) if self.path.exists() else _HEADER
+        columns = next(csv.reader(io.StringIO(text)))
+        if not set(columns) >= set(_REQUIRED):
+            raise UsageError(
+                f"Rows cannot be added to {self.path}: its first line must have the columns "
+                f"{','.join(_REQUIRED)}, with commas. Save it so, or choose another file."
+            )
+        return text.removesuffix("\n") + "\n", columns
 
     def write_sheet(self) -> int:
         """Shows the table as it now is, and returns how many rows it has."""
@@ -91,46 +110,33 @@ class MadeTable:
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise UsageError(
                 f"{self.path} exists, and no readable {self._ledger.name} says that it was made "
-                "here, so it is left alone. Choose another --out."
+                "here, so it is left alone. Choose another file."
             ) from error
         if maker != self._maker:
             raise UsageError(
                 f"{self.path} was made by `{maker}`. Use those options to add to it, choose "
-                "another --out, or delete it to start again."
+                "another file, or delete it to start again."
             )
-        return tried | {example.id for example in self._examples()}
+        return tried | {example.id.partition("-")[0] for example in self._examples()}
 
     def _examples(self) -> list[Example]:
         benchmark = load_table(TableRef.of(self.path), DataRequest())
         return [example for subset in benchmark.subsets for example in subset.examples]
 
-    def _text(self) -> str:
-        text = self.path.read_bytes().decode(errors="replace")
-        if text.removeprefix(_BOM).splitlines()[0].replace('"', "") != _HEADER or "\ufffd" in text:
-            raise UsageError(
-                f"Rows cannot be added to {self.path}: it is no longer UTF-8 with the first line "
-                f"{_HEADER}. Save it so, or choose another --out."
-            )
-        return text if text.endswith("\n") else f"{text}\n"
-
     def _cell_for(self, picture: Picture) -> str:
-        path = Path(picture.location)
-        if not path.suffix and path.absolute().is_relative_to(
-            cache_home().absolute()
-        ):  # It was inside the source.
+        path = Path(picture.location).absolute()
+        was_inside_source = not path.suffix and path.is_relative_to(cache_home().absolute())
+        if was_inside_source:
             copy = self.path.with_suffix(".images").absolute() / path.name
-            try:
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                path = Path(shutil.copyfile(path, copy))
-            except OSError as error:
-                raise VlmcompError(f"Could not write {copy}: {error.strerror}") from error
+            write_bytes(copy, path.read_bytes())
+            path = copy
         relative = Path(os.path.relpath(path, self.path.parent.resolve())).as_posix()
         # A spreadsheet would run `=1.jpg` as a formula.
         return relative if relative[0].isalnum() or relative[0] == "." else f"./{relative}"
 
 
-def _mark_of(caption: Caption) -> str:
-    """The same under whichever name a source has the photo."""
+def _content_key(caption: Caption) -> str:
+    """Goes by the photo's bytes, so it is the same if the photo is renamed."""
     try:
         return digest_of([source_digest(caption.picture), caption.text])[:12]
     except PictureError:

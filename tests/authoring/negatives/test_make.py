@@ -2,17 +2,20 @@
 
 import csv
 import json
+import re
 import shutil
 from itertools import product
 from pathlib import Path
+from statistics import mean
 
 import pytest
 from PIL import Image
 
+from pytest_vlmcomp.authoring.negatives import language_models
+from pytest_vlmcomp.authoring.negatives.candidates import KINDS
 from pytest_vlmcomp.authoring.negatives.served import read_candidates
 from pytest_vlmcomp.cli.main import main
-from pytest_vlmcomp.models.served import endpoint
-from tests.support.scripted_server import completion, failure, scripted_server
+from tests.support.scripted_server import completion, failure, quick_retries, scripted_server
 
 PHOTOS = {
     f"{number}.png": [f"A {colour} dog lies on a {thing}.", f"Two cats sit near a {thing}."]
@@ -52,9 +55,72 @@ def test_the_table_and_what_is_printed(capsys):
         assert row["caption"] in PHOTOS[row["image"].removeprefix("../photos/")]
         assert row["negative_caption"] != row["caption"]
         assert row["machine_made"] == "vlmcomp make --seed 0"
-    assert f"Made {len(rows)} rows from 12 captions" in printed.out
-    assert "Blind scores" in printed.out
+    used = len({(row["image"], row["caption"]) for row in rows})
+    assert len({row["id"] for row in rows}) == len(rows) > used
+    assert f"Made {len(rows)} rows from {used} of 12 captions" in printed.out
+    assert "--vlm-benchmark retrieval:data/mine.csv" in printed.out
+    assert "Few captions" not in printed.out
     assert "12/12" in printed.err
+
+
+def test_a_caption_gets_each_kind_and_an_object_is_replaced_only_if_nothing_else_can_be():
+    rich, plain = "Two men are standing near a red bus and a blue car.", "A giraffe."
+    write_source({"0.png": [rich], "1.png": [plain]})
+    make()
+    kinds = [{row["subset"] for row in rows_of() if row["caption"] == c} for c in (rich, plain)]
+    assert kinds == [set(KINDS) - {"swap_object", "replace_object"}, {"replace_object"}]
+
+
+def test_the_blind_score_is_of_a_model_that_chose_no_row(fakes, monkeypatch, capsys):
+    def log_probs(name, texts):
+        """The outside model prefers the shorter caption, and the others are as usual."""
+        is_outside = name == language_models.OUTSIDE
+        return [-len(text) for text in texts] if is_outside else fakes._log_probs(texts)
+
+    make(out="data/usual.csv")
+    monkeypatch.setenv("VLMCOMP_HOME", "another")
+    monkeypatch.setattr(language_models, "_load", lambda name: [name])
+    monkeypatch.setattr(language_models, "_log_probs", log_probs)
+    monkeypatch.setattr(language_models, "_inferences", lambda _, pairs: fakes._inferences(pairs))
+    make()
+    rows, usual = rows_of(), rows_of("data/usual.csv")
+    right = [len(row["caption"]) < len(row["negative_caption"]) for row in rows]
+    assert [row.pop("blind_guess") == "right" for row in rows] == right
+    assert [row.pop("blind_guess") == "right" for row in usual] != right
+    assert rows == usual
+    assert re.search(rf"all +{len(rows)} +\S+ +{100 * mean(right):.1f}", capsys.readouterr().out)
+
+
+def test_no_photo_is_in_both_tables_under_any_name_or_in_any_run(capsys):
+    def photos_in(table):
+        return {(OUT.parent / row["image"]).read_bytes() for row in rows_of(table)}
+
+    train = "--train=data/train.csv"
+    assert make(train, "--limit=8") == 0
+    for name in PHOTOS:
+        shutil.copy(f"photos/{name}", f"photos/copy-{name}")
+    copies = {f"copy-{name}": ["A green car behind a yellow bus."] for name in PHOTOS}
+    write_source(PHOTOS | copies)
+    assert make(train) == 0
+    tested, trained = photos_in(OUT), photos_in("data/train.csv")
+    assert (len(tested | trained), tested & trained) == (len(PHOTOS), set())
+    assert rows_of("data/train.csv")[0]["machine_made"].endswith("0.5 (for training)")
+
+    before = OUT.read_bytes()
+    assert make() == make(train, "--train-share=0.6") == 4
+    assert make(f"--train={OUT}", out="data/train.csv") == 4
+    assert OUT.read_bytes() == before
+    assert "was made by `vlmcomp make --seed 0 --train-share 0.5`" in capsys.readouterr().err
+
+
+def test_a_table_of_the_first_release_grows_in_its_own_columns():
+    make("--limit=4")
+    old = [line.rpartition(",")[0] for line in OUT.read_text().splitlines()]
+    OUT.write_text("\n".join(old))
+    assert make() == 0
+    assert OUT.read_text().splitlines()[: len(old)] == old
+    assert len(rows_of()) >= len(old)
+    assert {(len(row), row["machine_made"]) for row in rows_of()} == {(6, "vlmcomp make --seed 0")}
 
 
 def test_the_seed_decides_the_table_and_the_order_of_the_source_does_not():
@@ -85,7 +151,7 @@ def test_deleted_and_edited_rows_stay_so_when_the_table_grows():
     assert make("--limit=6") == 0
     assert OUT.read_bytes() == edited
     assert make() == 0
-    assert OUT.read_bytes().startswith(edited + b"\n")
+    assert OUT.read_text().startswith(edited.decode().replace("\r", "") + "\n")
     assert len(rows_of()) > len(kept)
     for path in (OUT, Path("data/mine.review.html")):
         assert deleted.partition(",")[0] not in path.read_text()
@@ -101,9 +167,12 @@ def test_a_table_that_grows_in_steps_stays_balanced(fakes, capsys):
     write_source({f"{name}.png": [caption] for name, caption in enumerate(captions)})
     for limit in range(8, 73, 8):
         assert make(f"--limit={limit}") == 0
-    pairs = [fakes._log_probs([row["caption"], row["negative_caption"]]) for row in rows_of()]
-    assert sum(1 if true > false else -1 for true, false in pairs) <= 3 + 0.06 * len(pairs)
-    assert f"all{len(pairs):21}" in capsys.readouterr().out
+    for kind in ("replace_attribute", "replace_relation"):
+        rows = [row for row in rows_of() if row["subset"] == kind]
+        pairs = [fakes._log_probs([row["caption"], row["negative_caption"]]) for row in rows]
+        assert len(pairs) > 10
+        assert sum(1 if true > false else -1 for true, false in pairs) <= 3 + 0.06 * len(pairs)
+    assert re.search(f"all +{len(rows_of())} ", capsys.readouterr().out)
 
 
 def test_the_same_photos_under_other_names_add_nothing():
@@ -168,8 +237,8 @@ def test_unusable_photos_and_captions_are_counted_and_text_stays_text(capsys):
     awkward = ["=1+1 a red dog", "a red dog " * 30, "Hello"]
     write_source({"0.png": awkward, "1.png": PHOTOS["1.png"], "=<i>.png": [markup]})
     assert make(out="photos/mine.csv") == 0
-    (row,) = rows_of("photos/mine.csv")
-    assert (row["image"], row["caption"]) == ("./=<i>.png", markup)
+    rows = rows_of("photos/mine.csv")
+    assert {(row["image"], row["caption"]) for row in rows} == {("./=<i>.png", markup)}
     printed, sheet = capsys.readouterr().out, Path("photos/mine.review.html").read_text()
     for said in ("1 unreadable photo", "1 over 60 words", "as a formula", "1 no candidate"):
         assert said in printed
@@ -179,10 +248,11 @@ def test_unusable_photos_and_captions_are_counted_and_text_stays_text(capsys):
     assert 'src="data:image/' in sheet
 
 
-def test_no_table_is_written_without_rows(capsys):
-    write_source({"0.png": ["Hello"]})
-    assert (make(), OUT.exists()) == (1, False)
-    assert "No caption gave a row" in capsys.readouterr().err
+@pytest.mark.parametrize(("usable", "code"), [([], 1), (["A red bus."], 0)])
+def test_titles_that_give_few_rows_are_pointed_to_retrieval(usable, code, capsys):
+    write_source({"0.png": ["Hello"], "1.png": ["Tiramisu", *usable]})
+    assert (make(), OUT.exists()) == (code, not code)
+    assert "pytest --vlm-benchmark retrieval:photos/all.jsonl --model" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -190,7 +260,11 @@ def test_no_table_is_written_without_rows(capsys):
     [
         (["--limit=0"], OUT, "--limit"),
         (["--limit=1", "--limit=2"], OUT, "--limit is given twice"),
-        (["--writer=hf:owner/name"], OUT, "--writer"),
+        (["--writer=siglip"], OUT, "--writer"),
+        (["--train-share=0.5"], OUT, "needs --train"),
+        (["--train=t.csv", "--train-share=80"], OUT, "below 1"),
+        (["--train=t.csv", "--limit=1"], OUT, "too few photos"),
+        (["--train=data/../data/mine.csv"], OUT, "different files"),
         ([], "mine.txt", "--out"),
         ([], "shapes.csv", "built-in benchmark"),
     ],
@@ -201,7 +275,7 @@ def test_bad_options_are_named(options, out, said, capsys):
 
 
 def test_a_writer_is_paid_once_for_each_caption_and_is_filtered(fakes, monkeypatch, capsys):
-    monkeypatch.setattr(endpoint, "FIRST_DELAY", 0.0001)
+    quick_retries(monkeypatch)
     fakes.compatible.add("A red pup lies on a bed.")
     answered, down = [], {"Two cats sit near a boat."}
 
@@ -237,6 +311,8 @@ def test_a_writer_is_paid_once_for_each_caption_and_is_filtered(fakes, monkeypat
         ("Sure!\n- replace_object: A cat on a box\r\n", [("replace_object", "A cat on a box")]),
         ("<think>\nreplace_object: A cat on a box\n</think>", []),
         ("swap_object: A cat on a box", []),
+        ("swap_object: An owl on a box", []),
+        ("swap_count: Owls on a box", [("swap_count", "Owls on a box")]),
         ("replace_object: An owl on a box.", []),
         ("replace_object: There is no owl anywhere near here", []),
         ("replace_count:\nA cat on a box", []),

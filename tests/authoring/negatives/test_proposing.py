@@ -1,64 +1,109 @@
 import pytest
 
-from pytest_vlmcomp.authoring.negatives.proposing import LocalProposer, skeletons
+from pytest_vlmcomp.authoring.negatives import proposing
+from pytest_vlmcomp.authoring.negatives.candidates import KINDS, Caption
+from pytest_vlmcomp.authoring.negatives.parsing import grammar_tags
+from pytest_vlmcomp.examples.picture import BLANK
 
 
 @pytest.fixture
-def propose(fakes, models):
-    def propose(caption, kind):
-        proposer = LocalProposer(models, [[caption]], 0)
-        return {text for n in range(4) for text in proposer.candidates([caption], kind, n)[0]}
+def propose(fakes, monkeypatch):
+    monkeypatch.setattr(proposing, "_OF_EACH_KIND", 99)
+
+    def propose(text, kind):
+        proposer = proposing.LocalProposer([[text]], 0)
+        return {c.text for c in proposer.candidates([Caption("id", BLANK, text, (text,))], kind)}
 
     return propose
 
 
-@pytest.mark.parametrize(
-    ("true", "kind", "false"),
-    [
-        ("A cat sleeps on an old suitcase.", "swap_object", "A suitcase sleeps on an old cat."),
-        ("Men are chasing dogs.", "swap_object", "Dogs are chasing men."),
-        ("An orange cup on a blue tray.", "swap_attribute", "A blue cup on an orange tray."),
-        ("Two cats and three dogs.", "swap_attribute", "Three cats and two dogs."),
-        ("An empty bus.", "replace_attribute", "A crowded bus."),
-        ("A dog in front of a car.", "replace_relation", "A dog behind a car."),
-        ("A cup on top of a book.", "replace_relation", "A cup under a book."),
-        ("Two dogs run.", "replace_count", "Five dogs run."),
-        ("A man holds a tennis racket.", "replace_object", "A man holds an umbrella."),
-        ("A man holds a wrench.", "replace_object", "A man holds an owl."),
-        ("Two puppies near a bench.", "replace_object", "Two cats near a bench."),
-        ("Men eat hot dogs.", "replace_object", "Women eat hot dogs."),
-        ("Men eat hot dogs.", "replace_object", "Men eat pizzas."),
-        ("A dog is sitting on a bed.", "replace_relation", "A dog is standing on a bed."),
-    ],
-)
-def test_each_kind_is_written_with_fitting_articles_and_capitals(propose, true, kind, false):
-    assert false in propose(true, kind)
+WRITTEN = {
+    "swap_attribute": {
+        "An orange cup on a blue tray.": "A blue cup on an orange tray.",
+        "A black and white dog on a red couch.": "A red dog on a black and white couch.",
+        "A wooden bench near a red boat.": "A red bench near a wooden boat.",
+        "A man in a red shirt holds an umbrella.": "A man in a shirt holds a red umbrella.",
+        "A RED CAR BEHIND AN ORANGE BUS": "AN ORANGE CAR BEHIND A RED BUS",
+    },
+    "swap_object": {
+        "Men are chasing dogs.": "Dogs are chasing men.",
+        "A woman cooks while a man watches.": "A man cooks while a woman watches.",
+        "Two dogs in front of an old car.": "An old car in front of two dogs.",
+        "A girl on a bench near a bike.": "A girl on a bike near a bench.",
+    },
+    "swap_count": {
+        "Two cats and three dogs.": "Three cats and two dogs.",
+        "Two men are standing near a bus.": "A man is standing near two buses.",
+        "A woman watches two children.": "Two women watch a child.",
+        "A group of people near an elephant.": "A person near several elephants.",
+    },
+    "replace_count": {
+        "Two dogs run.": "Five dogs run.",
+        "A herd of cows in a field.": "A pair of cows in a field.",
+    },
+    "replace_relation": {
+        "A dog in front of a car.": "A dog behind a car.",
+        "A cup on top of a table.": "A cup under a table.",
+        "A dog is sitting on a bed.": "A dog is standing on a bed.",
+        "A man in a hat is standing in a field.": "A man in a hat is sitting in a field.",
+        "A girl rides a horse.": "A girl feeds a horse.",
+    },
+    "replace_attribute": {"An empty bus.": "A crowded bus.", "A young man.": "An old man."},
+    "replace_object": {
+        "A man holds a tennis racket.": "A man holds a golf club.",
+        "A wrench on an anvil.": "An owl on an anvil.",
+        "Two puppies near a bench.": "Two cats near a bench.",
+        "Men eat hot dogs.": "Men eat burgers.",
+    },
+}
+
+
+@pytest.mark.parametrize(("kind", "true"), [(k, true) for k in KINDS for true in WRITTEN[k]])
+def test_each_kind_is_written_with_fitting_articles_numbers_and_capitals(propose, kind, true):
+    assert WRITTEN[kind][true] in propose(true, kind)
 
 
 @pytest.mark.parametrize(
     ("true", "kind"),
     [
-        ("A cat and a dog.", "swap_object"),
+        ("A man and a woman.", "swap_object"),
         ("A cat next to a dog.", "swap_object"),
+        ("A man is riding a horse.", "swap_object"),
+        ("A gray cat on a silver car.", "swap_attribute"),
+        ("A white dog near a toilet.", "swap_attribute"),
+        ("Two men sit on a bench.", "swap_count"),
+        ("Two men with their dog near a car.", "swap_count"),
         ("A black and white photo of a dog.", "replace_attribute"),
         ("A black man smiles.", "replace_attribute"),
+        ("A little girl.", "replace_attribute"),
+        ("A glass of orange juice.", "replace_attribute"),
         ("He waves his hand at a man.", "replace_object"),
+        ("A train on the tracks.", "replace_object"),
+        ("Sail boats sail over a body of water.", "replace_object"),
         ("A two-storey house.", "replace_count"),
+        ("A cup is sitting there.", "replace_relation"),
     ],
 )
-def test_a_change_that_may_leave_the_caption_true_is_not_offered(propose, true, kind):
+def test_a_change_that_would_be_true_or_absurd_is_not_offered(propose, true, kind):
     assert not propose(true, kind)
+
+
+def test_a_verb_of_motion_stays_one(propose):
+    found = propose("A dog is running across a field.", "replace_relation")
+    assert found == {"A dog is walking across a field."}
 
 
 def test_vague_words_backdrops_and_people_fill_no_blank(propose):
     assert propose("A wrench.", "replace_object") == {"An owl.", "A goat.", "An owls.", "A desk."}
 
 
-def test_a_thing_has_no_posture(propose):
-    assert not propose("A cup is sitting there.", "replace_relation")
+@pytest.mark.parametrize("text", ["red", "Two", "of", "two of", "a", "Dogs", "left", "...", "犬"])
+def test_a_fragment_raises_nothing(propose, text):
+    for kind in KINDS:
+        assert text not in propose(text, kind)
 
 
-def test_a_slip_of_number_changes_the_skeleton_and_a_shorter_name_does_not():
+def test_a_slip_of_number_changes_the_tags_and_a_shorter_name_does_not():
     texts = ["A man holds a tennis racket.", "A man holds a cup.", "A man holds a cups."]
-    true, shorter, slipped = map(skeletons(texts).get, texts)
+    true, shorter, slipped = map(grammar_tags(texts).get, texts)
     assert true == shorter != slipped
