@@ -5,8 +5,9 @@
     python -m perf.plugin memory DATA
     python -m perf.plugin unused
 
-Every figure is for a whole pytest process. DATA holds `sugarcrepe/`. With `--against`, another
-version's source takes turns with this one's.
+Every figure is the CPU time or peak memory of a whole pytest process. `items` takes off the time of
+a run of 70 rows, which is start-up. DATA holds `sugarcrepe/`. With `--against`, another version's
+source takes turns with this one's.
 """
 
 import argparse
@@ -17,13 +18,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image
 
 ALL_ROWS = 90_606
+FEW_ROWS = 70
 ROWS_PER_IMAGE = 5
 ROOT = Path(__file__).parents[1]
 
@@ -52,10 +53,9 @@ def test_rows(vlm, example): pass
 
 
 def run_pytest(folder: Path, *args: str, source: Path = ROOT) -> tuple[float, float]:
-    """Seconds, and peak memory in MB."""
+    """CPU seconds, and peak memory in MB."""
     path = f"{source}{os.pathsep}{folder}"
     environment = os.environ | {"PYTHONPATH": path, "VLMCOMP_HOME": str(folder / "home")}
-    start = time.perf_counter()
     process = subprocess.Popen(
         [sys.executable, "-m", "pytest", *args],
         cwd=folder,
@@ -65,7 +65,7 @@ def run_pytest(folder: Path, *args: str, source: Path = ROOT) -> tuple[float, fl
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"pytest {' '.join(args)} failed.")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def write_project(folder: Path, rows: int, each: int = ROWS_PER_IMAGE, photos=()) -> None:
@@ -102,17 +102,26 @@ def gated(
 
 
 def items(scratch: Path, args: argparse.Namespace) -> None:
-    folders = {source: scratch / str(n) for n, source in enumerate([ROOT, *args.against])}
-    for folder in folders.values():
-        write_project(folder, args.rows)
-    found = gated(folders, ["test_rows.py", "--model=py:free:Free", "--vlm-no-cache"], args.repeats)
-    for name, (seconds, megabytes) in zip(folders, found, strict=True):
-        print(
-            f"{name}: {1000 * seconds / args.rows:.2f} ms an item, {megabytes:.0f} MB", flush=True
-        )
-    (scratch / "test_empty.py").write_text(EMPTY_TESTS.format(rows=args.rows))
-    seconds, megabytes = run_pytest(scratch, "test_empty.py", "-p", "no:vlmcomp")
-    print(f"Empty tests: {1000 * seconds / args.rows:.2f} ms an item, {megabytes:.0f} MB")
+    sources = [ROOT, *args.against]
+    options = ["test_rows.py", "--model=py:free:Free", "--vlm-no-cache"]
+
+    def measure(rows: int) -> list[tuple[float, float]]:
+        """Empty tests first, then each source."""
+        folders = {source: scratch / f"{rows}-{n}" for n, source in enumerate(sources)}
+        for folder in folders.values():
+            write_project(folder, rows)
+        (scratch / "test_empty.py").write_text(EMPTY_TESTS.format(rows=rows))
+        empty = [
+            run_pytest(scratch, "test_empty.py", "-p", "no:vlmcomp") for _ in range(args.repeats)
+        ]
+        return [statistics.median_low(empty), *gated(folders, options, args.repeats)]
+
+    start_up, whole = measure(FEW_ROWS), measure(args.rows)
+    for name, (fixed, _), (seconds, megabytes) in zip(
+        ["Empty tests", *sources], start_up, whole, strict=True
+    ):
+        each = 1000 * (seconds - fixed) / (args.rows - FEW_ROWS)
+        print(f"{name}: {each:.2f} ms an item, {fixed:.1f} s to start, {megabytes:.0f} MB")
 
 
 def cached(scratch: Path, args: argparse.Namespace) -> None:
@@ -122,7 +131,7 @@ def cached(scratch: Path, args: argparse.Namespace) -> None:
     options = ["evals", f"--model={args.model}", "--vlm-benchmark=sugarcrepe"]
     found = gated(folders, [*options, f"--vlm-data={args.data}"], args.repeats)
     for name, (seconds, _) in zip(folders, found, strict=True):
-        print(f"{name}: cached and gated in {seconds:.2f} s")
+        print(f"{name}: cached and gated in {seconds:.2f} CPU seconds")
 
 
 def memory(scratch: Path, args: argparse.Namespace) -> None:

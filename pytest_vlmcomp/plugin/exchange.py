@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -38,7 +39,7 @@ class Selection:
 
 
 ATTRIBUTE = "vlmcomp"
-_FIELDS = [each.name for each in fields(Outcome) if each.name != "example"]
+_values_of = attrgetter(*(each.name for each in fields(Outcome)[1:]))  # All but the example.
 
 
 @dataclass
@@ -55,7 +56,7 @@ class ItemResult:
     is_usage_error: bool = False
 
     def pack(self, outcome: Outcome) -> None:
-        self.outcome = tuple(getattr(outcome, name) for name in _FIELDS)
+        self.outcome = _values_of(outcome)
 
     def add_stats(self, stats: ScoringStats) -> None:
         self.stats.append(asdict(stats))
@@ -63,7 +64,7 @@ class ItemResult:
     def unpack(self, row: Row) -> Outcome | None:
         if self.outcome is None:
             return None
-        return Outcome(row.example, **dict(zip(_FIELDS, self.outcome, strict=True)))
+        return Outcome(row.example, *self.outcome)
 
 
 Value = TypeVar("Value")

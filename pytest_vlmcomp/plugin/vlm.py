@@ -1,5 +1,6 @@
 """The `vlm` fixture's object: it holds one model at a time and scores a unit at a time."""
 
+import gc
 from collections.abc import Generator, Sequence
 from functools import partial
 
@@ -61,6 +62,19 @@ class Vlm:
             self._evaluators.popitem()[1].close()
             release_memory()
 
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Spare each of thousands of items two costs that pytest would give it."""
+        # pytest would look up the same function's file and line for every one of its items.
+        firsts: dict[object, pytest.Item] = {}
+        for item in filter(self._collection.row_of, session.items):
+            first = firsts.setdefault((item.parent, item.name.partition("[")[0]), item)
+            path, line, name = first.location
+            item.location = path, line, name.removesuffix(first.name) + item.name
+        # The items live to the end, so the garbage collector need not go through them again.
+        gc.freeze()
+        self._config.add_cleanup(gc.unfreeze)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         row = self._collection.row_of(item)
@@ -116,7 +130,9 @@ class Vlm:
     def _evaluator(self, task: Task) -> Evaluator:
         name, settings = task.model.name, self._collection.request.settings
         if name not in self._evaluators:
-            self.unload()
+            if self._evaluators:
+                gc.unfreeze()  # A py: model may have been built before collection.
+                self.unload()
             plans = [plan for plan in self._collection.plans if plan.model.name == name]
             lazy_model = lazy_model_for(
                 task.model,
