@@ -59,6 +59,3 @@ class TowerCache:
 
     def keep(self, values: Mapping[str, bytes]) -> None:
         self.store.put({self.tower + key: value for key, value in values.items()})
-
-
-Shelf = TowerCache

@@ -35,7 +35,7 @@ class Console:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
-        """pytest's sections leave out what the summary says, and its last line counts it."""
+        """Hide from pytest's sections what our summary reports, but keep it in the final count."""
         stats = terminalreporter.stats
         everything, is_brief = dict(stats), terminalreporter.verbosity <= 0
         for category, reports in everything.items() if self.summary else ():

@@ -46,9 +46,9 @@ _PROBED = 32
 class Draw:
     shots: tuple[Shot, ...] = ()
     digest: str | None = None
-    """Of all that decides any row's shots, so it is the same whichever rows are run."""
+    """Covers everything that decides the shots, and not which rows are run."""
     by_images: Mapping[Pictures, tuple[Shot, ...]] = field(default_factory=dict)
-    """For the rows that get other shots."""
+    """The rows whose shots differ from `shots`, by their images."""
 
 
 class Demonstrator:
@@ -57,13 +57,13 @@ class Demonstrator:
     def __init__(self, benchmark: Benchmark, settings: Settings) -> None:
         self._benchmark, self._settings = benchmark, settings
         rows = (row for subset in benchmark.subsets for row in subset.examples)
-        self._asked = list(dict.fromkeys(row.images for row in rows))
+        self._row_images = list(dict.fromkeys(row.images for row in rows))
         self._load = cache(lambda ref: load_demonstrations(ref, settings.data_dir))
         self._images = Recogniser()
         self._vectors = cache(self._embed)
 
     def draw(self, ref: str | None, mode: Mode) -> Draw:
-        if ref is None or not self._asked:
+        if ref is None or not self._row_images:
             return Draw()
         demos, settings = self._load(ref), self._settings
         # The first of several draws is the one that a run without draws gets.
@@ -90,14 +90,16 @@ class Demonstrator:
             weights, vectors = self._vectors(mode.nearest, demos)
             chosen = self._nearest(pool, mode.shots, vectors)
         else:
-            # The spare ones stand in for a row's own images.
+            # Take spares, to replace a demonstration that shows a row's own image.
             weights, pool = (
                 "",
-                self._images.first_unseen(pool, mode.shots + max(2, *map(len, self._asked))),
+                self._images.first_unseen(pool, mode.shots + max(2, *map(len, self._row_images))),
             )
             for demonstration in pool:
                 check_readable(demonstration.image, f"The {demos.name!r} demonstrations")
-            chosen = {own: self._images.first_unseen(pool, mode.shots, own) for own in self._asked}
+            chosen = {
+                own: self._images.first_unseen(pool, mode.shots, own) for own in self._row_images
+            }
         whole = shots_digest(lettered(pool, seed))
         others = {own: shots for own in chosen if (shots := shots_of(chosen[own])) != usual}
         return Draw(usual, digest_of([shots_digest(usual), whole, mode.nearest, weights]), others)
@@ -105,11 +107,11 @@ class Demonstrator:
     def _nearest(
         self, pool: Sequence[Demonstration], count: int, vectors: Vectors
     ) -> dict[Pictures, list[Demonstration]]:
-        """The nearest stands last, beside the question. The draw picks among an image's rows."""
+        """Each row's nearest demonstrations, the nearest last. An image's first in `pool` is used."""
         firsts = list({each.image: each for each in reversed(pool)}.values())[::-1]
         known = np.stack([vectors[each.image] for each in firsts])
         chosen = {}
-        for own in self._asked:
+        for own in self._row_images:
             # A row whose image cannot be read fails later, whatever it is shown.
             similarity = sum((known @ vectors[i] for i in own if i in vectors), known[:, 0] * 0)
             ranked = (firsts[place] for place in np.argsort(-similarity, kind="stable"))
@@ -117,7 +119,7 @@ class Demonstrator:
         return chosen
 
     def _embed(self, name: str, demos: DemonstrationSet) -> tuple[str, Vectors]:
-        """What identifies the model on any machine, and its embeddings."""
+        """Return a machine-independent digest of the selecting model, and its embeddings."""
         settings = self._settings
         (spec,) = (each for each in settings.selectors if each and each.name == name)
         # A lower precision would reorder close neighbours from one machine to the next.
@@ -125,7 +127,7 @@ class Demonstrator:
         identity = identify(spec, runtime)
         model = load_model(spec, runtime)
         shown = dict.fromkeys(each.image for each in demos.demonstrations)
-        wanted = shown | dict.fromkeys(image for own in self._asked for image in own)
+        wanted = shown | dict.fromkeys(image for own in self._row_images for image in own)
         with ExitStack() as stack:
             if settings.cache_dir and identity.cacheable and isinstance(model, ReusesFeatures):
                 store = FeatureStore(settings.cache_dir, settings.cache_megabytes)
@@ -141,13 +143,13 @@ class Demonstrator:
         del model, embedder
         release_memory()
         known: list[object] = [identity.facts.get(fact) for fact in _SELECTOR_FACTS]
-        if not identity.cacheable:  # Only what it does tells it from another.
+        if not identity.cacheable:  # With no digest of its weights, identify it by its rankings.
             probed = np.stack([vectors[image] for image in list(shown)[:_PROBED]])
             known.append(np.argsort(-probed @ probed.T, kind="stable")[:, :3].tolist())
         return digest_of(known), vectors
 
     def _refuse_leaks(self, shots: Sequence[Shot]) -> None:
-        for image in dict.fromkeys(image for own in self._asked for image in own):
+        for image in dict.fromkeys(image for own in self._row_images for image in own):
             for shown in (shot.demonstration.image for shot in shots):
                 if self._images.is_same(shown, image):
                     raise UsageError(

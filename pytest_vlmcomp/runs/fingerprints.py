@@ -11,8 +11,8 @@ from pytest_vlmcomp.prompting.templates import Templates
 from pytest_vlmcomp.results.run import Method
 from pytest_vlmcomp.scoring.scorer import Scorer
 
-_SPECIMEN = Example("", "", "", (BLANK,), ("{true}", "{false}"))
-_SPECIMEN_SHOT = Shot(Demonstration(BLANK, "{true}", "{false}"), true_first=True)
+_PLACEHOLDER = Example("", "", "", (BLANK,), ("{true}", "{false}"))
+_PLACEHOLDER_SHOT = Shot(Demonstration(BLANK, "{true}", "{false}"), true_first=True)
 
 
 def content_digest(example: Example, image_digest: Callable[[Picture], str] = source_digest) -> str:
@@ -25,8 +25,8 @@ def content_digest(example: Example, image_digest: Callable[[Picture], str] = so
 
 
 def without_demonstrations(templates: Templates) -> Templates:
-    """The same wording round placeholders, so that a change of demonstrations shows as that."""
-    return replace(templates, shots=(_SPECIMEN_SHOT,) * len(templates.shots), by_row={})
+    """With placeholders for demonstrations, so that they do not change the prompts' digest."""
+    return replace(templates, shots=(_PLACEHOLDER_SHOT,) * len(templates.shots), by_row={})
 
 
 def method_of(scorer: Scorer, protocol: ProtocolName, demonstrations: str | None) -> Method:
@@ -37,7 +37,7 @@ def method_of(scorer: Scorer, protocol: ProtocolName, demonstrations: str | None
 def prompts_digest(scorer: Scorer) -> str:
     wording = [
         (prompt.text, prompt.raw, *filter(None, [prompt.system]))
-        for prompt in scorer.prompts(_SPECIMEN)
+        for prompt in scorer.prompts(_PLACEHOLDER)
     ]
     return digest_of([scorer.version, wording])
 

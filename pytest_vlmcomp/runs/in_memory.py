@@ -123,7 +123,7 @@ def evaluate(
         batch_size=batch_size,
         seed=seed,
     )
-    with _borrowed(model, processor) as loaded:
+    with _as_loaded(model, processor) as loaded:
         spec = replace(loaded.spec, name=name or loaded.spec.name, short_name=None)
         request = build_request([spec], settings)
         plans = []
@@ -162,7 +162,7 @@ def _references(
 
 
 @contextmanager
-def _borrowed(model: object, processor: object) -> Iterator[LoadedModel]:
+def _as_loaded(model: object, processor: object) -> Iterator[LoadedModel]:
     if isinstance(model, str):
         model = load_model(model)
     if isinstance(model, LoadedModel):

@@ -10,7 +10,7 @@ from pytest_vlmcomp.models.devices import is_out_of_memory, release_memory
 from pytest_vlmcomp.scoring.scorer import Score
 
 MOST_FAILING_IMAGES = 16
-"""A model that raises on this many images running is broken, not unlucky."""
+"""The run stops once the model has raised on this many images in a row."""
 
 Attempt = Callable[[Sequence[Example]], Sequence[Score]]
 
@@ -33,7 +33,7 @@ class Isolator:
                 waiting += _split(places, examples, self.batch_size)
                 continue
             batch = [examples[place] for place in places]
-            exhausted = False
+            out_of_memory = False
             try:
                 scores = attempt(batch)
             except VlmcompError:
@@ -48,28 +48,28 @@ class Isolator:
                 waiting += filter(None, [[place for place in places if place not in hit]])
                 yield dict.fromkeys(hit, str(error))
             except (Exception, SystemExit) as error:  # Ctrl-C and a test's timeout go through.
-                exhausted = is_out_of_memory(error)
+                out_of_memory = is_out_of_memory(error)
                 if len(places) == 1:
-                    yield {places[0]: self._blame(batch[0], error)}
+                    yield {places[0]: self._record_failure(batch[0], error)}
                 else:
                     waiting += _split(places, examples, len(places) // 2)
             else:
                 self._failing_images.clear()
                 yield dict(zip(places, map(_finite, scores), strict=True))
-            if exhausted:
-                # Only here is the traceback gone, and with it the tensors that it held.
+            if out_of_memory:
+                # Outside the except block, since its traceback keeps the tensors alive.
                 release_memory()
                 if len(places) > 1:
                     self.batch_size = len(places) // 2
 
-    def _blame(self, example: Example, error: BaseException) -> str:
+    def _record_failure(self, example: Example, error: BaseException) -> str:
         if isinstance(error, ExampleError):
             return str(error)
         message = f"{type(error).__name__}: {error}"
         self._failing_images.add(example.images[0].name)
         if len(self._failing_images) >= MOST_FAILING_IMAGES:
             raise VlmcompError(
-                f"The model failed on {MOST_FAILING_IMAGES} images running, last with {message}"
+                f"The model failed on {MOST_FAILING_IMAGES} images in a row, last with {message}"
             ) from error
         return message
 

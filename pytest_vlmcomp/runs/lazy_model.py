@@ -1,4 +1,4 @@
-"""One model in one process: identified when first needed, and loaded only on a cache miss."""
+"""One model in one process: identified when first needed, and loaded when it must score."""
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +23,7 @@ class LazyModel:
     identity: Identity
     load: Callable[[], object]
     tasks: Sequence[Task]
-    """All that the model will be asked, to be checked before any of it is scored."""
+    """Every task of this model. Each is checked against the model as soon as it is loaded."""
     is_loaded: bool = field(default=False, init=False)
 
     @cached_property
@@ -57,7 +57,7 @@ def lazy_model_for(
 
 @contextmanager
 def _stopping_the_run(spec: ModelSpec) -> Iterator[None]:
-    """Any other error would fail only its item, and each later item would load the model again."""
+    """Turn any error into one that stops the run, or every later item would try to load again."""
     try:
         yield
     except (VlmcompError, KeyboardInterrupt):

@@ -36,7 +36,7 @@ def describe(task: Task, outcome: Outcome, lazy_model: LazyModel) -> str:
         if isinstance(model, RendersPrompts):
             lines.append(model.render(prompt))
         else:
-            lines.append(f"system: {prompt.system}\n" * bool(prompt.system) + prompt.text)
+            lines += [f"system: {prompt.system}", prompt.text] if prompt.system else [prompt.text]
         lines += [f"--- reply: {reply}" for reply in replies[index : index + 1]]
     if outcome.scores is None:
         return "\n".join([*lines, f"not scored: {outcome.error}"])

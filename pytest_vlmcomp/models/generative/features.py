@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pytest_vlmcomp.models.accelerator import send
 from pytest_vlmcomp.models.devices import prefetched
-from pytest_vlmcomp.models.feature_store import FeatureStore, Shelf
+from pytest_vlmcomp.models.feature_store import FeatureStore, TowerCache
 from pytest_vlmcomp.models.generative.codec import Expansion, PromptCodec, View
 from pytest_vlmcomp.models.generative.network import Network
 from pytest_vlmcomp.models.tower_digests import tower_digest, within_rounding
@@ -50,7 +50,7 @@ class FeatureCache:
     def __init__(self, network: Network, codec: PromptCodec) -> None:
         self._network, self._codec = network, codec
         self._kept = LRUCache[int, Features](CACHE_BYTES, lambda kept: kept.embeddings.nbytes)
-        self._shelf: Shelf | None = None
+        self._tower_cache: TowerCache | None = None
 
     def reuse(self, store: FeatureStore) -> None:
         model, processor = self._network.model, self._codec.processor
@@ -60,7 +60,7 @@ class FeatureCache:
         classes = type(processor), type(processor.image_processor)
         controls = processor.tokenizer.get_added_vocab()
         if tower := tower_digest(model, names, config, processor.to_dict(), classes, controls):
-            self._shelf = Shelf(store, tower, self._agree)
+            self._tower_cache = TowerCache(store, tower, self._agree)
             self._kept = LRUCache(CACHE_BYTES // 16, self._kept.getsizeof)
 
     def stream(
@@ -84,19 +84,21 @@ class FeatureCache:
                 yield found
 
     def _has(self, view: View) -> bool:
-        return view.id in self._kept or bool(self._shelf and self._shelf.holds(str(view.id)))
+        return view.id in self._kept or bool(
+            self._tower_cache and self._tower_cache.holds(str(view.id))
+        )
 
     def _fresh(self, view: View, expansion: Expansion | None = None) -> Features:
         features = self._embed(expansion or self._codec.expand(view))
-        if self._shelf:
-            self._shelf.keep({str(view.id): _packed(features)})
+        if self._tower_cache:
+            self._tower_cache.keep({str(view.id): _packed(features)})
         return features
 
     def _stored(self, view: View) -> Features | None:
         def compute(_: object) -> list[bytes]:
             return [_packed(self._embed(self._codec.expand(view)))]
 
-        if not (self._shelf and (found := self._shelf.recall([str(view.id)], compute))):
+        if not (self._tower_cache and (found := self._tower_cache.recall([str(view.id)], compute))):
             return None
         features = _unpacked(*found.values())
         # The words among its tokens belong to the language model, which may have been tuned since.
