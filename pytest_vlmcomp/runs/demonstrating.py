@@ -107,7 +107,7 @@ class Demonstrator:
     def _nearest(
         self, pool: Sequence[Demonstration], count: int, vectors: Vectors
     ) -> dict[Pictures, list[Demonstration]]:
-        """Each row's nearest demonstrations, the nearest last. An image's first in `pool` is used."""
+        """Each row's nearest demonstrations, with the nearest last and one for each image."""
         firsts = list({each.image: each for each in reversed(pool)}.values())[::-1]
         known = np.stack([vectors[each.image] for each in firsts])
         chosen = {}
