@@ -19,7 +19,6 @@ import statistics
 import struct
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import groupby
@@ -29,7 +28,7 @@ import requests
 import torch
 
 from perf.generative import choice_with, warm_smolvlm
-from perf.racing import median_ratio, parser_for, seconds_of, typical_rows
+from perf.racing import clock, median_ratio, parser_for, seconds_of, typical_rows
 from pytest_vlmcomp.prompting.prompt import Part, Prompt
 from tests.support.real_servers import TOOLS, llama_server
 
@@ -78,11 +77,11 @@ def time_server(scratch: str, setting: tuple[str, int], prompts: list[Prompt]):
         def serve(slot: int) -> list[dict[str, int]]:
             return [ask(url, one, slot) for own in by_image[slot :: len(slots)] for one in own]
 
-        start = time.perf_counter()
+        start = clock()
         list(pool.map(lambda slot: ask(url, opening, slot), slots))
-        middle = time.perf_counter()
+        middle = clock()
         counts = [count for own in pool.map(serve, slots) for count in own]
-        seconds = time.perf_counter() - middle
+        seconds = clock() - middle
     cached, run = (statistics.mean(c[name] for c in counts) for name in ("cache_n", "prompt_n"))
     return middle - start, seconds, f"{cached:.0f} of {cached + run:.0f}"
 

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import psutil
 import torch
 
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
@@ -56,10 +57,19 @@ def in_calls(rows: Sequence[Example]) -> list[Sequence[Example]]:
     return [rows[start : start + ROWS_PER_CALL] for start in range(0, len(rows), ROWS_PER_CALL)]
 
 
+def clock() -> float:
+    """With one thread, the CPU time of this process and its servers, which other work on the
+    machine barely changes. Otherwise wall time."""
+    if torch.get_num_threads() > 1:
+        return time.perf_counter()
+    servers = psutil.Process().children()
+    return time.process_time() + sum(sum(server.cpu_times()[:2]) for server in servers)
+
+
 def seconds_of(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+    start = clock()
     work()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def median_ratio(name: str, repeats: int, once: Callable[[int], tuple[float, float]]) -> float:
@@ -76,7 +86,9 @@ def median_ratio(name: str, repeats: int, once: Callable[[int], tuple[float, flo
 def print_profile(work: Callable[[], object], dtype: str) -> None:
     """Where the time goes, and what it would be if all the arithmetic ran at the machine's peak."""
     with torch.profiler.profile(record_shapes=True, with_flops=True) as profile:
+        start = time.perf_counter()
         total = seconds_of(work)
+        scale = total / (time.perf_counter() - start)  # The profiler counts wall time.
     seconds, flops = Counter[str](), Counter[str]()
     for event in profile.key_averages(group_by_input_shape=True):
         name, shapes, count = event.key.removeprefix("aten::"), event.input_shapes, event.flops
@@ -86,7 +98,7 @@ def print_profile(work: Callable[[], object], dtype: str) -> None:
             name, count = "matrix products", 2 * event.count * math.prod(shapes[0]) * shapes[1][0]
         elif "flash_attention" in name:
             name, count = "attention", 4 * event.count * math.prod(shapes[0]) * shapes[1][2]
-        seconds[name] += event.self_cpu_time_total / 1e6
+        seconds[name] += scale * event.self_cpu_time_total / 1e6
         flops[name] += count / 1e9
     seconds["outside torch"] = total - seconds.total()
     peak = _peak_gflops(getattr(torch, dtype))
