@@ -1,4 +1,4 @@
-"""Making torch quick: a GPU that does not wait, int8 weights, and fused layers on a CPU.
+"""Speeding up torch: asynchronous copies to a GPU, int8 weights, and fused layers on a CPU.
 
 In bfloat16, torch's own linear layers fill the output with the bias first, and spend a third as
 long on the GELU as on the product. The kernel used here applies both inside the product. It is
@@ -56,7 +56,7 @@ def int8_weights() -> Any:
 
 
 def quantize_in_place(model: nn.Module) -> None:
-    """An adapter's own matrices stay as they are, as when it is put on quantised weights."""
+    """Quantise the linear layers, except an adapter's, which also stay whole on an int8 base."""
     recipe = int8_weights()
     from torchao.quantization import quantize_
 
@@ -64,13 +64,13 @@ def quantize_in_place(model: nn.Module) -> None:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if x.dtype == weight.dtype and _suits(weight):
+    if x.dtype == weight.dtype and _can_fuse(weight):
         return _fused(x, weight=weight, bias=bias, gelu=None)
     return nn.functional.linear(x, weight, bias)
 
 
 def fuse_in_place(model: nn.Module) -> None:
-    """Only for a model that this package loaded: it can no longer be trained, cast or moved."""
+    """Fuse linear layers with bias and GELU. The model can then not be trained, cast or moved."""
     for block in list(model.modules()):
         if _is_plain_linear(block) and block.bias is not None:
             _fuse(block, None)
@@ -85,10 +85,10 @@ def fuse_in_place(model: nn.Module) -> None:
 
 def _is_plain_linear(module: nn.Module | None) -> bool:
     """Adapters replace the layer, quantisers its weight, and offloading its `forward`."""
-    return type(module) is nn.Linear and "forward" not in vars(module) and _suits(module.weight)
+    return type(module) is nn.Linear and "forward" not in vars(module) and _can_fuse(module.weight)
 
 
-def _suits(weight: Tensor) -> bool:
+def _can_fuse(weight: Tensor) -> bool:
     return (
         type(weight) in (Tensor, nn.Parameter)
         and weight.is_cpu
@@ -99,7 +99,7 @@ def _suits(weight: Tensor) -> bool:
 
 @cache
 def _has_kernel() -> bool:
-    """It is private to torch, so it must be there and still compute the same."""
+    """True if this torch has the private kernel, and it gives the right result on a test."""
     x = torch.tensor([[1.0, -2.0]], dtype=torch.bfloat16, device="cpu")
     try:
         is_supported = torch.ops.mkldnn._is_mkldnn_bf16_supported()

@@ -59,6 +59,27 @@ GEMMA_TEMPLATE = (
     "{% endfor %}{{ '<end_of_turn>\n' }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '<start_of_turn>model\n' }}{% endif %}"
 )
+GEMMA4_TEMPLATE = (
+    GEMMA_TEMPLATE.replace("<start_of_turn>", "<|turn>")
+    .replace("<end_of_turn>", "<turn|>")
+    .replace("<start_of_image>", "<|image|>")
+)
+EMPTY_THOUGHT = (
+    "{% if add_generation_prompt and not enable_thinking %}"
+    "{{ '<|channel>thought\n<channel|>' }}{% endif %}"
+)
+MISTRAL_TEMPLATE = (
+    "{{ bos_token }}{% for turn in messages %}{{ '[INST]' if turn.role != 'assistant' }}"
+    "{% for part in turn.content %}{{ part.text if part.type == 'text' else '[IMG]' }}{% endfor %}"
+    "{{ eos_token if turn.role == 'assistant' else '[/INST]' }}{% endfor %}"
+)
+GLM_TEMPLATE = (
+    "[gMASK]<sop>{% for turn in messages %}{{ '<|' + turn.role + '|>\n' }}"
+    "{% for part in turn.content %}"
+    "{{ part.text if part.type == 'text' else '<|begin_of_image|><|image|><|end_of_image|>' }}"
+    "{% endfor %}{% endfor %}{% if add_generation_prompt %}{{ '<|assistant|>\n' }}{% endif %}"
+)
+QWEN_IMAGE = "<|vision_start|><|image_pad|><|vision_end|>"
 
 VISION = {
     "hidden_size": 16,
@@ -67,6 +88,13 @@ VISION = {
     "num_attention_heads": 2,
     "image_size": 32,
     "patch_size": 8,
+}
+QWEN_VISION = {
+    "depth": 2,
+    "hidden_size": 16,
+    "intermediate_size": 32,
+    "num_heads": 2,
+    "out_hidden_size": 32,
 }
 
 
@@ -179,6 +207,11 @@ def tiny_qwen(folder, seed=0, context=4096) -> Path:
     return _qwen(folder, seed, context, tf.Qwen2_5_VLConfig, tf.Qwen2_5_VLProcessor, vision)
 
 
+def tiny_qwen2(folder, seed=0, context=4096) -> Path:
+    vision = {"embed_dim": 16, "hidden_size": 32}
+    return _qwen(folder, seed, context, tf.Qwen2VLConfig, tf.Qwen2VLProcessor, vision)
+
+
 def tiny_qwen3(folder, seed=0, context=4096) -> Path:
     """Qwen3-VL adds picture features to its early layers."""
     vision = {"deepstack_visual_indexes": [0], "patch_size": 14, "num_position_embeddings": 16}
@@ -215,14 +248,7 @@ def _qwen(folder, seed, context, config_class, processor_class, vision, chat=QWE
     processor = processor_class(images, tokenizer, tf.Qwen2VLVideoProcessor(), chat_template=chat)
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
     config = config_class(
-        vision_config={
-            "depth": 2,
-            "hidden_size": 16,
-            "intermediate_size": 32,
-            "num_heads": 2,
-            "out_hidden_size": 32,
-            **vision,
-        },
+        vision_config=QWEN_VISION | vision,
         text_config={**_text(tokenizer, context), "rope_parameters": rope, **text},
         **{name: tokenizer.convert_tokens_to_ids(token) for name, token in names.items()},
     )
@@ -237,7 +263,7 @@ def tiny_mllama(folder, seed=0, context=4096) -> Path:
         eos_token="<|im_end|>",
         pad_token="<pad>",
     )
-    template = QWEN_TEMPLATE.replace("<|vision_start|><|image_pad|><|vision_end|>", "<|image|>")
+    template = QWEN_TEMPLATE.replace(QWEN_IMAGE, "<|image|>")
     images = tf.MllamaImageProcessor(size={"height": 32, "width": 32})
     processor = tf.MllamaProcessor(images, tokenizer, chat_template="{{ bos_token }}" + template)
     config = tf.MllamaConfig(
@@ -291,16 +317,164 @@ def tiny_gemma3(folder, seed=0, context=4096) -> Path:
     return _save(folder, seed, config, processor)
 
 
+def tiny_gemma4(folder, seed=1, context=4096) -> Path:
+    """Gemma 4's small models: embeddings for each layer, and layers that reuse earlier keys.
+
+    With seed 0 it generates its image placeholder, which `generate` then reads as padding.
+    """
+    text = {"hidden_size_per_layer_input": 8, "num_kv_shared_layers": 2}
+    return _gemma4(folder, seed, context, GEMMA4_TEMPLATE, text)
+
+
+def tiny_gemma4_large(folder, seed=0, context=4096) -> Path:
+    """Its large ones: experts, and attention both ways in a picture, in sliding layers alone."""
+    text = {
+        "hidden_size_per_layer_input": 0,
+        "use_bidirectional_attention": "vision",
+        "attention_k_eq_v": True,
+        "num_global_key_value_heads": 1,
+        "enable_moe_block": True,
+        "num_experts": 2,
+        "top_k_experts": 2,
+        "moe_intermediate_size": 16,
+    }
+    return _gemma4(folder, seed, context, GEMMA4_TEMPLATE + EMPTY_THOUGHT, text)
+
+
+def _gemma4(folder, seed, context, chat, text):
+    names = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
+    sound = {"boa_token": "<|audio>", "eoa_token": "<audio|>", "audio_token": "<|audio|>"}
+    tokenizer = _byte_level_tokenizer(
+        ["<|turn>", "<|channel>", "<channel|>", "<|video|>", *names.values(), *sound.values()],
+        bos_token="<bos>",
+        eos_token="<turn|>",
+        pad_token="<pad>",
+        extra_special_tokens=names | sound,
+    )
+    patches = {"patch_size": 4, "pooling_kernel_size": 2}
+    processor = tf.Gemma4Processor(
+        tf.Gemma4AudioFeatureExtractor(),
+        tf.Gemma4ImageProcessor(max_soft_tokens=70, **patches),
+        tokenizer,
+        tf.Gemma4VideoProcessor(),
+        chat_template=chat,
+    )
+    heads = {"num_key_value_heads": 2, "head_dim": 8}
+    config = tf.Gemma4Config(
+        vision_config=VISION | patches | heads | {"position_embedding_size": 64},
+        text_config={
+            **_text(tokenizer, context),
+            "num_hidden_layers": 4,
+            "layer_types": ["sliding_attention", "full_attention"] * 2,
+            "sliding_window": 96,
+            "head_dim": 8,
+            "global_head_dim": 16,
+            "vocab_size_per_layer_input": len(tokenizer),
+            "final_logit_softcapping": 3.0,
+            **text,
+        },
+        tie_word_embeddings=False,
+        audio_token_id=tokenizer.audio_token_id,
+        video_token_id=processor.video_token_id,
+        **{f"{name}_id": tokenizer.convert_tokens_to_ids(x) for name, x in names.items()},
+    )
+    return _save(folder, seed, config, processor)
+
+
+def tiny_internvl(folder, seed=0, context=4096) -> Path:
+    names = {
+        "start_image_token": "<img>",
+        "end_image_token": "</img>",
+        "context_image_token": "<IMG_CONTEXT>",
+        "video_token": "<video>",
+    }
+    tokenizer = _byte_level_tokenizer(
+        ["<|im_start|>", *names.values()],
+        eos_token="<|im_end|>",
+        pad_token="<|endoftext|>",
+        extra_special_tokens=names,
+    )
+    processor = tf.InternVLProcessor(
+        tf.GotOcr2ImageProcessor(size={"height": 32, "width": 32}, max_patches=4),
+        tokenizer,
+        tf.InternVLVideoProcessor(),
+        image_seq_length=4,
+        chat_template=QWEN_TEMPLATE.replace(QWEN_IMAGE, "<IMG_CONTEXT>\n"),
+    )
+    config = tf.InternVLConfig(
+        vision_config=VISION,
+        text_config=tf.Qwen2Config(**_text(tokenizer, context)),
+        image_token_id=tokenizer.convert_tokens_to_ids("<IMG_CONTEXT>"),
+    )
+    return _save(folder, seed, config, processor)
+
+
+def tiny_pixtral(folder, seed=0, context=4096) -> Path:
+    """A word stands after each row of a picture's tokens."""
+    features = {"vision_feature_layer": -1, "vision_feature_select_strategy": "full"}
+    return _pixtral(folder, seed, context, tf.LlavaConfig, 1, **features)
+
+
+def tiny_mistral3(folder, seed=0, context=4096) -> Path:
+    return _pixtral(folder, seed, context, tf.Mistral3Config, 2)
+
+
+def _pixtral(folder, seed, context, config_class, merge, **settings):
+    controls = ["[INST]", "[/INST]", "[IMG]", "[IMG_BREAK]", "[IMG_END]"]
+    tokenizer = _byte_level_tokenizer(
+        controls, starts_with="<s>", bos_token="<s>", eos_token="</s>", pad_token="<pad>"
+    )
+    images = tf.PixtralImageProcessor(size={"longest_edge": 32}, patch_size=8)
+    processor = tf.PixtralProcessor(images, tokenizer, 8, merge, chat_template=MISTRAL_TEMPLATE)
+    config = config_class(
+        vision_config=tf.PixtralVisionConfig(**VISION),
+        text_config=tf.MistralConfig(**_text(tokenizer, context), sliding_window=None),
+        image_token_index=tokenizer.convert_tokens_to_ids("[IMG]"),
+        tie_word_embeddings=False,
+        **settings,
+    )
+    return _save(folder, seed, config, processor)
+
+
+def tiny_glm4v(folder, seed=0, context=4096) -> Path:
+    names = {
+        "image_token_id": "<|image|>",
+        "video_token_id": "<|video|>",
+        "image_start_token_id": "<|begin_of_image|>",
+        "image_end_token_id": "<|end_of_image|>",
+        "video_start_token_id": "<|begin_of_video|>",
+        "video_end_token_id": "<|end_of_video|>",
+    }
+    controls = ["[gMASK]", "<sop>", "<|system|>", "<|assistant|>", *names.values()]
+    tokenizer = _byte_level_tokenizer(controls, eos_token="<|user|>", pad_token="<|endoftext|>")
+    images = tf.Glm4vImageProcessor(size={"shortest_edge": 56 * 56, "longest_edge": 160 * 160})
+    processor = tf.Glm4vProcessor(images, tokenizer, tf.Glm4vVideoProcessor(), GLM_TEMPLATE)
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
+    config = tf.Glm4vConfig(
+        vision_config=QWEN_VISION,
+        text_config={**_text(tokenizer, context), "rope_parameters": rope},
+        **{name: tokenizer.convert_tokens_to_ids(token) for name, token in names.items()},
+    )
+    return _save(folder, seed, config, processor)
+
+
 BUILDERS = {
     "llava": tiny_llava,
     "llava_next": tiny_llava_next,
     "onevision": tiny_onevision,
     "idefics3": tiny_idefics3,
     "smolvlm2": tiny_smolvlm2,
+    "qwen2": tiny_qwen2,
     "qwen": tiny_qwen,
     "qwen3": tiny_qwen3,
     "qwen3_5": tiny_qwen3_5,
     "gemma3": tiny_gemma3,
+    "gemma4": tiny_gemma4,
+    "gemma4_large": tiny_gemma4_large,
+    "internvl": tiny_internvl,
+    "pixtral": tiny_pixtral,
+    "mistral3": tiny_mistral3,
+    "glm4v": tiny_glm4v,
 }
 
 

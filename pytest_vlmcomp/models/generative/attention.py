@@ -1,7 +1,7 @@
-"""Attention over remembered keys and values, one block of tokens at a time.
+"""Attention over cached keys and values, one block of tokens at a time.
 
-It stands in for the language model's attention function during a forward pass. The other layers
-see all blocks as one long sequence, while attention never spans two of them.
+It replaces the language model's attention function during a forward pass. The other layers see
+all the blocks as one long sequence, but no token attends to another block.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,15 +22,15 @@ _MASK_ALIGNMENT = 16
 """CUDA's kernel copies a mask whose rows are not aligned, once for each layer."""
 
 
-class Memory:
-    """Each layer's keys and values, with room after them so that they are not copied to be used."""
+class KeyValueCache:
+    """Each layer's keys and values, with spare room so that adding tokens copies no old ones."""
 
     def __init__(self) -> None:
         self.length = 0
         self._layers: dict[torch.nn.Module, Tensor] = {}
 
-    def followed_by(self, layer: torch.nn.Module, keys: Tensor, values: Tensor) -> Tensor:
-        """Keys and values by head, remembered then new. Raise `length` to remember the new."""
+    def with_new(self, layer: torch.nn.Module, keys: Tensor, values: Tensor) -> Tensor:
+        """Return the cached keys and values, then the new ones. Raise `length` to keep those."""
         heads, count, size = keys.shape
         end = self.length + count
         store = self._layers.get(layer)
@@ -43,16 +43,14 @@ class Memory:
         store[1, :, self.length : end] = values
         return store[:, :, :end]
 
-    def start(self, length: int) -> "Memory":
-        """A copy of its first tokens."""
-        copy = Memory()
-        copy.length, copy._layers = length, dict(self._layers)
-        copy.release_room()
+    def truncated(self, length: int) -> "KeyValueCache":
+        """Return a copy of its first tokens, without spare room."""
+        copy = KeyValueCache()
+        copy.length = length
+        copy._layers = {
+            layer: store[:, :, :length].clone() for layer, store in self._layers.items()
+        }
         return copy
-
-    def release_room(self) -> None:
-        for layer, store in self._layers.items():
-            self._layers[layer] = store[:, :, : self.length].clone()
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,25 +64,29 @@ class Tile:
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """Neighbouring tokens that attend to the memory and to each other."""
+    """Neighbouring tokens that attend to the cache and to each other."""
 
     visible: Tensor
-    """One row per token, and one column per remembered token and then per token."""
+    """Two masks, for full layers and sliding ones. Columns are the cached tokens, then its own."""
     depths: Tensor
     """For each column, how many tokens precede it in its own prompt."""
     _tiles: dict[object, list[Tile]] = field(default_factory=dict)
 
+    @property
+    def size(self) -> int:
+        return self.visible.shape[1]
+
     def tiles(self, window: int | None, like: Tensor) -> list[Tile]:
         if (window, like.device) not in self._tiles:
-            visible = self.visible
+            visible, sliding = self.visible
             if window is not None:
-                visible = visible & (self.depths > self.depths[-len(visible) :, None] - window)
-            self._tiles[window, like.device] = list(_cut(visible.to(like.device), like))
+                visible = sliding & (self.depths > self.depths[-self.size :, None] - window)
+            self._tiles[window, like.device] = list(_tiles_of(visible.to(like.device), like))
         return self._tiles[window, like.device]
 
 
-def _cut(visible: Tensor, like: Tensor) -> Iterator[Tile]:
-    """A CPU spends as long on a hidden column as on a visible one, and a trie hides most."""
+def _tiles_of(visible: Tensor, like: Tensor) -> Iterator[Tile]:
+    """On a CPU, leave out the columns that a tile does not see: masked ones cost as much."""
     if not like.is_cpu or len(visible) <= _TILE_ROWS:
         yield Tile(slice(None), slice(None), _mask(visible, like))
         return
@@ -100,13 +102,15 @@ def _mask(visible: Tensor, like: Tensor) -> Tensor:
     return mask.masked_fill_(~visible, -torch.inf)[None, None]
 
 
-_current: ContextVar[tuple[Memory, Sequence[Block], bool]] = ContextVar(_NAME)
+_current: ContextVar[tuple[KeyValueCache, Sequence[Block], bool]] = ContextVar(_NAME)
 
 
 @contextmanager
-def attending(config: Any, memory: Memory, blocks: Sequence[Block], keep: bool) -> Iterator[None]:
-    """Within this, the model's tokens are those of the blocks. `keep` adds them to the memory."""
-    usual, token = config._attn_implementation, _current.set((memory, blocks, keep))
+def block_attention(
+    config: Any, cache: KeyValueCache, blocks: Sequence[Block], keep: bool
+) -> Iterator[None]:
+    """Treat the model's input as these blocks. With `keep`, add their tokens to the cache."""
+    usual, token = config._attn_implementation, _current.set((cache, blocks, keep))
     config._attn_implementation = _NAME
     try:
         yield
@@ -114,7 +118,7 @@ def attending(config: Any, memory: Memory, blocks: Sequence[Block], keep: bool) 
         config._attn_implementation = usual
         _current.reset(token)
     if keep:
-        memory.length += sum(len(block.visible) for block in blocks)
+        cache.length += sum(block.size for block in blocks)
 
 
 def _attend(
@@ -127,7 +131,7 @@ def _attend(
     **options: Any,
 ) -> tuple[Tensor, None]:
     _refuse_unknown(module, options)
-    memory, blocks, keep = _current.get()
+    cache, blocks, keep = _current.get()
     _, heads, count, size = query.shape
     # Query heads that share a key head go to different batch entries, so that keys are not copied.
     # Broadcasting keys over heads instead trips a fault in some versions of CUDA's kernel, which
@@ -136,22 +140,22 @@ def _attend(
     output = query.new_empty((1, count, heads, size))
     rows = slice(0, 0)
     for block in blocks:
-        rows = slice(rows.stop, rows.stop + len(block.visible))
-        seen = memory.followed_by(module, key[0, :, rows], value[0, :, rows])
-        asking, answers = grouped[:, :, rows], output[0, rows].unflatten(1, (key.shape[1], -1))
+        rows = slice(rows.stop, rows.stop + block.size)
+        seen = cache.with_new(module, key[0, :, rows], value[0, :, rows])
+        queries, results = grouped[:, :, rows], output[0, rows].unflatten(1, (key.shape[1], -1))
         for tile in block.tiles(options.get("sliding_window"), query):
             keys, values = seen[:, None, :, tile.columns].expand(-1, len(grouped), -1, -1, -1)
             attended = scaled_dot_product_attention(
-                asking[:, :, tile.rows], keys, values, tile.mask, scale=scaling
+                queries[:, :, tile.rows], keys, values, tile.mask, scale=scaling
             )
-            answers[tile.rows] = attended.permute(2, 1, 0, 3)
+            results[tile.rows] = attended.permute(2, 1, 0, 3)
     if keep and len(blocks) > 1:
-        memory.followed_by(module, key[0], value[0])
+        cache.with_new(module, key[0], value[0])
     return output, None
 
 
 def _refuse_unknown(module: torch.nn.Module, options: dict[str, Any]) -> None:
-    """These may show only in long prompts, where the probe would miss them."""
+    """Refuse options whose effect may show only in prompts longer than the probe's."""
     for name in ("softcap", "s_aux", "position_bias"):
         if options.get(name) is not None:
             raise NotImplementedError(f"its attention uses {name}")

@@ -56,7 +56,7 @@ class Chat:
         return self._apply(parts, system)
 
     def opening(self, prompt: Prompt) -> tuple[str, str]:
-        """Text that ends as the prompt does, and what stands between it and a reply."""
+        """Return text that ends as the prompt does, and the separator before a reply."""
         if not prompt.raw:
             return self._opening
         ending = _inline(prompt.query, self._marker.strip())[-48:]
@@ -76,7 +76,7 @@ class Chat:
 
     @cached_property
     def _keeps_system(self) -> bool:
-        """The line break gives away a template that prints the message's list as it is."""
+        """True if the template writes a system message. A printed list would escape the newline."""
         with suppress(TemplateError, TypeError):
             return f"{_BEFORE}\n." in self._apply([BLANK, _AFTER], f"{_BEFORE}\n.")
         return False
@@ -99,7 +99,11 @@ class Chat:
                 "Instruct version, or a copy whose chat_template.jinja closes that block."
             )
         gap = self._apply([_BEFORE], reply=_AFTER).partition(_AFTER)[0].removeprefix(asked)
-        return asked, _space_after(asked) if gap.strip() else gap
+        if not gap.strip():
+            return asked, gap
+        # The template writes a past reply differently, as Gemma 4's does without its empty thought.
+        added = tuple(self._processor.tokenizer.get_added_vocab())
+        return asked, "" if asked.endswith(added) else _space_after(asked)
 
 
 def _content(parts: Sequence[Part]) -> list[dict[str, str]]:

@@ -1,8 +1,9 @@
 """Prompts, answers and pictures as token ids."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import groupby
 from typing import Any
 
 from pytest_vlmcomp.errors import ExampleError, UsageError
@@ -17,18 +18,18 @@ PER_TOKEN = {"input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """A picture as one prompt shows it."""
+    """A picture in a prompt."""
 
     id: int
-    """A negative number, made from its bytes, its crop and `crowded`."""
+    """Stands for it among token ids: a negative hash of its bytes, crop and `among_several`."""
     picture: Picture
-    crowded: bool
-    """It is one of several, and the processor sizes those otherwise than one alone."""
+    among_several: bool
+    """True if the prompt has other pictures, and the processor therefore sizes it differently."""
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """A prompt, ready for either path."""
+    """A rendered and tokenised prompt."""
 
     prompt: Prompt
     text: str
@@ -70,12 +71,11 @@ class PromptCodec:
 
     def questions(self, prompts: Sequence[Prompt]) -> list[Question]:
         view = lru_cache(maxsize=None)(_view)
-        questions = []
-        for prompt in prompts:
-            text = self.chat.render(prompt)
-            crowded = len(prompt.pictures) > 1 and self._crowding_matters
-            views = tuple(view(picture, crowded) for picture in prompt.pictures)
-            questions.append(Question(prompt, text, self._tokenise(text, views), views))
+        texts, questions = list(map(self.chat.render, prompts)), []
+        for prompt, text, ids in zip(prompts, texts, self._encode(texts), strict=True):
+            among_several = len(prompt.pictures) > 1 and self._sizes_by_count
+            views = tuple(view(picture, among_several) for picture in prompt.pictures)
+            questions.append(Question(prompt, text, self._with_views(ids, views), views))
         return questions
 
     def with_edges(self, question: Question, edges: Sequence[tuple[str, str]]) -> Tokens:
@@ -85,7 +85,7 @@ class PromptCodec:
         text, *pieces = question.text.split(self.chat.placeholder)
         for (before, after), piece in zip(edges, pieces, strict=True):
             text += before + self.chat.placeholder + after + piece
-        return self._tokenise(text, question.views)
+        return self._with_views(next(self._encode([text])), question.views)
 
     def length(self, question: Question) -> int:
         """How many tokens the model would be given."""
@@ -98,9 +98,9 @@ class PromptCodec:
         return [self._shape(view).inputs for view in question.views]
 
     def expand(self, view: View) -> Expansion:
-        inputs = self._process(view.picture, 1 + view.crowded)
-        if view.crowded:
-            # The second copy has had its effect, and need not go through the vision tower.
+        inputs = self._process(view.picture, 1 + view.among_several)
+        if view.among_several:
+            # The second copy was there only to change the sizing, so drop it.
             half = inputs["input_ids"].shape[1] // 2
             inputs = {n: x[:, :half] if n in PER_TOKEN else x[:1] for n, x in inputs.items()}
         ids = inputs["input_ids"][0].tolist()
@@ -113,7 +113,7 @@ class PromptCodec:
         """What follows the prompt's tokens when the reply is written after it."""
         self.chat.refuse_controls([reply])
         ending, gap = self.chat.opening(prompt)
-        # A prompt that ends in a space has spent it, so the reply goes on without one.
+        # If the reply would merge with the prompt's last token, tokenise it as a new line.
         tokens = self._following(ending, gap + reply) or self._following("\n", reply)
         if not tokens:
             raise ExampleError(f"The model's tokenizer makes no tokens of {reply!r}.")
@@ -136,7 +136,7 @@ class PromptCodec:
             )
 
     def room(self, length: int, wanted: int) -> int:
-        """How many tokens to generate. The first needs no position of its own."""
+        """Return how many tokens to generate. One always fits, as it is not fed back in."""
         return wanted if self._context is None else min(wanted, max(1, self._context - length))
 
     def reply(self, tokens: Sequence[int]) -> Reply:
@@ -144,8 +144,12 @@ class PromptCodec:
         text = self._tokenizer.decode(tokens[:stop], skip_special_tokens=True)
         return Reply(text.strip(), finished=stop is not None)
 
-    def _tokenise(self, text: str, views: Sequence[View]) -> Tokens:
-        ids = self._tokenizer.encode(text, add_special_tokens=self.adds_start_token(text))
+    def _encode(self, texts: Sequence[str]) -> Iterator[list[int]]:
+        """Tokenise in batches, which the tokenizer spreads over the cores."""
+        for add_start, batch in groupby(texts, self.adds_start_token):
+            yield from self._tokenizer(list(batch), add_special_tokens=add_start)["input_ids"]
+
+    def _with_views(self, ids: list[int], views: Sequence[View]) -> Tokens:
         if ids.count(self._placeholder) != len(views):
             raise UsageError(
                 f"The model's chat template wrote {ids.count(self._placeholder)} image "
@@ -164,7 +168,7 @@ class PromptCodec:
         )
 
     @cached_property
-    def _crowding_matters(self) -> bool:
+    def _sizes_by_count(self) -> bool:
         """LLaVA-OneVision, for one, cuts a picture into tiles only when it is alone."""
         one, two = (self._process(BLANK, n)["input_ids"].eq(self._placeholder) for n in (1, 2))
         return bool(2 * one.sum() != two.sum())
@@ -176,12 +180,12 @@ class PromptCodec:
         )
 
     def _find_following(self, text: str, more: str) -> Tokens:
-        """Empty where `more` changes the tokens of `text`."""
+        """Return the tokens of `more` after `text`, or none if it changes the tokens of `text`."""
         before = self._tokenizer.encode(text, add_special_tokens=False)
         whole = self._tokenizer.encode(text + more, add_special_tokens=False)
         return tuple(whole[len(before) :]) if whole[: len(before)] == before else ()
 
 
-def _view(picture: Picture, crowded: bool) -> View:
-    digest = digest_of([source_digest(picture), picture.crop, crowded])
-    return View(-1 - int(digest, 16), picture, crowded)
+def _view(picture: Picture, among_several: bool) -> View:
+    digest = digest_of([source_digest(picture), picture.crop, among_several])
+    return View(-1 - int(digest, 16), picture, among_several)

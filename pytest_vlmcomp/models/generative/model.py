@@ -49,14 +49,14 @@ class HfGenerative:
         self._path: PlainPath | SharedPath = PlainPath(self._network, self._codec)
         self.notes: tuple[str, ...] = ()
         plain = self._path
-        if share and (obstacle := _obstacle_to_sharing(self._network, self._codec, probe_key)):
+        if share and (reason := _why_not_shared(self._network, self._codec, probe_key)):
             self.notes = (
                 "Every prompt runs whole, which is slower: work cannot be shared between prompts "
-                f"on this model ({obstacle}).",
+                f"on this model ({reason}).",
             )
         elif share:
             self._path = SharedPath(self._network, self._codec)
-        # Replies that grow side by side would each need a state of their own in every such layer.
+        # Shared decoding keeps no separate recurrent state for each reply.
         self._generating = plain if self._network.recurrent else self._path
 
     @property
@@ -101,9 +101,9 @@ class HfGenerative:
         questions, places = _distinct(self._codec.questions(prompts))
         tokens = [self._codec.word_token(question.prompt, answer) for question in questions]
         means: dict[int, Tensor] = {}
-        with self._network.borrowed():
+        with self._network.inference():
             for states in self._path.states(questions):
-                past, hidden = len(states.stem), torch.cat([states.stem, states.hidden])
+                past, hidden = len(states.prefix), torch.cat([states.prefix, states.hidden])
                 needed = {tokens[index] for index in states.rows}
                 logits = {token: self._network.head.logit(hidden, token) for token in needed}
                 for index, rows in states.rows.items():
@@ -113,7 +113,7 @@ class HfGenerative:
 
     def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Reply]:
         questions, places = _distinct(self._codec.questions(prompts))
-        with self._network.borrowed():
+        with self._network.inference():
             replies = dict(self._generating.generate(questions, max_new_tokens))
         return [replies[place] for place in places]
 
@@ -125,21 +125,21 @@ class HfGenerative:
             replies[place][reply] = None
         order: list[tuple[int, Tokens]] = []
         values: list[Tensor] = []
-        with self._network.borrowed():
+        with self._network.inference():
             for states in self._path.states(questions):
                 read = [(index, reply) for index in states.rows for reply in replies[index]]
                 rows = np.concatenate([states.rows[index][-len(reply) :] for index, reply in read])
                 tokens = np.concatenate([reply for _, reply in read])
                 values.append(self._network.head.log_probs(states.hidden, rows, tokens))
                 order += read
-        # Results leave the device only here, so that it is not waited for batch by batch.
+        # Copy results from the device only once, so that the batches do not wait for it.
         each = iter(torch.cat(values).tolist() if values else ())
         totals = {(index, reply): sum(next(each) for _ in reply) for index, reply in order}
         return [totals[place, reply] for place, (_, reply) in zip(places, pairs, strict=True)]
 
 
 def _distinct(questions: Sequence[Question]) -> tuple[list[Question], list[int]]:
-    """Questions that tokenise alike run once, so they tie exactly. Also each one's place."""
+    """Return the distinct questions, and each one's index among them. Duplicates tie exactly."""
     places: dict[tuple[Tokens, Tokens], int] = {}
     found = [places.setdefault((q.tokens, q.forced), len(places)) for q in questions]
     return list(dict(zip(found, questions, strict=True)).values()), found
@@ -151,10 +151,10 @@ def _stop_tokens(model: Any, processor: Any) -> set[int]:
     return {token for token in (*stops, processor.tokenizer.eos_token_id) if token is not None}
 
 
-def _obstacle_to_sharing(network: Network, codec: PromptCodec, key: str | None) -> str | None:
+def _why_not_shared(network: Network, codec: PromptCodec, key: str | None) -> str | None:
     """Why this model must take the plain path, or None. A pass is remembered under `key`."""
     try:
-        with network.borrowed():
+        with network.inference():
             probe = partial(_probe, network, codec)
             remembered(memo_file("probe", key, code_digest("models")), probe) if key else probe()
     except Exception as error:
@@ -165,7 +165,7 @@ def _obstacle_to_sharing(network: Network, codec: PromptCodec, key: str | None) 
 
 
 def _probe(network: Network, codec: PromptCodec) -> float:
-    """The relative difference of the hidden states of a prompt with one demonstration."""
+    """Run a test prompt both ways. Return the relative error, or raise if it is too large."""
     _refuse_long_range_features(network)
     plain, shared = PlainPath(network, codec), SharedPath(network, codec)
     with tempfile.TemporaryDirectory() as folder:
@@ -189,7 +189,7 @@ def _probe(network: Network, codec: PromptCodec) -> float:
 def _last_states(path: PlainPath | SharedPath, questions: list[Question]) -> Tensor:
     last = len(questions) - 1
     (states,) = (states for states in path.states(questions) if last in states.rows)
-    return torch.cat([states.stem, states.hidden[states.rows[last].tolist()]]).float()
+    return torch.cat([states.prefix, states.hidden[states.rows[last].tolist()]]).float()
 
 
 def _noise(folder: Path, width: int, height: int) -> Picture:
@@ -200,7 +200,7 @@ def _noise(folder: Path, width: int, height: int) -> Picture:
 
 
 def _refuse_long_range_features(network: Network) -> None:
-    """These act only on prompts longer than the probe's."""
+    """Refuse features that act only on prompts longer than the probe's."""
     config = network.model.get_decoder().config
     kinds = set(getattr(config, "layer_types", None) or ())
     known = {"full_attention", "sliding_attention", *(x.layer_type for x in network.recurrent)}

@@ -1,7 +1,7 @@
 """Running parts of a transformers model without changing it or knowing its architecture."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ _ROWS = 256
 _CPU_WEIGHTS, _GPU_WEIGHTS = 2**19, 2**26
 """Weights that are held in float32 at once. On a CPU, few enough to stay in its cache."""
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
-"""Private to torch. Without them, the head is taken to have hooks, and runs as it is."""
+"""These are private to torch. If one is missing, the head is assumed to have hooks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ class States:
     """One row per token that was run."""
     rows: Mapping[int, Indices]
     """For each question, by index, the rows of its tokens in order."""
-    stem: Tensor
+    prefix: Tensor
     """The states of the tokens that come before those rows in every question."""
 
 
@@ -55,59 +55,59 @@ class Network:
             if getattr(module, "layer_type", None) == "linear_attention"
             and hasattr(module, "conv1d")
         ]
-        """Layers that carry a state from token to token, in place of attending."""
-        self._stateful = [module for module in model.modules() if "rope_deltas" in vars(module)]
-        self._patchers = [
+        """Linear attention layers, which carry a state from token to token."""
+        self._with_offsets = [module for module in model.modules() if "rope_deltas" in vars(module)]
+        self._patch_embeddings = [
             module
             for module in model.modules()
             if isinstance(module, torch.nn.Conv2d) and module.kernel_size == module.stride != (1, 1)
         ]
-        self.head = Head(self)
+        self.head = OutputHead(self)
 
     @contextmanager
-    def borrowed(self) -> Iterator[None]:
-        # Models with multi-axis positions note their last prompt's offsets on themselves.
-        offsets = [module.rope_deltas for module in self._stateful]
-        try:
-            with torch.no_grad(), attention_for_any_shape():
-                yield
-        finally:
-            for module, offset in zip(self._stateful, offsets, strict=True):
-                module.rope_deltas = offset
-
-    @contextmanager
-    def patch_by_patch(self) -> Iterator[None]:
-        """Keep each patch's values together in memory.
-
-        SigLIP's towers transpose their patches without a copy, and every layer then pays for one.
-        """
-        with ExitStack() as hooks:
-            for module in self._patchers:
-                hooks.enter_context(module.register_forward_hook(_channels_last))
+    def inference(self) -> Iterator[None]:
+        """Set the model up for scoring, and afterwards leave it as it was."""
+        with torch.no_grad(), attention_for_any_shape(), ExitStack() as undo:
+            # Models with multi-axis positions keep their last prompt's offsets.
+            for module in self._with_offsets:
+                undo.callback(setattr, module, "rope_deltas", module.rope_deltas)
+            for module in self._patch_embeddings:
+                undo.enter_context(module.register_forward_hook(_channels_last))
             yield
 
     def hidden_states(self, inputs: Mapping[str, Any]) -> Tensor:
-        """What the output head would be given. It does not run."""
+        """Run the model up to its output head, and return what the head would be given."""
         states: Tensor = self.arguments_of(self.model.get_output_embeddings(), inputs)[0][0]
         return states
 
-    @contextmanager
-    def adding_to_early_layers(self, additions: Sequence[Tensor]) -> Iterator[None]:
-        """Qwen3-VL's DeepStack: for each of the first layers, what to add to every token."""
+    def embed_words(self, ids: Tensor | Indices) -> Tensor:
+        embedded: Tensor = self.model.get_input_embeddings()(send(ids, self.device))
+        return embedded.to(self.device)
 
-        def hand_over(_: object, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def run_embedded(self, embeddings: Tensor, words: Indices, positions: Indices) -> Tensor:
+        """The hidden states of one sequence. Its arguments are as `Features` describes them."""
+        decoder, (first, *additions) = self.model.get_decoder(), embeddings.unbind(1)
+        ids = send(positions if len(positions) == 1 else positions[:, None], self.device)
+        inputs = {"inputs_embeds": first[None].contiguous(), "position_ids": ids}
+        # Gemma 4 embeds each token again for every layer, taking an image's tokens as padding.
+        if getattr(decoder.config, "hidden_size_per_layer_input", None):
+            padded = send(np.where(words < 0, decoder.config.pad_token_id, words), self.device)
+            inputs["per_layer_inputs"] = decoder.get_per_layer_inputs(padded[None], None)
+
+        # Qwen3-VL's DeepStack adds image features after each of the first layers.
+        def add(_: object, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
             if additions:
-                every = torch.ones_like(additions[0][None, :, 0], dtype=torch.bool)
+                every = torch.ones_like(first[None, :, 0], dtype=torch.bool)
                 kwargs = kwargs | {"visual_pos_masks": every, "deepstack_visual_embeds": additions}
             return args, kwargs
 
-        with self.model.get_decoder().register_forward_pre_hook(hand_over, with_kwargs=True):
-            yield
+        with decoder.register_forward_pre_hook(add, with_kwargs=True):
+            return self.hidden_states(inputs)[0]
 
     def arguments_of(
         self, module: torch.nn.Module, inputs: Mapping[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Run the model until it calls one of its modules."""
+        """Run the model until it calls `module`, and return the arguments of that call."""
 
         def stop(_: object, args: object, kwargs: object) -> None:
             raise _Reached(args, kwargs)
@@ -130,11 +130,12 @@ class Network:
 
 
 def _channels_last(_module: object, _inputs: object, output: Tensor) -> Tensor:
+    """SigLIP transposes its patches without a copy, so that every layer would otherwise copy."""
     return output.contiguous(memory_format=torch.channels_last)
 
 
-class Head:
-    """The output head, in float32 and only where it is read."""
+class OutputHead:
+    """Computes logits in float32, and only at the positions that are read."""
 
     def __init__(self, network: Network) -> None:
         self._network = network
@@ -146,7 +147,7 @@ class Head:
             and not module.weight.is_meta
             and not any(getattr(module, hooks, True) for hooks in _HOOKS)
         )
-        with network.borrowed():
+        with network.inference():
             self._model_changes_logits = self._find_whether_logits_change()
 
     def log_probs(self, hidden: Tensor, rows: Indices, tokens: Indices) -> Tensor:
@@ -173,14 +174,12 @@ class Head:
             column = torch.cat([self._project(x)[:, word].clone() for x in hidden.split(_ROWS)])
         return self._finish(column)[:, 0]
 
-    @contextmanager
-    def in_float32(self) -> Iterator[None]:
-        """Make the model's own forward pass use this head's precision."""
+    def in_float32(self) -> AbstractContextManager[object]:
+        """Make the model's own forward pass compute its logits in float32."""
         if not self._is_plain:
-            yield
-            return
-        with self._module.register_forward_hook(lambda _, args, __: self._project(args[0])):
-            yield
+            return nullcontext()
+        module: torch.nn.Module = self._module
+        return module.register_forward_hook(lambda _, args, __: self._project(args[0]))
 
     def _project(self, hidden: Tensor) -> Tensor:
         if not self._is_plain:
@@ -205,13 +204,13 @@ class Head:
         return self._through_model(logits) if self._model_changes_logits else logits
 
     def _find_whether_logits_change(self) -> bool:
-        """Whether the model caps or scales them. Configs name such settings that code ignores."""
+        """Test whether the model caps or scales logits. Its config is no guide to that."""
         words = self._network.model.config.get_text_config().vocab_size
         ramp = torch.linspace(-50, 50, words, device=self._network.device)[None]
         return not torch.equal(self._through_model(ramp), ramp)
 
     def _through_model(self, logits: Tensor) -> Tensor:
-        """Run one token, with these logits in place of the head's."""
+        """Apply the model's cap or scale, by running one token with these as the head's output."""
         token = torch.zeros((1, 1), dtype=torch.long, device=self._network.device)
         with self._module.register_forward_hook(lambda *_: logits[None].clone()):
             output = self._network.model(

@@ -1,8 +1,8 @@
-"""Whole prompts in padded batches, through the processor and model as they are meant to be used."""
+"""The plain path: whole prompts in padded batches, through the processor and the model."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -38,7 +38,9 @@ class PlainPath:
         for members, inputs in self._batches(questions, "left", budget, wanted):
             lengths = inputs["attention_mask"].sum(1).tolist()
             rooms = [self._codec.room(length, wanted) for length in lengths]
-            with self._network.head.in_float32(), _greedy(self._network.model):
+            # Ignore the checkpoint's sampling, penalties, banned tokens and minimum lengths.
+            greedy = patch.object(self._network.model, "generation_config", GenerationConfig())
+            with self._network.head.in_float32(), greedy:
                 output = self._network.model.generate(
                     **self._network.place(inputs),
                     max_new_tokens=max(rooms),
@@ -57,7 +59,7 @@ class PlainPath:
             pictures = (picture for i in members for picture in questions[i].prompt.pictures)
             return {picture: picture.open() for picture in dict.fromkeys(pictures)}
 
-        batches = self._cut(questions, budget, extra)
+        batches = self._plan_batches(questions, budget, extra)
         with prefetched(decode, batches, ahead=2) as decoded:
             for members, images in zip(batches, decoded, strict=True):
                 batch = [questions[index] for index in members]
@@ -72,8 +74,10 @@ class PlainPath:
                 )
                 yield members, dict(inputs)
 
-    def _cut(self, questions: Sequence[Question], budget: int, extra: int) -> list[list[int]]:
-        """Batches of like prompts, in order of length. Every prompt is checked before any runs."""
+    def _plan_batches(
+        self, questions: Sequence[Question], budget: int, extra: int
+    ) -> list[list[int]]:
+        """Batch prompts of one kind by length, having checked that all of them fit the context."""
         lengths = [self._codec.length(question) for question in questions]
         # Processors pad pictures to the largest of a batch, which can change what a model sees.
         kinds = [(question.prompt.raw, self._codec.sizes(question)) for question in questions]
@@ -90,16 +94,6 @@ class PlainPath:
             else:
                 batches.append([index])
         return batches
-
-
-@contextmanager
-def _greedy(model: Any) -> Iterator[None]:
-    """Set aside the checkpoint's sampling, penalties, banned tokens and least lengths."""
-    own, model.generation_config = model.generation_config, GenerationConfig()
-    try:
-        yield
-    finally:
-        model.generation_config = own
 
 
 def _append_forced(inputs: dict[str, Any], batch: Sequence[Question]) -> list[int]:

@@ -12,11 +12,12 @@ from pytest_vlmcomp.models.generative.network import Indices
 
 @dataclass(frozen=True, slots=True)
 class Trie:
-    """In depth-first order, so token j is visible to the tokens from `first[j]` to `end[j]`."""
+    """Tokens in depth-first order, so a range of tokens, from `first` to `end`, sees each one."""
 
     items: Tokens
     """Text tokens and picture ids. A picture fills as many places as it has tokens."""
     first: Indices
+    """One row for full attention layers, and one for sliding ones."""
     end: Indices
     depths: Indices
     """How many tokens precede each in its own sequence."""
@@ -55,7 +56,7 @@ def build_trie(sequences: Sequence[Tokens], pictures: Mapping[int, Features]) ->
     size = int(widths.sum())
 
     item_positions = np.zeros(len(items), dtype=np.int64)
-    first, end, depths = np.arange(size), np.zeros(size, np.int64), np.zeros(size, np.int64)
+    end, depths = np.zeros((2, size), dtype=np.int64)
     paths, filled = [], 0
     for item_path in item_paths:
         on_path = np.zeros(len(items), dtype=bool)
@@ -68,10 +69,10 @@ def build_trie(sequences: Sequence[Tokens], pictures: Mapping[int, Features]) ->
 
     axes = max((len(picture.positions) for picture in pictures.values()), default=1)
     positions = np.tile(np.repeat(item_positions, widths), (axes, 1))
+    first = np.tile(np.arange(size), (2, 1))
     for index, picture in shown.items():
         span = slice(starts[index], starts[index] + picture.width)
         positions[:, span] += picture.positions.numpy()
-        two_way = picture.two_way.numpy()
-        continues_run = two_way & np.concatenate([[False], two_way[:-1]])
-        first[span] = np.maximum.accumulate(np.where(continues_run, 0, first[span]))
+        seen_by_previous = np.roll(picture.sees_next.numpy(), 1, axis=1)
+        first[:, span] = np.maximum.accumulate(np.where(seen_by_previous, 0, first[:, span]), 1)
     return Trie(tuple(items), first, end, depths, positions, tuple(paths))

@@ -20,6 +20,13 @@ def load(checkpoint):
     return lambda name="llava", **options: load(checkpoint(name), **options)
 
 
+@pytest.fixture
+def processor_of(checkpoint):
+    from transformers import AutoProcessor
+
+    return lambda name: AutoProcessor.from_pretrained(checkpoint(name))
+
+
 @pytest.fixture(scope="session")
 def pictures(tmp_path_factory):
     return noise_pictures(tmp_path_factory.mktemp("pictures"), 8)

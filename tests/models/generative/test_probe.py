@@ -7,7 +7,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from pytest_vlmcomp.models.generative import attention, shared, stem
+from pytest_vlmcomp.models.generative import attention, prefix, shared
 from pytest_vlmcomp.models.generative.model import HfGenerative
 from pytest_vlmcomp.models.generative.trie import build_trie
 from tests.support import tiny_generative
@@ -90,8 +90,8 @@ def test_without_the_private_switch_of_attention_whole_prompts_run(load, prompts
     expected, decoder = all_scores(HfGenerative(model, processor), prompts), model.get_decoder()
     # The back end is given this config, while the model goes on reading its own.
     config = SimpleNamespace(**({"_attn_implementation": "sdpa"} if fate == "ignored" else {}))
-    with patch("pytest_vlmcomp.models.generative.stem.attending") as attending:
-        attending.side_effect = lambda _, *rest: attention.attending(config, *rest)
+    with patch("pytest_vlmcomp.models.generative.prefix.block_attention") as attending:
+        attending.side_effect = lambda _, *rest: attention.block_attention(config, *rest)
         wrapped = HfGenerative(model, processor)
     assert wrapped.notes[0].startswith("Every prompt runs whole")
     assert decoder.config._attn_implementation == "sdpa"
@@ -99,7 +99,7 @@ def test_without_the_private_switch_of_attention_whole_prompts_run(load, prompts
 
 
 def test_without_the_cache_of_linear_attention_whole_prompts_run(load, monkeypatch):
-    monkeypatch.setattr(stem, "cache_utils", SimpleNamespace())
+    monkeypatch.setattr(prefix, "cache_utils", SimpleNamespace())
     model, processor = load("qwen3_5")
     assert not HfGenerative(model, processor).shares
     assert not any("forward" in vars(module) for module in model.get_decoder().modules())

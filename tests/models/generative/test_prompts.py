@@ -33,14 +33,14 @@ from tests.support.tiny_generative import BUILDERS, QWEN_TEMPLATE, THINKING_TEMP
         ),
     ],
 )
-def test_pictures_stay_in_their_places_in_one_turn(load, pictures, name, expected):
+def test_pictures_stay_in_their_places_in_one_turn(processor_of, pictures, name, expected):
     prompt = Prompt(("one ", pictures[0], "two "), ("three ", pictures[1], "four"))
-    assert Chat(load(name)[1]).render(prompt) == expected
+    assert Chat(processor_of(name)).render(prompt) == expected
 
 
 @pytest.mark.parametrize("name", BUILDERS)
-def test_a_prompt_is_what_the_familys_own_processor_makes_of_it(load, pictures, name):
-    _, processor = load(name)
+def test_a_prompt_is_what_the_familys_own_processor_makes_of_it(processor_of, pictures, name):
+    processor = processor_of(name)
     codec = PromptCodec(processor, None, ())
     for shown, system in [(pictures[:1], None), (pictures[:2], "Be brief.")]:
         content = [{"type": "image", "image": picture.open()} for picture in shown]
@@ -48,7 +48,7 @@ def test_a_prompt_is_what_the_familys_own_processor_makes_of_it(load, pictures, 
         if system:
             turns.insert(0, {"role": "system", "content": [{"type": "text", "text": system}]})
         options = {"add_generation_prompt": True}
-        options |= {"enable_thinking": False} if name == "qwen3_5" else {}
+        options |= {"enable_thinking": False} if name in ("qwen3_5", "gemma4_large") else {}
         (question,) = codec.questions([Prompt((), (*shown, "Does it?"), system=system)])
         assert question.text == processor.apply_chat_template(turns, **options)
         (ids,) = processor.apply_chat_template(turns, tokenize=True, **options)
@@ -56,8 +56,8 @@ def test_a_prompt_is_what_the_familys_own_processor_makes_of_it(load, pictures, 
 
 
 @pytest.mark.parametrize("switch", ["enable_thinking", "thinking"])
-def test_thinking_is_turned_off(load, pictures, switch):
-    _, processor = load("qwen")
+def test_thinking_is_turned_off(processor_of, pictures, switch):
+    processor = processor_of("qwen")
     processor.chat_template = THINKING_TEMPLATE.replace("enable_thinking", switch)
     codec, (prompt,) = PromptCodec(processor, None, ()), few_shot([], pictures[:1], ["a"])
     assert codec.chat.render(prompt).endswith("assistant\n<think>\n\n</think>\n\n")
@@ -73,8 +73,8 @@ def test_thinking_is_turned_off(load, pictures, switch):
         ("<|begin_of_thought|>", "<|end_of_thought|>"),
     ],
 )
-def test_thinking_that_cannot_be_turned_off_is_refused(load, opened, closed):
-    _, processor = load("qwen")
+def test_thinking_that_cannot_be_turned_off_is_refused(processor_of, opened, closed):
+    processor = processor_of("qwen")
     processor.chat_template = QWEN_TEMPLATE + opened + closed
     assert Chat(processor).render(Prompt((), ("a",))).endswith(closed)
     processor.chat_template = QWEN_TEMPLATE + opened
@@ -91,8 +91,10 @@ def test_thinking_that_cannot_be_turned_off_is_refused(load, opened, closed):
         "{{ 'system: ' + messages[0].content }}",
     ],
 )
-def test_a_system_message_that_the_template_loses_goes_before_the_users_text(load, handling):
-    _, processor = load("qwen")
+def test_a_system_message_that_the_template_loses_goes_before_the_users_text(
+    processor_of, handling
+):
+    processor = processor_of("qwen")
     others = QWEN_TEMPLATE.replace("in messages", "in messages if turn.role != 'system'")
     processor.chat_template = f"{{% if messages[0].role == 'system' %}}{handling}{{% endif %}}"
     processor.chat_template += others
@@ -114,8 +116,8 @@ def test_a_raw_prompt_needs_no_template(load, pictures):
 
 
 @pytest.mark.parametrize("name", ["llava", "gemma3"])
-def test_the_start_token_is_there_once(load, pictures, name):
-    _, processor = load(name)
+def test_the_start_token_is_there_once(processor_of, pictures, name):
+    processor = processor_of(name)
     (question,) = PromptCodec(processor, None, ()).questions(few_shot([], pictures[:1], ["a"]))
     assert question.tokens[0] == processor.tokenizer.bos_token_id
     assert question.tokens.count(processor.tokenizer.bos_token_id) == 1
@@ -129,10 +131,13 @@ def test_the_start_token_is_there_once(load, pictures, name):
         ("llava", "ASSISTANT: ", "Yes", "▁Yes"),
         ("idefics3", None, "ĠYes", "ĠYes"),
         ("qwen", None, "Yes", "Yes"),
+        ("gemma4_large", None, "Yes", "Yes"),
     ],
 )
-def test_an_answer_is_spelt_as_it_would_follow_the_prompt(load, name, raw_ending, reply, word):
-    _, processor = load(name)
+def test_an_answer_is_spelt_as_it_would_follow_the_prompt(
+    processor_of, name, raw_ending, reply, word
+):
+    processor = processor_of(name)
     codec, spell = PromptCodec(processor, None, ()), processor.tokenizer.convert_ids_to_tokens
     prompt = Prompt((), (raw_ending or "a dog?",), raw=bool(raw_ending))
     assert "".join(spell(list(codec.reply_tokens(prompt, "Yes")))) == reply
@@ -162,16 +167,17 @@ def test_prompts_that_tokenise_alike_tie_exactly(load, pictures, share):
 def test_a_prompt_may_fill_the_context_but_not_exceed_it(load, pictures, name):
     model, processor = load(name)
     prompts = few_shot(pictures[:2], pictures[2:3], ["a dog"])
-    text = HfGenerative(model, processor).render(prompts[0])
+    text = Chat(processor).render(prompts[0])
     images = [[picture.open() for picture in pictures[:3]]]
-    ids = processor(text=[text], images=images, add_special_tokens=name != "gemma3")["input_ids"]
+    has_start = text.startswith(("<bos>", "<s>"))
+    ids = processor(text=[text], images=images, add_special_tokens=not has_start)["input_ids"]
     length = len(ids[0])
 
     model.config.text_config.max_position_embeddings = length
-    HfGenerative(model, processor).check_fits(prompts)
+    HfGenerative(model, processor, share=False).check_fits(prompts)
     model.config.text_config.max_position_embeddings = length - 1
     with pytest.raises(UsageError, match=f"takes {length} tokens.* holds {length - 1}"):
-        HfGenerative(model, processor).check_fits(prompts)
+        HfGenerative(model, processor, share=False).check_fits(prompts)
 
 
 @pytest.mark.parametrize("share", [True, False])

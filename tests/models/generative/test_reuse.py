@@ -22,9 +22,10 @@ def run(tmp_path, pictures, monkeypatch):
 
     def run(model, processor, shown=pictures[:5]):
         prompts = few_shot(shown[:1], shown[1:], ["a dog"])
-        wrapped, store = HfGenerative(model, processor), FeatureStore(tmp_path / "store", 10)
-        expected = wrapped.answer_log_probs(prompts, "AB")
-        wrapped = HfGenerative(model, processor)
+        # The key spares all but the first of a test's models the probe.
+        expected = HfGenerative(model, processor, probe_key="tiny").answer_log_probs(prompts, "AB")
+        wrapped = HfGenerative(model, processor, probe_key="tiny")
+        store = FeatureStore(tmp_path / "store", 10)
         wrapped.reuse_features(store)
         seen.clear()
         assert_allclose(wrapped.answer_log_probs(prompts, "AB"), expected, atol=1e-5)
@@ -40,7 +41,7 @@ def with_lora(model, where):
     return peft.get_peft_model(model, config).get_base_model().eval()
 
 
-@pytest.mark.parametrize("name", ["idefics3", "onevision", "qwen3", "gemma3"])
+@pytest.mark.parametrize("name", ["idefics3", "onevision", "qwen3", "gemma3", "gemma4"])
 def test_a_checkpoint_with_a_tuned_language_model_skips_the_pictures(load, run, tmp_path, name):
     model, processor = load(name)
     assert run(model, processor) == (5, [])

@@ -27,8 +27,8 @@ def test_shared_equals_plain(load, pictures, name):
     model, processor = load(name)
     shared, plain = HfGenerative(model, processor), HfGenerative(model, processor, share=False)
     prompts = mixed_prompts(pictures)
-    assert shared.shares
     assert shared.notes == ()
+    assert shared.shares
     assert shared.generate(prompts, 6) == plain.generate(prompts, 6)
     assert_allclose(all_scores(shared, prompts), all_scores(plain, prompts), atol=1e-4)
 
@@ -188,6 +188,6 @@ def test_a_token_in_a_trie_sees_exactly_its_own_beginning(sequences):
     assert len(trie.items) == len(beginnings)
     for sequence, path in zip(sequences, trie.paths, strict=True):
         for depth, place in enumerate(path):
-            seen = [x for j, x in enumerate(trie.items) if trie.first[j] <= place < trie.end[j]]
+            seen = [x for j, x in enumerate(trie.items) if trie.first[0, j] <= place < trie.end[j]]
             assert tuple(seen) == sequence[: depth + 1]
             assert trie.depths[place] == trie.positions[0, place] == depth
