@@ -2,13 +2,12 @@
 
 import base64
 import csv
-import io
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from openai import OpenAI
-from PIL import Image
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.picture import BLANK
@@ -47,9 +46,8 @@ def use_rows(project, shared):
 
 def log_p_yes(url, photo, caption):
     """Asked with the official client alone."""
-    buffer = io.BytesIO()
-    Image.open(photo).save(buffer, "PNG")
-    image = {"url": f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"}
+    encoded = base64.b64encode(Path(photo).read_bytes()).decode()
+    image = {"url": f"data:image/jpeg;base64,{encoded}"}
     question = f'Does this figure show "{caption}"? Please answer yes or no.'
     content = [{"type": "image_url", "image_url": image}, {"type": "text", "text": question}]
     reply = OpenAI(base_url=url, api_key="none").chat.completions.create(
