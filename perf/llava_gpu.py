@@ -1,10 +1,11 @@
 """Time `choice` on LLaVA-1.5-7B's architecture, plain against shared, on one CUDA device.
 
-    python -m perf.llava_gpu
+    python -m perf.llava_gpu [--shots 5 0] [--stop-early]
 
 It needs no download, and 15 GB of disk. The weights are random, and the data has SugarCrepe's
 shape: 7,511 rows on 1,560 JPEG images, each asked in both caption orders. The shared path is a
-whole `pytest evals/` run. The plain path is timed on the first rows.
+whole `pytest evals/` run, which records a baseline. `--stop-early` then times a second run, without
+the cache, to its verdict against that baseline. The plain path is timed on the first rows.
 """
 
 import argparse
@@ -42,14 +43,14 @@ WORDS = [a + b + c for a in "bdfgklmprst" for b in "aeiou" for c in "dgmnpt"]
 CAPTION_TOKENS = (9, 19)
 DEMONSTRATION_TOKENS = 26
 """Brings a 5-shot prompt to about the 3,909 tokens of the paper's."""
+GRAIN = np.random.default_rng(0).integers(0, 40, (480, 640, 3), np.uint8)
 
 
 def draw_picture(path: Path, seed: int) -> None:
     """640 x 480, with enough grain to make a file of a photograph's size."""
     rng = np.random.default_rng(seed)
     smooth = Image.fromarray(rng.integers(0, 200, (12, 16, 3), np.uint8)).resize((640, 480))
-    grainy = np.asarray(smooth) + rng.integers(0, 40, (480, 640, 3), np.uint8)
-    Image.fromarray(grainy).save(path, quality=92)
+    Image.fromarray(np.asarray(smooth) + GRAIN).save(path, quality=92)
 
 
 def captions(rng: random.Random, length: int) -> dict[str, str]:
@@ -127,7 +128,7 @@ def first_rows(folder: Path, count: int) -> list[Example]:
     return sorted(rows, key=lambda example: int(example.id))[:count]
 
 
-def run_pytest(folder: Path, shots: int) -> tuple[float, float, dict[str, float]]:
+def run_pytest(folder: Path, shots: int, *options: str) -> tuple[float, float, dict[str, float]]:
     """Seconds for the process, seconds for scoring, and each row's log-odds."""
     out = Path(tempfile.mkdtemp(prefix=f"{shots}-shot-", dir=folder))
     command = [
@@ -139,6 +140,7 @@ def run_pytest(folder: Path, shots: int) -> tuple[float, float, dict[str, float]
         f"--vlm-data={folder}",
         f"--vlm-baseline-dir={folder / 'baselines'}",
         f"--vlm-out={out}",
+        *options,
     ]
     start = time.perf_counter()
     run = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
@@ -151,7 +153,7 @@ def run_pytest(folder: Path, shots: int) -> tuple[float, float, dict[str, float]
 
 
 def compare(folder: Path, plain: HfGenerative, shots: int, examples: list[Example]) -> None:
-    seconds, scoring_seconds, odds = run_pytest(folder, shots)
+    seconds, scoring_seconds, odds = run_pytest(folder, shots, "--vlm-update-baseline")
     scorer = scorer_for(folder, shots)
     scorer.score(plain, examples[:2])  # CUDA's start-up belongs to loading.
     start = time.perf_counter()
@@ -177,14 +179,16 @@ def compare(folder: Path, plain: HfGenerative, shots: int, examples: list[Exampl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=ROWS)
-    parser.add_argument("--plain-rows", type=int, default=48)
+    parser.add_argument("--plain-rows", type=int, default=24)
+    parser.add_argument("--shots", type=int, nargs="+", default=[5, 0])
+    parser.add_argument("--stop-early", action="store_true")
     parser.add_argument("--keep", type=Path, help="A folder for the weights, data and results.")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = (args.keep or Path(temporary)).resolve()
         write_data(folder, args.rows)
         model, processor = make_model(folder)
-        # Or the run below would take the plain path, and say so only after an hour.
+        # Stop now if work is not shared. The timed run would say so only after an hour.
         for note in HfGenerative(model, processor).notes:
             raise SystemExit(note)
         model.save_pretrained(folder / "weights")
@@ -195,8 +199,15 @@ def main() -> None:
             flush=True,
         )
         plain = HfGenerative(model, processor, share=False)
-        for shots in (5, 0):
+        for shots in args.shots:
             compare(folder, plain, shots, first_rows(folder, args.plain_rows))
+            if args.stop_early:
+                seconds, scoring, odds = run_pytest(folder, shots, "--vlm-stop-early")
+                print(
+                    f"  to a verdict: {scoring:.1f} s scoring {len(odds)} rows, {seconds:.1f} s "
+                    "for the whole process",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":
