@@ -11,6 +11,7 @@ from pytest_vlmcomp.errors import DataUnavailable, UsageError, VlmcompError
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.files.memo import file_stamp
 from pytest_vlmcomp.files.storage import digest_of, write_text
+from pytest_vlmcomp.files.text_files import IMAGE_ENDINGS
 from pytest_vlmcomp.sources import hub
 from pytest_vlmcomp.sources.downloads import announce, made_once
 from pytest_vlmcomp.sources.parquet import BATCH_ROWS, parquet_batches
@@ -78,8 +79,10 @@ def _shard_rows(path: Path, columns: Columns) -> Iterator[TableRow]:
     from datasets.packaged_modules.webdataset.webdataset import WebDataset
 
     Columns((), columns.needs_false).find(["image", "caption"], str(path))
-    usual = {"image": "jpg jpeg png webp JPG JPEG PNG", "caption": "caption txt"}
-    images, captions = (endings.split() for endings in (usual | dict(columns.mapped)).values())
+    mapped = dict(columns.mapped)
+    usual = [ending[1:] for ending in (*IMAGE_ENDINGS, *map(str.upper, IMAGE_ENDINGS))]
+    images = [mapped["image"]] if "image" in mapped else usual
+    captions = [mapped["caption"]] if "caption" in mapped else ["caption", "txt"]
     # Without features, the library refuses a shard whose first samples differ in their files.
     features = Features(dict.fromkeys(["__key__", *images, *captions], Value("binary")))
     shard = WebDataset(data_files=[glob.escape(str(path))], features=features)

@@ -78,7 +78,7 @@ def _open(ref: TableRef, columns: Columns) -> tuple[str, Path, Iterable[TableRow
         raise UsageError(f"There is no file {path}. In a marker, a path starts at the test file.")
     if ending == ".xlsx":
         return str(path), path.parent, _read_workbook(path, ref, columns)
-    _refuse_split(ref)
+    ref.refuse_split()
     if path.is_dir():
         return str(path), path, _read_folder(path, columns)
     if tables and path.name == _SAVED:
@@ -86,11 +86,6 @@ def _open(ref: TableRef, columns: Columns) -> tuple[str, Path, Iterable[TableRow
     if ending not in _READERS:
         raise UsageError(f"{path}: a table's name must end in one of {', '.join(ENDINGS)}.")
     return str(path), path.parent, _READERS[ending](path, columns)
-
-
-def _refuse_split(ref: TableRef) -> None:
-    if ref.split:
-        raise UsageError(f"{ref.location} has no splits, so leave out split=.")
 
 
 def _tables_in(folder: Path) -> list[Path]:
@@ -174,7 +169,7 @@ def _read_memory(ref: TableRef, columns: Columns) -> Iterable[TableRow]:
     if datasets and isinstance(rows, datasets.DatasetDict):
         rows = rows[ref.choose_split(rows)]
     else:
-        _refuse_split(ref)
+        ref.refuse_split()
     if datasets and isinstance(rows, datasets.Dataset):
         return arrow.read_dataset(rows, ref.location, columns)
     if pandas and isinstance(rows, pandas.DataFrame):

@@ -99,7 +99,7 @@ def _read_coco(ref: TableRef) -> Table | None:
         is_karpathy = "sentences" in data["images"][0]
         if not is_karpathy and "annotations" not in data:
             return None
-        captions = _karpathy_captions(data, ref) if is_karpathy else _coco_captions(data)
+        captions = _karpathy_captions(data, ref) if is_karpathy else _coco_captions(data, ref)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise UsageError(
@@ -122,7 +122,8 @@ def _karpathy_captions(data: dict[str, Any], ref: TableRef) -> list[tuple[str, o
     ]
 
 
-def _coco_captions(data: dict[str, Any]) -> list[tuple[str, object]]:
+def _coco_captions(data: dict[str, Any], ref: TableRef) -> list[tuple[str, object]]:
+    ref.refuse_split()
     names: dict[str, str] = {}
     for image in data["images"]:
         key, name = str(image["id"]), image["file_name"]

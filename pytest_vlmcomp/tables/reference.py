@@ -91,6 +91,10 @@ class TableRef:
             raise UsageError(f"{self.location!r} is not hf:OWNER/NAME or hf:OWNER/NAME:CONFIG.")
         return match["id"], match["config"]
 
+    def refuse_split(self) -> None:
+        if self.split:
+            raise UsageError(f"{self.location} has no splits, so leave out split=.")
+
     def choose_split(self, splits: Collection[str]) -> str:
         """The one named, else the only one, else `test`."""
         split = self.split or (next(iter(splits)) if len(splits) == 1 else "test")

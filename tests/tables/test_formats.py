@@ -6,10 +6,7 @@ import io
 import json
 import sys
 
-import datasets
 import numpy as np
-import openpyxl
-import pandas
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -66,6 +63,8 @@ PRINTERS = {
 
 @pytest.mark.parametrize("printer", PRINTERS)
 def test_a_list_in_a_csv_cell_is_the_list_in_parquet(tmp_path, printer):
+    import pandas
+
     lists = [["a red cup", 'a dog\'s "bowl", 猫 😀', "a " * 60], ["one"], []]
     frame = pandas.DataFrame({"image": "a", "caption": [["t", "u"]] * 3, "negative_caption": lists})
     frame["negative_caption_2"] = "f"
@@ -101,6 +100,8 @@ def test_a_text_column_of_parquet_that_is_not_utf_8(tmp_path):
 
 @pytest.mark.parametrize("ending", ["csv", "json", "parquet", "xlsx"])
 def test_notes_name_unused_columns_and_machine_made_rows(tmp_path, ending):
+    import pandas
+
     frame = pandas.DataFrame({"image": ["a", "b"], **CAPTIONS, "caption2": "u"}, index=[7, 3])
     frame["machine_made"] = ["vlmcomp make", None]
     save = getattr(frame, "to_excel" if ending == "xlsx" else f"to_{ending}")
@@ -125,6 +126,8 @@ IMAGE_CELLS = {
 
 @pytest.mark.parametrize("kind", IMAGE_CELLS)
 def test_an_image_in_a_cell(tmp_path, kind):
+    import pandas
+
     rows = [{"image": IMAGE_CELLS[kind], **CAPTIONS}]
     pandas.DataFrame(rows).to_csv(tmp_path / "table.csv")
     pandas.DataFrame(rows).to_parquet(tmp_path / "table.parquet")
@@ -160,6 +163,8 @@ def test_heic_is_named_whatever_the_files_name(tmp_path):
 
 
 def test_rows_in_memory(tmp_path, monkeypatch):
+    import pandas
+
     monkeypatch.chdir(tmp_path)
     path = write(tmp_path / "a.png", encoded())
     cells = ["a.png", path, encoded(), Image.new("RGB", (2, 2), RED)]
@@ -173,6 +178,8 @@ def test_rows_in_memory(tmp_path, monkeypatch):
 
 
 def test_a_dataframe_with_a_repeated_column_is_refused():
+    import pandas
+
     frame = pandas.DataFrame([["a", "t", "hard", "easy"]], columns=[*HEAD, HEAD[2]])
     with pytest.raises(UsageError, match="two 'negative_caption' columns"):
         load(frame)
@@ -188,6 +195,8 @@ def test_a_pil_image_is_seen_as_its_file_would_be_and_left_alone(tmp_path):
 
 
 def test_a_dataset_in_memory_and_saved(tmp_path):
+    import datasets
+
     rows = [{"image": {"bytes": encoded()}, **CAPTIONS, "id": n, "subset": n % 2} for n in range(3)]
     table = datasets.Dataset.from_list(rows).cast_column("image", datasets.Image())
     table = table.cast_column("subset", datasets.ClassLabel(names=["even", "odd"]))
@@ -219,6 +228,8 @@ def test_an_image_folder_with_its_metadata(tmp_path):
 
 
 def test_a_workbook(tmp_path, monkeypatch):
+    import openpyxl
+
     book = openpyxl.Workbook()
     book.active.append(["About this", "text"])
     sheet = book.create_sheet("Pets")

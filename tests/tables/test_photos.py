@@ -123,6 +123,8 @@ def test_a_coco_file(tmp_path):
     [(picture, captions)] = photos.captions.items()
     assert (picture.location, captions) == (str(tmp_path / "val2017/a.jpg"), ("A cat.", "a pet"))
     assert photos.notes == ("Left out 2 captions (b.jpg, c.jpg): it is missing.",)
+    with pytest.raises(UsageError, match="has no splits"):
+        read(path, split="train")
 
 
 @pytest.mark.parametrize(
