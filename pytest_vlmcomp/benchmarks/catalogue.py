@@ -77,11 +77,6 @@ def may_republish(name: str) -> bool:
     return all(one.may_republish for own, one in _DECLARED.items() if own in name.lower())
 
 
-def names_table(text: str, folder: Path) -> bool:
-    """A folder may be called like a built-in benchmark."""
-    return text.strip("/") not in (*BUILT_IN, "all") and is_table(text, folder)
-
-
 def benchmark_name(ref: Reference) -> str:
     """The start of its metrics' names. A table may not take a default benchmark's name."""
     if isinstance(ref, str):

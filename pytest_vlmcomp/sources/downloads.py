@@ -75,6 +75,10 @@ def fetch(url: str, target: Path, checksum: str | None, check: Check = lambda pa
     def is_there() -> bool:
         return target.is_file() and (checksum is None or has_checksum(target, checksum))
 
+    def verify(draft: Path) -> None:
+        check_checksum(draft, checksum)
+        check(draft)
+
     if is_there():
         return target
     require_online()
@@ -87,7 +91,7 @@ def fetch(url: str, target: Path, checksum: str | None, check: Check = lambda pa
         announce(f"Downloading {shown}")
         draft = target.with_name(f"{target.name}.part")
         try:
-            download(address, draft, lambda path: (check_checksum(path, checksum), check(path)))
+            download(address, draft, verify)
         except ValueError as error:
             raise DataUnavailable(f"Could not download {shown}: {error}.") from error
         return draft.replace(target)

@@ -124,7 +124,7 @@ class Model:
         sign = -1.0 if "BROKEN" in os.environ else 1.0
         return [[sign if text.startswith("true") else -sign, 1.0] for text in texts]
 """
-NEWER = {
+OPTIONAL = {
     "sugarcrepe_pp": "swap_obj",
     "valse": "plurals",
     "whatsup": "a_set",
@@ -134,7 +134,7 @@ NEWER = {
 }
 
 
-def write_the_newer_benchmarks(data, rows=12):
+def write_optional_benchmarks(data, rows=12):
     def photo(name, shade):
         return put(data / name, png((shade, 0, 255 * (not shade)))).name
 
@@ -168,10 +168,10 @@ def write_the_newer_benchmarks(data, rows=12):
         put(data / name / "test.parquet", parquet(table))
 
 
-def test_the_newer_benchmarks_run_only_when_named_and_are_gated_and_reported(project):
-    write_the_newer_benchmarks(project.path / "data")
+def test_optional_benchmarks_run_only_when_named_and_are_gated_and_reported(project):
+    write_optional_benchmarks(project.path / "data")
     project.write("matcher.py", MATCHES_RED)
-    for name in NEWER:
+    for name in OPTIONAL:
         project.add_eval(name)
 
     def run(*options):
@@ -180,13 +180,13 @@ def test_the_newer_benchmarks_run_only_when_named_and_are_gated_and_reported(pro
 
     assert run("--vlm-limit=1") == (0, {"sugarcrepe"})
     (project.path / "evals/test_sugarcrepe.py").unlink()
-    assert run("--vlm-benchmark=all", "--vlm-update-baseline") == (0, set(NEWER))
+    assert run("--vlm-benchmark=all", "--vlm-update-baseline") == (0, set(OPTIONAL))
     assert {metric["accuracy"] for metric in project.metrics().values() if metric["n"]} == {100}
     project.setenv("BROKEN", "1")
-    assert run("--vlm-benchmark=all") == (1, set(NEWER))
+    assert run("--vlm-benchmark=all") == (1, set(OPTIONAL))
     failed = " ".join(name for name, verdict in project.verdicts().items() if verdict == "failure")
     main(["report", str(project.path / "out")])
     page = (project.path / "out/report.html").read_text()
-    for benchmark, metric in NEWER.items():
+    for benchmark, metric in OPTIONAL.items():
         assert f"{benchmark}/{metric}" in failed
         assert f"{benchmark}/{metric}" in page
