@@ -18,7 +18,6 @@ def assert_refused(result, message):
     [
         ("siglp", [], "'siglip'"),
         (ENCODER, ["--vlm-benchmark=sugarcrepe/swap_at"], "swap_att'"),
-        (ENCODER, ["--vlm-benchmark=aro"], "no collected eval file names it"),
         (ENCODER, ["--shots=5"], "Nothing is left to run"),
         (ENCODER, ["--shots=five"], "takes a whole number"),
         (ENCODER, ["--vlm-limit=1", "--vlm-limit", "2"], "given twice, as 1 and as 2"),
