@@ -44,6 +44,7 @@ FILTERS = (
     "metric=aro/all",
     "q=a",
     "q=table+white",
+    "q=%22a+man%22",
     "q=coco_order/12345",
     "having=word:man",
     "outcome=right",

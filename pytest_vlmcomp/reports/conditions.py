@@ -1,28 +1,18 @@
-"""The models and modes of one run or several, and their results on the rows that they share."""
+"""The models and modes of one run or several, and how two of them differ."""
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
-from pytest_vlmcomp.gate.verdict import Judgement
+from pytest_vlmcomp.gate.significance import FALSE_ALARM_RATE
+from pytest_vlmcomp.gate.verdict import Change, Judgement
 from pytest_vlmcomp.reports.view import ModeView
-from pytest_vlmcomp.results.intervals import change_interval
-from pytest_vlmcomp.results.measurements import (
-    Flags,
-    Floats,
-    Labels,
-    Measurement,
-    measurements_of,
-    weights_of,
-)
+from pytest_vlmcomp.results.measurements import Measurement, measurements_of
 from pytest_vlmcomp.results.metrics import metric_of
 from pytest_vlmcomp.results.outcome import Outcome
-from pytest_vlmcomp.results.run import Run
+from pytest_vlmcomp.results.run import ModeRun, Run
 
 Runs = Mapping[str, tuple[Run, Sequence[Judgement]]]
 """Each run with its verdicts, by a name for people."""
@@ -37,39 +27,8 @@ class Condition:
     measurements: Mapping[str, Measurement]
     run_name: str
 
-    @cached_property
-    def cases(self) -> dict[str, tuple[Labels, Labels]]:
-        """For each metric, its scored cases' hashes, sorted, and the place of each."""
-        cases = {}
-        for name, measured in self.measurements.items():
-            rows = np.array([hash(row_key(row)) for row in measured.rows], dtype=np.int64)
-            hashes = np.bitwise_xor.reduceat(rows, measured.starts)
-            order = np.argsort(hashes)
-            order = order[measured.all_of(row.is_scored for row in measured.rows)[order]]
-            cases[name] = hashes[order], order
-        return cases
-
-
-@dataclass(frozen=True, slots=True)
-class Paired:
-    """One metric on the cases that several conditions all scored, with the same content."""
-
-    right: Flags
-    """A line for each condition."""
-    weights: Floats
-    clusters: Labels
-
-
-@dataclass(frozen=True, slots=True)
-class Difference:
-    """A metric of one condition against another's on the same rows, in points."""
-
-    old: float
-    new: float
-    interval: tuple[float, float]
-    broken: int
-    fixed: int
-    finding: str
+    def has(self, metric: str) -> bool:
+        return metric in self.measurements and bool(self.measurements[metric].rows)
 
 
 def run_names(folders: Sequence[Path]) -> dict[str, Path]:
@@ -86,11 +45,8 @@ def conditions_of(runs: Runs) -> list[Condition]:
         judged = {(judgement.model, judgement.mode): judgement for judgement in judgements}
         for part in run.runs:
             key = part.model, part.mode.name
-            measurements = {measured.name: measured for measured in measurements_of(part)}
-            metrics = {metric: metric_of(measured) for metric, measured in measurements.items()}
-            view = ModeView(part, metrics, judged.get(key))
-            label = f"{name}: {view.label}" if names[key] > 1 else view.label
-            conditions.append(Condition(label, view, measurements, name))
+            label = f"{name}: " if names[key] > 1 else ""
+            conditions.append(_condition(label + " ".join(key), part, judged.get(key), name))
     return conditions
 
 
@@ -100,47 +56,37 @@ def row_key(outcome: Outcome) -> tuple[str, ...]:
     return example.benchmark, example.subset, example.id, outcome.content
 
 
-def paired(conditions: Sequence[Condition], metric: str) -> Paired | None:
-    """None if they work the metric out by different rules."""
-    measured = [condition.measurements[metric] for condition in conditions]
-    if len({(each.measure, each.is_macro) for each in measured}) > 1:
-        return None
-    cases = [condition.cases[metric] for condition in conditions]
-    common = reduce(lambda a, b: np.intersect1d(a, b, assume_unique=True), [c for c, _ in cases])
-    places = np.array([order[np.searchsorted(hashes, common)] for hashes, order in cases])
-    places = places[:, np.argsort(places[0])]  # Hashes come in another order in each process.
-    groups = np.unique(measured[0].groups[places[0]], return_inverse=True)[1]
-    right = np.array([each.right[own] for each, own in zip(measured, places, strict=True)])
-    return Paired(right, weights_of(groups), measured[0].clusters[places[0]])
+def on_common_rows(conditions: Sequence[Condition], metric: str) -> list[Condition]:
+    """The conditions, each cut to the rows of a metric that all scored with the same content."""
+    rows = [condition.measurements[metric].rows for condition in conditions]
+    common = set.intersection(*({row_key(row) for row in own if row.is_scored} for own in rows))
+    return [
+        condition if len(own) == len(common) else _cut(condition, metric, common)
+        for condition, own in zip(conditions, rows, strict=True)
+    ]
 
 
-def finding_of(interval: tuple[float, float]) -> str:
-    """`better` or `worse` if the interval of a change leaves out 0, and otherwise empty."""
-    return "worse" if interval[1] < 0 else "better" if interval[0] > 0 else ""
+def finding_of(change: Change, comparisons: int) -> str:
+    """`better` or `worse` if chance cannot explain a change, among that many. Otherwise empty."""
+    level = FALSE_ALARM_RATE / 2 / comparisons
+    return "worse" if change.p_value <= level else "better" if change.p_gain <= level else ""
 
 
-def differences(
-    old: Condition, new: Condition, comparisons: int = 1
-) -> Iterator[tuple[str, Difference | str]]:
-    """Each metric that both have, with its paired change or the reason why it has none."""
-    for name, after in new.measurements.items():
-        before = old.measurements.get(name)
-        if before is None or not before.rows or not after.rows:
-            continue
-        if old.view.metrics[name].unscored or new.view.metrics[name].unscored:
-            yield name, "some rows could not be scored"
-        elif not np.array_equal(old.cases[name][0], new.cases[name][0]):
-            yield name, "the rows or their content differ"
-        elif (both := paired([old, new], name)) is None:
-            yield name, "the metric has other rules"
-        else:
-            was, right = both.right
-            interval = change_interval(was, right, both.weights, both.clusters)
-            broken, fixed = int(np.sum(was & ~right)), int(np.sum(~was & right))
-            finding = finding_of(
-                change_interval(was, right, both.weights, both.clusters, comparisons)
-            )
-            yield (
-                name,
-                Difference(before.accuracy, after.accuracy, interval, broken, fixed, finding),
-            )
+def _condition(label: str, run: ModeRun, judgement: Judgement | None, run_name: str) -> Condition:
+    measurements = {measured.name: measured for measured in measurements_of(run)}
+    metrics = {name: metric_of(measured) for name, measured in measurements.items()}
+    return Condition(label, ModeView(run, metrics, judgement), measurements, run_name)
+
+
+def _cut(condition: Condition, metric: str, keys: set[tuple[str, ...]]) -> Condition:
+    """The other rows become pending, so that a bundle that loses a row is left out whole."""
+    measured = condition.measurements[metric]
+    sections = []
+    for section in measured.sections:
+        kept = tuple(row for row in section.outcomes if row_key(row) in keys)
+        rest = tuple(row.example for row in section.outcomes if row_key(row) not in keys)
+        if kept:
+            sections.append(replace(section, outcomes=kept, pending=section.pending + rest))
+    subsets = {measured.benchmark: tuple(section.subset for section in sections)}
+    run = replace(condition.view.run, sections=tuple(sections), subset_names=subsets)
+    return _condition(condition.label, run, None, condition.run_name)

@@ -11,7 +11,8 @@ from pytest_vlmcomp.reports.spreadsheet import as_text
 from pytest_vlmcomp.reports.table import Best, Table, explain_marks, percent, without_empty_columns
 
 _FINDING_MARKS = {"better": "+", "worse": "-"}
-_INTERVALS = "Intervals are 95%, with an image's rows as one cluster. Changes are paired by row."
+_INTERVALS = "Intervals are 95%, with an image's rows as one cluster."
+_BOUNDS = "Changes are on the same rows. At worst and at best are each a one-sided 95% bound."
 
 
 def grid_table(found: Sequence[MetricEstimates]) -> Table:
@@ -35,9 +36,7 @@ def grid_table(found: Sequence[MetricEstimates]) -> Table:
     if len(groups) > 1:
         references = dict.fromkeys(labels[groups.index(each.reference.group)] for each in found)
         against = "the best" if found[0].is_ranked else " or ".join(references)
-        notes.insert(
-            0, f"Shown to be better (+) or worse (-) than {against}, on the same rows, at 95%."
-        )
+        notes.insert(0, f"Shown to be better (+) or worse (-) than {against}, on the same rows.")
     return replace(
         table,
         title=f"{table.title}, {common}" if common else table.title,
@@ -51,18 +50,27 @@ def detailed_table(estimates: MetricEstimates) -> Table:
     rows = []
     for label, line in zip(labels, estimates.lines, strict=True):
         accuracy = percent(line.accuracy)
-        change = "{:+.1f} ({:+.1f} to {:+.1f})".format(line.change, *line.change_interval)
+        changes = [f"{points:+.1f}" for points in (line.change, *line.change_interval)]
         rows.append(
             (
                 label,
                 Best(accuracy) if estimates.is_best(line) else accuracy,
                 "({:.1f} to {:.1f})".format(*line.interval),
                 str(line.published[0]) if line.published else "",
-                "" if line is estimates.reference else change,
+                *(("", "", "") if line is estimates.reference else changes),
                 _finding(estimates, line) if len(labels) > 1 else "",
             )
         )
-    header = "condition", "accuracy", "interval", "published", "change", "finding"
+    header = (
+        "condition",
+        "accuracy",
+        "interval",
+        "published",
+        "change",
+        "at worst",
+        "at best",
+        "finding",
+    )
     size = f"{estimates.n:,} rows in {estimates.clusters:,} clusters"
     title = ", ".join(filter(None, [estimates.metric + estimates.marks, common, size]))
     if varied := dict.fromkeys(what for line in estimates.lines for what in line.differs_in):
@@ -74,7 +82,8 @@ def detailed_table(estimates: MetricEstimates) -> Table:
 def notes_of(found: Sequence[MetricEstimates]) -> tuple[str, ...]:
     notes = [note for each in found for note in (*each.notes, *explain_marks(each.marks))]
     sources = [line.published[1] for each in found for line in each.lines if line.published]
-    return tuple(dict.fromkeys([_INTERVALS, *notes, *sources]))
+    bounds = [_BOUNDS] if any(len(each.lines) > 1 for each in found) else []
+    return tuple(dict.fromkeys([_INTERVALS, *bounds, *notes, *sources]))
 
 
 def to_csv(found: Sequence[MetricEstimates], with_published: bool) -> str:

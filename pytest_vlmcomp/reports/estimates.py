@@ -4,14 +4,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cache
+from statistics import fmean
 
 import numpy as np
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
-from pytest_vlmcomp.reports.conditions import Condition, finding_of, paired
+from pytest_vlmcomp.gate.pairing import changes_between
+from pytest_vlmcomp.gate.verdict import Change
+from pytest_vlmcomp.reports.conditions import Condition, finding_of, on_common_rows
 from pytest_vlmcomp.reports.published import published_for
-from pytest_vlmcomp.reports.table import SAMPLE_MARK
+from pytest_vlmcomp.reports.table import SAMPLE_MARK, early_stop_notes
 from pytest_vlmcomp.results.intervals import accuracy_interval, change_interval
+from pytest_vlmcomp.results.measurements import Flags, Floats, Labels
 from pytest_vlmcomp.results.run import Mode, ModeRun, Section
 from pytest_vlmcomp.wording import some
 
@@ -34,7 +39,21 @@ class ConditionGroup:
         return replace(self.run.mode, draw=None)
 
     def has(self, metric: str) -> bool:
-        return all(metric in d.measurements and d.measurements[metric].rows for d in self.draws)
+        return all(draw.has(metric) for draw in self.draws)
+
+    def cases(self, metric: str) -> tuple[Flags, Floats, Labels]:
+        """Whether each case is right in each draw, and its weight and cluster, in a fixed order."""
+        right = []
+        for draw in self.draws:
+            measured = draw.measurements[metric]
+            examples = [row.example for row in measured.outcomes]
+            keys = [f"{each.subset}/{each.case_in(measured.measure)}" for each in examples]
+            order = sorted(range(len(keys)), key=keys.__getitem__)
+            right.append(measured.right[order])
+        return np.array(right), measured.weights[order], measured.clusters[order]
+
+    def by_draw(self, metric: str) -> tuple[float, ...]:
+        return tuple(draw.measurements[metric].accuracy for draw in self.draws)
 
     def sections(self, metric: str) -> tuple[Section, ...]:
         return self.draws[0].measurements[metric].sections
@@ -50,13 +69,11 @@ class Estimate:
     by_draw: tuple[float, ...]
     change: float
     change_interval: tuple[float, float]
+    finding: str
+    """`better`, `worse`, or empty if chance could explain the change."""
     differs_in: tuple[str, ...]
     published: tuple[float, str] | None
     """The published accuracy, and a note on its source."""
-
-    @property
-    def finding(self) -> str:
-        return finding_of(self.change_interval)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,13 +101,13 @@ def group_draws(conditions: Sequence[Condition]) -> list[ConditionGroup]:
         name = f"{run.model} {replace(run.mode, draw=None).name}"
         draws.setdefault((each.run_name, name), []).append(each)
     uses = Counter(name for _, name in draws)
-    return [
+    groups = []
+    for (run_name, name), own in draws.items():
         # An interrupted study has draws that were never started.
-        ConditionGroup(
-            f"{run}: {name}" if uses[name] > 1 else name, (*filter(_has_rows, own),) or (*own,)
-        )
-        for (run, name), own in draws.items()
-    ]
+        started = [draw for draw in own if any(map(draw.has, draw.measurements))]
+        label = f"{run_name}: {name}" if uses[name] > 1 else name
+        groups.append(ConditionGroup(label, tuple(started or own)))
+    return groups
 
 
 def short_labels(groups: Sequence[ConditionGroup]) -> tuple[str, list[str]]:
@@ -103,12 +120,8 @@ def short_labels(groups: Sequence[ConditionGroup]) -> tuple[str, list[str]]:
     return "", labels
 
 
-def _has_rows(condition: Condition) -> bool:
-    return any(measured.rows for measured in condition.measurements.values())
-
-
 def choose_metrics(groups: Sequence[ConditionGroup], patterns: Sequence[str]) -> list[str]:
-    """Without patterns, each benchmark's total, or all its metrics if a condition lacks that."""
+    """By default, each benchmark's total, or all its metrics if a condition has no total."""
     known = {
         name: measured
         for group in groups
@@ -131,7 +144,7 @@ def choose_metrics(groups: Sequence[ConditionGroup], patterns: Sequence[str]) ->
 
 
 def find_group(groups: Sequence[ConditionGroup], text: str) -> ConditionGroup:
-    """By its label, or by any of its run, model and mode that only it has."""
+    """The group that has this label, or the only one with this run, model or mode."""
     words = {word.rstrip(":") for word in text.split()}
     found = [each for each in groups if each.label == text] or [
         each for each in groups if words <= {each.draws[0].run_name, each.run.model, each.mode.name}
@@ -146,7 +159,7 @@ def find_group(groups: Sequence[ConditionGroup], text: str) -> ConditionGroup:
 def estimate_metric(
     groups: Sequence[ConditionGroup], metric: str, against: str | None, with_published: bool
 ) -> MetricEstimates:
-    """`against` is `best`, what names a condition, or None for the first that has the metric."""
+    """`against` is `best`, a condition's name, or None for the first that has the metric."""
     having = [each for each in groups if each.has(metric)]
     named = having[0] if against in (None, BEST) else find_group(groups, str(against))
     if named not in having:
@@ -156,43 +169,39 @@ def estimate_metric(
     # Draws are paired by their number, since conditions with one seed draw alike.
     most = min((len(each.draws) for each in having if len(each.draws) > 1), default=1)
     conditions = [draw for each in having for draw in each.draws[:most]]
-    common = paired(conditions, metric)
-    if common is None:
-        raise UsageError(f"The protocols of these conditions work out {metric} by different rules.")
-    if not common.right.size:
+    common = on_common_rows(conditions, metric)
+    if not all(each.has(metric) for each in common):
         raise UsageError(
             f"The conditions scored no row of {metric} in common. Run them on the same data, "
             "with the same --vlm-limit and --vlm-seed."
         )
-    ends = np.cumsum([len(each.draws[:most]) for each in having])
-    right = dict(zip(having, np.split(common.right, ends[:-1]), strict=True))
-    # Rounded, so that equal counts tie whichever rows they are of.
-    by_draw = {each: np.round(100 * right[each] @ common.weights, 9) for each in having}
-    accuracy = {each: float(by_draw[each].mean()) for each in having}
+    remaining = iter(common)
+    cut = {g: replace(g, draws=tuple(next(remaining) for _ in g.draws[:most])) for g in having}
+    accuracy = {each: fmean(cut[each].by_draw(metric)) for each in having}
     comparisons = max(1, len(having) - 1)
     if against == BEST:
         having.sort(key=lambda each: -accuracy[each])
         # Any of them could have come first, so every pair counts.
         named, comparisons = having[0], max(1, len(having) * comparisons // 2)
-    spread = common.weights, common.clusters
     lines = {
         each: Estimate(
             each,
             accuracy[each],
-            accuracy_interval(right[each], *spread),
-            tuple(by_draw[each].tolist()),
+            accuracy_interval(*cut[each].cases(metric)),
+            cut[each].by_draw(metric),
             accuracy[each] - accuracy[named],
-            (0.0, 0.0)
-            if each is named
-            else change_interval(right[named], right[each], *spread, comparisons),
+            *_bounds_and_finding(cut[named], cut[each], metric, comparisons),
             tuple(_differences(named, each, metric)),
             _published(each, metric) if with_published else None,
         )
         for each in having
     }
-    n, metrics = len(common.weights), [each.view.metrics[metric] for each in conditions]
+    measured, metrics = common[0].measurements[metric], [c.view.metrics[metric] for c in conditions]
+    n = len(measured.right)
     notes = list(_method_notes(having, comparisons, against == BEST, most))
-    if (largest := max(each.expected for each in metrics)) > n:
+    for each, own in zip(conditions, metrics, strict=True):
+        notes += early_stop_notes(each.label, [own])
+    if (largest := max(own.n if own.decided_early else own.expected for own in metrics)) > n:
         notes.append(
             f"WARNING: {metric.partition('/')[0]} is cut to the rows that every condition scored "
             "with the same content. Some have more."
@@ -203,7 +212,7 @@ def estimate_metric(
     return MetricEstimates(
         metric=metric,
         n=n,
-        clusters=len(np.unique(common.clusters)),
+        clusters=len(np.unique(measured.clusters)),
         reference=lines[named],
         lines=tuple(lines.values()),
         is_ranked=against == BEST,
@@ -213,9 +222,29 @@ def estimate_metric(
     )
 
 
+def _bounds_and_finding(
+    old: ConditionGroup, new: ConditionGroup, metric: str, comparisons: int
+) -> tuple[tuple[float, float], str]:
+    """The gate's bounds for one pair of runs. With draws, an interval that covers them too."""
+    if old is new:
+        return (0.0, 0.0), ""
+    if not (change := _changes(old.draws[0], new.draws[0]).get(metric)):
+        raise UsageError(f"The protocols of these conditions work out {metric} by different rules.")
+    if len(old.draws) == len(new.draws) == 1:
+        return change.interval, finding_of(change, comparisons)
+    low, high = change_interval(old.cases(metric)[0], *new.cases(metric), comparisons)
+    return (low, high), "worse" if high < 0 else "better" if low > 0 else ""
+
+
+@cache
+def _changes(old: Condition, new: Condition) -> dict[str, Change]:
+    return changes_between(old.view.run, new.view.run)
+
+
 def _published(group: ConditionGroup, metric: str) -> tuple[float, str] | None:
     published = published_for(group.run.preset, group.mode)
-    if not published or metric not in published.scores:
+    stopped_early = any(section.decided_early for section in group.sections(metric))
+    if not published or metric not in published.scores or stopped_early:
         return None
     return published.scores[metric], published.note(group.sections(metric))
 
@@ -225,9 +254,11 @@ def _method_notes(
 ) -> Iterator[str]:
     if comparisons > 1:
         why = ": every pair, since any could have come first" if is_ranked else ""
-        yield f"Changes are corrected for {comparisons} comparisons a metric{why}."
+        yield f"Tests are at 5%, corrected for {comparisons} comparisons a metric{why}."
+    elif len(groups) > 1:
+        yield "Tests are at 5%."
     if draws > 1:
-        yield f"A figure is the mean of {draws} draws, and its uncertainty covers draws and rows."
+        yield f"With {draws} draws, a figure is their mean, and its bounds are corrected too."
     if any(len(each.draws) > draws for each in groups):
         yield f"Only the first {draws} draws are used, since one condition has no more."
     if any(each.mode.shots and len(each.draws) == 1 for each in groups):

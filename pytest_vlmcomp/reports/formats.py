@@ -18,7 +18,8 @@ WIDTH = 100
 _WIDEST_TABLE = 110
 _LATEX_WIDTH = 78
 """Characters of small type that fit across a page of LaTeX's `article` class."""
-_LATEX_NAME_WIDTH = 26
+_LATEX_NAME_WIDTH = 20
+"""Longer names wrap."""
 _LONGEST_TEXT = 2000
 _MARKS = "*!+-"
 """What may follow a figure."""

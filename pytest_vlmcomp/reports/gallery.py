@@ -23,7 +23,7 @@ _PICTURED_IN_EACH_SELECTION = 4
 _BROKEN, _FIXED, _WRONG, _RIGHT = range(4)
 
 
-def as_text(text: str) -> str:
+def page_text(text: str) -> str:
     is_plain = len(text) <= _LONGEST_TEXT and text.isprintable()
     return text if is_plain else printable(shortened(text, _LONGEST_TEXT))
 
@@ -42,7 +42,7 @@ class PackedExample(NamedTuple):
 
 @dataclass(slots=True)
 class Gallery:
-    """Rows, pictures and shapes are stored once, whatever shares them, and known by number."""
+    """Each row, picture and shape is stored once, and referred to by its number."""
 
     conditions: list[Data] = field(default_factory=list)
     rows: list[PackedExample] = field(default_factory=list)
@@ -62,7 +62,7 @@ class Gallery:
                 remarks[number] = _remarks(outcome)
         self.conditions.append(
             {
-                "label": as_text(condition.label),
+                "label": page_text(condition.label),
                 "scores": scores,
                 "remarks": remarks,
                 "listings": list(_listings(condition, numbers)),
@@ -72,18 +72,18 @@ class Gallery:
     def data(self) -> Data:
         return {
             "conditions": self.conditions,
-            "columns": list(zip(*self.rows, strict=True)),  # Like beside like compresses best.
-            "pictures": [as_text(picture.name) for picture in self.pictures],
+            "columns": list(zip(*self.rows, strict=True)),  # Columns compress better than rows.
+            "pictures": [page_text(picture.name) for picture in self.pictures],
             "shapes": list(map(_shape, self.shapes)),
         }
 
     def pictures_by_need(self, withheld: Container[str]) -> list[int]:
-        """Those of benchmarks that are not withheld: a few for each view, then the broken first."""
+        """Picture numbers in order of need: a few for each view, then broken examples first."""
         listings = [listing for each in self.conditions for listing in each["listings"]]
         firsts = {_key(listing): listing for listing in reversed(listings)}
         cases = [case for listing in listings for case in listing["cases"]]
-        needs = [_needs(listing, firsts[_key(listing)]) for listing in listings]
-        order = np.argsort(np.concatenate([[], *needs]), kind="stable").tolist()
+        priorities = [_priorities(listing, firsts[_key(listing)]) for listing in listings]
+        order = np.argsort(np.concatenate([[], *priorities]), kind="stable").tolist()
         rows = [self.rows[number] for place in order for number in cases[place]]
         return list({n: None for row in rows if row.benchmark not in withheld for n in row.images})
 
@@ -95,12 +95,12 @@ class Gallery:
         if number == len(self.rows):
             self.rows.append(
                 PackedExample(
-                    as_text(example.benchmark),
-                    as_text(example.subset),
-                    as_text(example.id),
-                    list(map(as_text, example.captions)),
+                    page_text(example.benchmark),
+                    page_text(example.subset),
+                    page_text(example.id),
+                    list(map(page_text, example.captions)),
                     [self.pictures.setdefault(p, len(self.pictures)) for p in example.images],
-                    [as_text(label) for label in (example.group, *example.tags) if label],
+                    [page_text(label) for label in (example.group, *example.tags) if label],
                     self.shapes.setdefault(example.shape, len(self.shapes)),
                 )
             )
@@ -134,7 +134,7 @@ def _remarks(outcome: Outcome) -> Data:
     if details.get("truncated"):
         notes.append("A caption was cut at the model's context length.")
     quotes = [outcome.error, *(f"Reply: {reply}" for reply in details.get("replies", ()))]
-    return {"notes": " ".join(notes), "quotes": [as_text(quote) for quote in quotes if quote]}
+    return {"notes": " ".join(notes), "quotes": [page_text(quote) for quote in quotes if quote]}
 
 
 def _listings(condition: Condition, numbers: Mapping[int, int]) -> Iterator[Data]:
@@ -152,7 +152,7 @@ def _listings(condition: Condition, numbers: Mapping[int, int]) -> Iterator[Data
             rows = [numbers[id(row)] for row in measured.rows]
             bounds = [*measured.starts.tolist(), len(rows)]
             listing = {
-                "metrics": list(map(as_text, names)),
+                "metrics": list(map(page_text, names)),
                 "subset": f"{section.benchmark}/{section.subset}",
                 "isMain": measure == section.main,
                 "isCounted": True,
@@ -162,7 +162,7 @@ def _listings(condition: Condition, numbers: Mapping[int, int]) -> Iterator[Data
                 "right": measured.right.astype(int).tolist(),
                 "margins": _rounded(measured.margins.tolist()),
             }
-            # A total repeats its subsets' flips, so it serves where a subset was not judged.
+            # A total repeats its subsets' flips, so it is used for a subset without a verdict.
             change = next((changes[name] for name in names if name in changes), None)
             yield listing | (_before(measured, change) if change else {})
             if measure == section.main and len(rows) < len(section.outcomes):
@@ -177,7 +177,7 @@ def _listings(condition: Condition, numbers: Mapping[int, int]) -> Iterator[Data
 
 
 def _before(measured: Measurement, change: Change) -> Data:
-    """What the baseline knew of each case."""
+    """Whether each case was right in the baseline, and its margin there."""
     subset, flipped = measured.sections[0].subset, {*change.broken, *change.fixed}
     kept = measured.all_of((subset, row.example.id) not in flipped for row in measured.rows)
     before = {"was": (measured.right == kept).astype(int).tolist()}
@@ -196,8 +196,8 @@ def _key(listing: Data) -> tuple[str, bool]:
     return listing["metrics"][0], listing["isCounted"]
 
 
-def _needs(listing: Data, first: Data) -> Floats:
-    """Lowest for the cases that open a view: against the baseline, or else the first condition."""
+def _priorities(listing: Data, first: Data) -> Floats:
+    """A sort key for each case, lowest for those whose cards come first in a view."""
     right, margins = np.array(listing["right"], bool), np.array(listing["margins"], float)
     earlier = {"right": listing.get("was"), "margins": listing.get("before", 0.0)}
     if "was" not in listing:

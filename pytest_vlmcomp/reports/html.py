@@ -15,19 +15,22 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
+from pytest_vlmcomp.gate.pairing import changes_between
+from pytest_vlmcomp.gate.significance import FALSE_ALARM_RATE
+from pytest_vlmcomp.gate.verdict import Change
 from pytest_vlmcomp.reports.breakdown_tables import breakdown_tables
-from pytest_vlmcomp.reports.conditions import Condition, Runs, conditions_of, differences
-from pytest_vlmcomp.reports.gallery import Gallery, as_text
+from pytest_vlmcomp.reports.conditions import Condition, Runs, conditions_of, finding_of
+from pytest_vlmcomp.reports.gallery import Gallery, page_text
 from pytest_vlmcomp.reports.mode_summary import check_table, mode_notes
 from pytest_vlmcomp.reports.side_by_side import side_by_side
-from pytest_vlmcomp.reports.table import Best, explain_marks, marks
+from pytest_vlmcomp.reports.table import Best, early_stop_notes, explain_marks, marks
 from pytest_vlmcomp.reports.thumbnails import Pictures, make_thumbnails
-from pytest_vlmcomp.reports.view import ModeView, findings, headline
+from pytest_vlmcomp.reports.view import ModeView, explain_commands, findings, headline
 
 FORMAT = 2
 _FRAME_BYTES = 20_000
 MOST_REFERENCES = 8
-"""Each reference has a row for every other condition's every metric."""
+"""Each reference adds a row for every metric of every other condition."""
 LARGEST_PLAIN_DATA = 1_000_000
 """Smaller data is not compressed, so that `grep` finds a caption."""
 
@@ -54,16 +57,16 @@ class Axis:
 
 
 def render_page(runs: Runs, pictures: Pictures = "free", size: int = 10_000_000) -> str:
-    """Every example is on the page. Pictures fill it up to `size`, and get a quarter at least."""
+    """Every example is on the page. Pictures fill it to `size`, with at least a quarter of it."""
     conditions = conditions_of(runs)
     gallery = Gallery()
     for condition in conditions:
         gallery.add(condition)
     headlines = {name: headline(*judged) for name, judged in runs.items()}
     templates = _templates()
-    with ThreadPoolExecutor() as pool:  # Compressing needs no interpreter.
+    with ThreadPoolExecutor() as pool:  # gzip releases the GIL.
         packing = pool.submit(_packed, gallery.data() | {"first": _first_shown(conditions)})
-        body, data = _figures(templates, conditions), packing.result()
+        body, data = _figures(templates, runs, conditions), packing.result()
     style, script = _asset("report.css"), _asset("words.js", "search.js", "cards.js", "examples.js")
     room = size - _FRAME_BYTES - sum(len(part.encode()) for part in (body, data, style, script))
     addresses, left_out = make_thumbnails(gallery, pictures, max(room, size // 4))
@@ -85,8 +88,8 @@ def render_page(runs: Runs, pictures: Pictures = "free", size: int = 10_000_000)
     )
 
 
-def _figures(templates: jinja2.Environment, conditions: list[Condition]) -> str:
-    """All that is above the examples. It needs no script."""
+def _figures(templates: jinja2.Environment, runs: Runs, conditions: list[Condition]) -> str:
+    """Everything above the examples, which can be read without JavaScript."""
     metrics = [metric for each in conditions for metric in each.view.metrics.values() if metric.n]
     return templates.get_template("figures.html.jinja").render(
         conditions=conditions,
@@ -96,28 +99,51 @@ def _figures(templates: jinja2.Environment, conditions: list[Condition]) -> str:
             if each.view.judgement
         ],
         compared=[
-            [
-                [] if new is old else list(differences(old, new, len(conditions) - 1))
-                for new in conditions
-            ]
+            [[] if new is old else _changes(old, new) for new in conditions]
             for old in conditions[: MOST_REFERENCES if len(conditions) > 1 else 0]
+        ],
+        commands=[
+            command
+            for name, (run, _) in runs.items()
+            for command in explain_commands(run, [c.view for c in conditions if c.run_name == name])
+        ],
+        early_stops=[
+            note
+            for each in conditions
+            for note in early_stop_notes(each.label, each.view.metrics.values())
         ],
         footnotes=explain_marks(marks(metrics)),
         tables=[*side_by_side(list(map(_relabelled, conditions))), *breakdown_tables(conditions)],
     )
 
 
+def _changes(old: Condition, new: Condition) -> list[tuple[str, Change | None]]:
+    """Each metric that both have, with its change if the two can be compared."""
+    changes = changes_between(old.view.run, new.view.run)
+    shared = [name for name in new.measurements if old.has(name) and new.has(name)]
+    return [(name, changes.get(name)) for name in shared]
+
+
+def _evidence(change: Change, conditions: int) -> str:
+    """The gate's test is one-sided and uncorrected. What only that one shows is `borderline`."""
+    if not change.broken and not change.fixed:
+        return "same"
+    is_borderline = min(change.p_value, change.p_gain) <= FALSE_ALARM_RATE
+    return finding_of(change, conditions - 1) or ("borderline" if is_borderline else "chance")
+
+
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("pytest_vlmcomp.reports", "page"),
         autoescape=True,
-        finalize=lambda value: as_text(value) if type(value) is str else value,
+        finalize=lambda value: page_text(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     templates.filters |= {
-        "text": as_text,
+        "text": page_text,
+        "evidence": _evidence,
         "commas": "{:,}".format,
         "signed": _signed,
         "time": lambda text: f"{datetime.fromisoformat(text):%Y-%m-%d %H:%M %Z}",

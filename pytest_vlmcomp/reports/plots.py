@@ -54,7 +54,7 @@ def _draw(axes: Any, estimates: MetricEstimates) -> None:
 
 
 def _by_step(estimates: MetricEstimates, labels: Sequence[str]) -> tuple[str, Curves]:
-    """A model without a step, such as the one that training began from, has the place -1."""
+    """A model without a step in its name, such as the base model, has the place -1."""
     curves: Curves = {}
     along = "training step"
     for label, line in zip(labels, estimates.lines, strict=True):
@@ -67,7 +67,7 @@ def _by_step(estimates: MetricEstimates, labels: Sequence[str]) -> tuple[str, Cu
 
 
 def _by_shots(estimates: MetricEstimates, labels: Sequence[str]) -> tuple[str, Curves]:
-    """Each way of demonstrating starts from the 0-shot mode with its model, prompt and scorer."""
+    """Each curve starts from the 0-shot mode that has the same model, prompt and scorer."""
     curves: Curves = {}
     lines = dict(zip(labels, estimates.lines, strict=True))
     unused = {label: line for label, line in lines.items() if not line.group.mode.shots}

@@ -50,13 +50,21 @@ def marks(metrics: Iterable[Metric]) -> str:
     """The marks that follow a figure made from these metrics."""
     metrics = list(metrics)
     is_sample = any(metric.is_sample for metric in metrics)
-    is_partial = any(not metric.is_whole for metric in metrics)
+    is_partial = any(not (metric.is_whole or metric.decided_early) for metric in metrics)
     return (SAMPLE_MARK if is_sample else "") + (PARTIAL_MARK if is_partial else "")
 
 
 def score_cell(metric: Metric | None) -> str:
     """Empty for a metric without rows, since its accuracy of 0 is not a measurement."""
     return percent(metric.accuracy) + marks([metric]) if metric and metric.n else ""
+
+
+def early_stop_notes(label: str, metrics: Iterable[Metric]) -> list[str]:
+    return [
+        f"{label}: {metric.name} was decided on {metric.n:,} of {metric.expected:,} rows."
+        for metric in metrics
+        if metric.decided_early
+    ]
 
 
 def explain_marks(used: str) -> tuple[str, ...]:

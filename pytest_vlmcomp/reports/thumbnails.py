@@ -19,16 +19,16 @@ Pictures = Literal["none", "free", "all"]
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 320, 640
 _BYTES_PER_PIXEL = 0.17
-"""Of a square on a photo's longer side, in base64."""
-_LEAST_SHARE = 8_000
-"""Bytes of the room for each picture that is read, so that tiny ones cannot take for ever."""
+"""The size of a thumbnail in base64, divided by the square of its longer side."""
+_FEWEST_BYTES = 8_000
+"""Each picture counts as at least this many bytes, which limits how many are read."""
 _AT_ONCE = 16
 
 
 def make_thumbnails(
     gallery: Gallery, which: Pictures, room: int
 ) -> tuple[dict[int, str], list[str]]:
-    """`data:` addresses by picture number, in `room` bytes, and sentences on what they lack."""
+    """`data:` addresses by picture number, within `room` bytes, and notes on those left out."""
     if which == "none":
         return {}, ["Pictures were left out, as asked."]
     benchmarks = {row.benchmark for row in gallery.rows}
@@ -38,7 +38,7 @@ def make_thumbnails(
     addresses: dict[int, str] = {}
     unreadable = 0
     made = data_addresses(
-        [pictures[number] for number in ranked[: math.ceil(room / _LEAST_SHARE)]], room
+        [pictures[number] for number in ranked[: math.ceil(room / _FEWEST_BYTES)]], room
     )
     for number, address in zip(ranked, made, strict=False):
         if address is None:

@@ -12,6 +12,7 @@ from scipy.stats import norm
 
 from pytest_vlmcomp.cli.main import main
 from pytest_vlmcomp.examples.example import Rules
+from pytest_vlmcomp.gate.comparing import compare
 from pytest_vlmcomp.results.run import Mode, Run
 from pytest_vlmcomp.results.store import write_run
 from tests.support.runs import CHOICE, make_mode_run, make_section, with_outcomes
@@ -61,13 +62,14 @@ def reference_flags(rows):
 
 @pytest.mark.real_data
 @pytest.mark.parametrize("file", ["gpt4v_sugarcrepe.csv", "siglip_variants.csv"])
-def test_changes_agree_with_statsmodels(lines, shared, file):
+def test_the_interval_of_draws_that_do_not_vary_agrees_with_statsmodels(lines, shared, file):
     from statsmodels.regression.linear_model import OLS
 
     rows = list(csv.DictReader((shared / "reference" / file).read_text().splitlines()))
     flags, images = reference_flags(rows), [row["filename"] for row in rows]
     patterns = {name: "".join(str(int(flag)) for flag in own) for name, own in flags.items()}
-    found = lines(*(part(pattern, name, images=images) for name, pattern in patterns.items()))
+    modes = [Mode(1, "real", draw=number) for number in (1, 2)]
+    found = lines(*(part(p, name, m, images=images) for name, p in patterns.items() for m in modes))
     first, *others = flags
     clusters = {"groups": np.unique(images, return_inverse=True)[1]}
     for name in others:
@@ -79,7 +81,7 @@ def test_changes_agree_with_statsmodels(lines, shared, file):
         (change,), ((_, high),) = fit.params, fit.conf_int(0.05 / len(others))
         half = np.hypot(high - change, norm.isf(0.025 / len(others)) * 2**0.5 * 100 / len(rows))
         theirs = change, change - half, change + half
-        assert figures(found[f"{name} 0-shot"]) == pytest.approx(theirs, abs=1e-5)
+        assert figures(found[f"{name} 1-shot-real"]) == pytest.approx(theirs, abs=1e-5)
 
 
 def test_draws_are_taken_together_and_their_spread_widens_the_intervals(lines):
@@ -104,16 +106,42 @@ def test_an_empty_draw_is_left_out_and_a_condition_without_rows_is_named(table, 
 
 def test_the_best_comes_first_and_every_pair_is_allowed_for(table, lines):
     parts = part(BAD, "a"), part(NEARLY, "b"), part(GOOD, "c")
-    ranked, named = (lines(*parts, args=["--against", each]) for each in ("best", "c"))
+    ranked = lines(*parts, args=["--against=best"])
     assert [(line["model"], line["finding"]) for line in ranked.values()] == [
         ("c", "best"),
         ("b", "may be best"),
         ("a", "worse"),
     ]
-    assert figures(ranked["b 0-shot"])[1] < figures(named["b 0-shot"])[1]
+    # Seven rows lost and none gained has p = 1/128: enough for three comparisons, not for six.
+    four = [part("1" * right + "0" * (40 - right), f"m{right}") for right in (40, 39, 38, 33)]
+    findings = (lines(*four, args=["--against", each]) for each in ("m40", "best"))
+    assert [each["m33 0-shot"]["finding"] for each in findings] == ["worse", "may be best"]
     assert "45 comparisons" in table(
         *(part(GOOD, m) for m in "abcdefghij"), args=["--against=best"]
     )
+
+
+def test_a_pair_of_runs_has_the_gates_change_and_bounds(lines):
+    old, new = part(GOOD, "a"), part(NEARLY, "b")
+    gated = {v.name: v.change for v in compare(Run((old,)), Run((new,))).verdicts}["pets/all"]
+    found = lines(old, new, part(BAD, "c"))["b 0-shot"]
+    assert figures(found) == pytest.approx([gated.new - gated.old, *gated.interval], abs=1e-6)
+
+
+def test_draws_are_paired_by_row_in_any_order(lines):
+    drawn = [part(p, mode=Mode(5, "real", draw=n)) for n, p in enumerate([NEARLY, BAD], 1)]
+    backwards = part(GOOD[::-1], ids=range(39, -1, -1))
+    assert lines(backwards, *drawn) == lines(part(GOOD), *drawn)
+
+
+def test_a_run_that_stopped_early_is_a_sample_and_has_no_published_figure(table):
+    fields = {"name": "sugarcrepe/swap_obj", "decided_early": True, "is_sample": True}
+    stopped = replace(part("1101" + "." * 6, **fields), preset="llava")
+    text = table(stopped, args=["--published", "--metric=*swap_obj"])
+    assert text.startswith("sugarcrepe/swap_obj*")
+    assert "sugarcrepe/swap_obj was decided on 4 of 10 rows" in text
+    assert "71.9" not in text
+    assert "WARNING" not in text
 
 
 def test_other_rows_are_cut_with_a_note(table, lines):
@@ -211,7 +239,8 @@ def test_names_stay_text(table, lines):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
 def test_the_latex_compiles(table, tmp_path):
-    parts = part(GOOD, HOSTILE), part(BAD, "[b]"), part(BAD, "*c")
+    long_name = "siglip-base-patch16-224-checkpoint-500"
+    parts = part(GOOD, HOSTILE[:14]), part(BAD, "[b]"), part(BAD, "*c"), part(BAD, long_name)
     body = table(*parts, args=["--format=latex", "--metric=*"])
     assert body.count(r"\begin{table}") == 1
     body += table(*parts, args=["--format=latex", "--details"])
@@ -219,6 +248,7 @@ def test_the_latex_compiles(table, tmp_path):
     document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}"
     (tmp_path / "paper.tex").write_text(document + r"\end{document}", encoding="utf-8")
     subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True)
+    assert "Overfull" not in (tmp_path / "paper.log").read_text(errors="replace")
 
 
 @pytest.mark.parametrize(

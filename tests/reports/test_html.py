@@ -15,7 +15,6 @@ from PIL import Image
 from pytest_vlmcomp.examples.example import Rules
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.gate.comparing import compare
-from pytest_vlmcomp.reports.conditions import conditions_of, differences
 from pytest_vlmcomp.reports.html import Axis, render_page
 from pytest_vlmcomp.results.run import Mode, Run
 from tests.support.reported import judged, verdict
@@ -41,35 +40,51 @@ def pictured(pattern, pictures, name="pets/cats"):
     return make_section(pattern, name, examples=examples)
 
 
-def changes(old, new):
-    runs = {"old": (make_run(old), ()), "new": (make_run(new), ())}
-    return dict(differences(*conditions_of(runs)))
+def changes_on_page(old, new):
+    text = text_of(render_page({"old": (make_run(old), ()), "new": (make_run(new), ())}))
+    return text[text.index("new: tiny 0-shot pets/cats") :]
 
 
-def test_the_paired_change_is_the_gates_in_any_order_of_rows():
+def test_the_change_and_its_bounds_are_the_gates_in_any_order_of_rows():
     rows = {"images": "aabbccddee", "groups": "xxxxxxxyyy", "rules": Rules(macro=True)}
     old, new = make_section("1111110011", **rows), make_section("1000111001", **rows)
-    [judgement] = compare(make_run(old), make_run(new)).judgements
-    found = changes(replace(old, outcomes=old.outcomes[::-1]), new)
-    assert len(found) == 2
-    for gated in judgement.verdicts:
-        ours, theirs = found[gated.name], gated.change
-        assert (ours.old, ours.new, ours.broken, ours.fixed) == (theirs.old, theirs.new, 4, 1)
-        assert ours.interval == pytest.approx(theirs.interval)
+    text = changes_on_page(replace(old, outcomes=old.outcomes[::-1]), new)
+    verdicts = compare(make_run(old), make_run(new)).verdicts
+    assert len(verdicts) == 2
+    for change in (gated.change for gated in verdicts):
+        points = " ".join(f"{each:+.1f}" for each in (change.new - change.old, *change.interval))
+        expected = f"{points} {change.old:.1f} {change.new:.1f} 4 1"
+        assert expected.replace("-", "\N{MINUS SIGN}") in text
 
 
 @pytest.mark.parametrize(
-    ("other", "reason"),
+    ("other", "remark"),
     [
-        (make_section("11."), "rows or their content"),
-        (make_section("110", ids=[0, 1, 7]), "rows or their content"),
-        (with_outcomes(make_section("110"), content="edited"), "rows or their content"),
-        (make_section("11x"), "could not be scored"),
-        (make_section("110", rules=Rules(macro=True)), "other rules"),
+        (make_section("11."), "(2 rows in common)"),
+        (make_section("110", ids=[0, 1, 7]), "(2 rows in common)"),
+        (make_section("11x"), "(2 rows in common)"),
+        (with_outcomes(make_section("110"), content="edited"), "Not compared"),
+        (make_section("110", rules=Rules(macro=True)), "Not compared"),
     ],
 )
-def test_no_change_is_given_without_the_same_rows(other, reason):
-    assert reason in changes(make_section("111"), other)["pets/cats"]
+def test_the_page_says_when_two_runs_have_different_rows(other, remark):
+    assert remark in changes_on_page(make_section("111"), other)[:60]
+
+
+def test_a_failed_gate_shows_the_command_that_explains_it():
+    run = make_run(make_section("10"), spec="siglip@ckpt")
+    lost = verdict("pets/all", "failed", "regressed", broken=[("cats", "1")])
+    command = "vlmcomp explain siglip siglip@ckpt --vlm-benchmark pets"
+    assert command in text_of(page_of(run, judged(lost, base_spec="siglip")))
+    assert "vlmcomp explain" not in page_of(run, judged(replace(lost, status="passed")))
+
+
+def test_a_run_that_stopped_early_says_so():
+    section = make_section("1101......", decided_early=True, is_sample=True)
+    text = text_of(page_of(make_run(section), judged(verdict("pets/all", reason="no worse"))))
+    assert "pets/all was decided on 4 of 10 rows" in text
+    assert "75.0* " in text
+    assert "partial" not in text
 
 
 @pytest.mark.parametrize(
@@ -91,15 +106,13 @@ def test_several_runs_pass_only_if_each_does(statuses, expected):
 def test_the_plots_place_each_figure():
     fields = {"threshold": 60.0, "recorded": 90.0, "no_worse_than": 19.5, "broken": [("cats", "3")]}
     proof = verdict("pets/cats", **fields)
-    proof = replace(proof, change=replace(proof.change, worst=-12.5))
     page = page_of(make_run(make_section("1110")), judged(proof))
-    assert "\N{MINUS SIGN}10.0 \N{MINUS SIGN}12.50 " in text_of(page)
+    assert "\N{MINUS SIGN}10.0 \N{MINUS SIGN}15.0 " in text_of(page)
     change, score, *_ = (
         dict(re.findall(r'<(?:line class=")?(\w+)"? c?x1?="([\d.]+)%', plot))
         for plot in re.findall(r'<td class="plot">(.*?)</td>', page, re.DOTALL)
     )
     # From -19.5 to 0.5, with a change of -10 and an interval that starts at -15.
-    assert change.pop("worst") == "35.00"
     assert change == {"bound": "0.00", "interval": "22.50", "circle": "47.50", "zero": "97.50"}
     assert score.items() >= {"circle": "75.00", "record": "90.00", "bound": "60.00"}.items()
     assert score["chance"] == "50.00"
@@ -116,12 +129,18 @@ def test_an_axis_holds_its_values_and_zero(values):
 def test_the_verdicts_terms_and_assumptions_are_explained():
     judgements = judged(
         verdict("pets/cats", "failed", "undecided", assumption="Rows are a fair draw."),
-        verdict("pets/all", "inconclusive", message="pets/all: It fell."),
+        verdict("pets/all", "passed", "better", message="pets/all: It fell."),
         warnings=("pets/all: It fell.",),
         notes=("The dtype changed.",),
     )
     text = text_of(page_of(make_run(make_section("10")), judgements))
-    for once in ("undecided : a loss", "inconclusive : fell", "fair draw", "dtype", "all: It fell"):
+    for once in (
+        "undecided : the loss",
+        "better : a real gain",
+        "fair draw",
+        "dtype",
+        "all: It fell",
+    ):
         assert text.count(once) == 1
     assert "regressed" not in text
 

@@ -71,7 +71,7 @@ def red_run():
     return run, judged(
         replace(failure, change=replace(failure.change, margins_before=margins)),
         verdict("pets/dogs", fixed=[("dogs", "0")]),
-        verdict("pets/(pooled)", "inconclusive", broken=broken, fixed=[("dogs", "0")]),
+        verdict("pets/(pooled)", "failed", broken=broken, fixed=[("dogs", "0")]),
         record_made="tiny, 2026-01-02",
     )
 
@@ -110,7 +110,7 @@ def test_the_first_screen_has_every_failure_with_its_change(browser, show, size)
 
 def test_the_mouse_leads_from_a_failure_to_its_cause(browser, show):
     show(red_run())
-    browser.click("#verdicts th a")
+    browser.click("#verdicts th a[href*=cats]")
     assert browser.box("#examples")["top"] == pytest.approx(0, abs=1)
     assert ids(browser) == [f"cats/{n}" for n in reversed(range(10))]
     assert browser.texts(".margin")[0] == "Margin +10 → \N{MINUS SIGN}0.25"
@@ -161,7 +161,7 @@ def test_the_keyboard_does_it_all_and_keeps_its_place(browser, show):
 def test_the_reasons_block_the_page_until_they_are_closed(browser, show, size):
     show(red_run(), size=size)
     browser.click(".why")
-    assert browser.texts("dialog:modal pre") == ["pets/cats failed"]
+    assert browser.texts("dialog:modal pre") == ["pets/(pooled) failed"]
     browser.of("#verdicts th a", "focus()")
     assert browser.has_focus("#close")
     assert browser.evaluate("getComputedStyle(document.documentElement).overflow") == "hidden"
@@ -206,9 +206,10 @@ def test_an_enlarged_example_has_a_link_and_back_keeps_the_filter(browser, show,
             "is 2.5 points below tiny 0-shot. That could be chance",
             "could be chance",
         ),
+        ("0" * 5 + "1" * 35, "is 12.5 points below tiny 0-shot. The evidence", "borderline"),
         ("1" * 40, "gets the same rows right as tiny 0-shot", "no change"),
     ],
-    ids=["real", "chance", "same"],
+    ids=["real", "chance", "borderline", "same"],
 )
 def test_it_says_in_words_whether_a_difference_is_real(browser, show, size, now, sentence, word):
     show(two_modes(now=now), size=size)
@@ -305,7 +306,7 @@ def test_a_view_can_be_shared_and_back_restores_the_controls(browser, show):
 
     show(red_run())
     views = [view()]
-    browser.click("#verdicts th a")
+    browser.click("#verdicts th a[href*=cats]")
     views.append(view())
     browser.click("label:has([value=right])")
     views.append(view())
@@ -329,8 +330,8 @@ def test_two_runs_are_compared_row_by_row(browser, show):
     new = make_run(make_section("1001"), make_section("00", "pets/dogs", images="xy"))
     show((old, ()), (new, ()))
     cells = browser.texts("[data-reference='0'] td")
-    assert (cells[1], cells[4:8]) == ("\N{MINUS SIGN}25.0", ["75.0", "50.0", "2", "1"])
-    assert cells[8] == "Not compared: the rows or their content differ."
+    assert (cells[1], cells[5:9]) == ("\N{MINUS SIGN}25.0", ["75.0", "50.0", "2", "1"])
+    assert cells[9].startswith("Not compared: no scored row is in both")
     assert outcomes(browser) == ["all 6", "broken 2", "fixed 1", "wrong 2", "right 1"]
     assert browser.texts(".card:first-child td:last-child > *")[:2] == ["0.1000", "was 0.9000"]
     browser.tab_to("#reference")
