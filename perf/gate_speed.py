@@ -1,6 +1,6 @@
 """Time and file sizes for a run of the three benchmarks' 90,606 examples.
 
-    python perf/gate_speed.py
+    python -m perf.gate_speed
 
 Outcomes are simulated: 70% right, with noise that flips 3% of rows between the record and the run.
 """
@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from gate_power import aro, sugarcrepe
 
+from perf.gate_power import aro, sugarcrepe
 from pytest_vlmcomp.examples.example import Example, Rules
 from pytest_vlmcomp.examples.measure import usual_measures
 from pytest_vlmcomp.examples.picture import Picture

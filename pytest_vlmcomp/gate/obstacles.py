@@ -4,12 +4,10 @@ from collections.abc import Iterator
 
 from pytest_vlmcomp.gate.baseline import Baseline
 from pytest_vlmcomp.gate.record import (
-    NOT_COUNTED,
     Record,
     RecordedSubset,
     data_digest,
     recorded_subset,
-    short_content,
 )
 from pytest_vlmcomp.gate.verdict import Verdict, failure
 from pytest_vlmcomp.results.measurements import Measurement
@@ -98,18 +96,11 @@ def _from_record(section: Section, recorded: RecordedSubset) -> Iterator[str]:
 
 
 def _other_data(section: Section, recorded: RecordedSubset) -> Iterator[str]:
-    contents = dict(zip(recorded.ids, recorded.contents, strict=True))
-    marks = dict(zip(recorded.ids, recorded.outcomes, strict=True))
-    examples = section.examples
-    added = [example.id for example in examples if example.id not in marks]
-    changed = [
-        row.example.id
-        for row in section.outcomes
-        if row.example.id in contents and short_content(row) != contents[row.example.id]
-    ]
-    recounted = [
-        e.id for e in examples if e.id in marks and e.counted == (marks[e.id] == NOT_COUNTED)
-    ]
+    examples, known = section.examples, recorded.places
+    added = [example.id for example in examples if example.id not in known]
+    scored = (row for row in section.outcomes if row.example.id in known)
+    changed = [row.example.id for row in scored if not recorded.has_content_of(row)]
+    recounted = [e.id for e in examples if e.id in known and e.counted != recorded.counts(e.id)]
     findings = [
         f"{counted(len(ids), 'row')} {state} ({some(sorted(ids, key=id_order), 3)})"
         for ids, state in (
@@ -122,7 +113,7 @@ def _other_data(section: Section, recorded: RecordedSubset) -> Iterator[str]:
     start = f"The data of {section.benchmark}/{section.subset} differs"
     if findings:
         yield f"{start}: {'; '.join(findings)}.{_other_sample(section, recorded)}"
-    elif len(section.outcomes) == len(marks) and data_digest(section) != recorded.digest:
+    elif len(section.outcomes) == len(known) and data_digest(section) != recorded.digest:
         yield f"{start} in a caption or an image."
 
 

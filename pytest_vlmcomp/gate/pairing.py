@@ -7,14 +7,12 @@ import numpy as np
 
 from pytest_vlmcomp.gate.bounds import Pairs, bound_of
 from pytest_vlmcomp.gate.record import (
-    NOT_COUNTED,
     RIGHT_MARKS,
     Record,
     RecordedSubset,
     data_digest,
     record_of,
     recorded_subset,
-    short_content,
 )
 from pytest_vlmcomp.gate.sequential import mean_at_most
 from pytest_vlmcomp.gate.significance import p_values
@@ -90,12 +88,11 @@ def in_common(base: Record, run: ModeRun, same_method: bool = False) -> ModeRun:
             return None
         if same_method and recorded.method != section.method:
             return None
-        rows = zip(recorded.ids, recorded.contents, recorded.outcomes, strict=True)
-        known = {(name, content, mark != NOT_COUNTED) for name, content, mark in rows}
         kept = tuple(
             row
             for row in section.outcomes
-            if row.is_scored and (row.example.id, short_content(row), row.example.counted) in known
+            if row.is_scored and recorded.has_content_of(row)
+            if row.example.counted == recorded.counts(row.example.id)
         )
         return replace(section, outcomes=kept) if kept else None
 
@@ -127,20 +124,20 @@ def rows_in(base: Record, common: ModeRun) -> Record:
 
 def _in_base(base: Record, measured: Measurement) -> tuple[Flags, Floats | None]:
     """Whether each case was right, and its margin if the base has margins from the same scorer."""
-    rows: dict[str, dict[str, tuple[bool, float]]] = {}
+    subsets = base[measured.benchmark].subsets
+    right_marks, margins = {}, {}
     for section in measured.sections:
-        recorded = base[section.benchmark].subsets[section.subset]
+        recorded = subsets[section.subset]
         across = (section.main if measured.is_total else measured.measure).across
-        right = [mark in RIGHT_MARKS[across] for mark in recorded.outcomes]
-        margins = [np.nan] * len(right)
+        right_marks[section.subset] = RIGHT_MARKS[across]
         if recorded.margins and recorded.method.scorer == section.method.scorer:
-            margins = recorded.margins.across(across).tolist()
-        both = zip(right, margins, strict=True)
-        rows[section.subset] = dict(zip(recorded.ids, both, strict=True))
-    before = [rows[row.example.subset][row.example.id] for row in measured.rows]
-    old_margins = measured.worst(margin for _, margin in before)
-    was_right = measured.all_of(right for right, _ in before)
-    return was_right, None if np.isnan(old_margins).any() else old_margins
+            margins[section.subset] = recorded.margins.across(across).tolist()
+    examples = (row.example for row in measured.rows)
+    rows = [(each.subset, subsets[each.subset].places[each.id]) for each in examples]
+    was_right = measured.all_of(subsets[s].outcomes[place] in right_marks[s] for s, place in rows)
+    if len(margins) < len(right_marks):
+        return was_right, None
+    return was_right, measured.worst(margins[subset][place] for subset, place in rows)
 
 
 def _on_one_scale(old: Floats, measured: Measurement) -> tuple[Floats, Floats]:

@@ -6,6 +6,7 @@ A record file loads as the same thing that `record_of` gives for a run.
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class Margins:
         return np.asarray(self.unit * np.min(chosen, axis=0), dtype=np.float64)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class RecordedSubset:
     model: str
     model_facts: Mapping[str, str]
@@ -62,6 +63,17 @@ class RecordedSubset:
     """What `--model` was given, unless that holds a path of one machine."""
     made: str = field(default="", compare=False)
     """When, and at which commit."""
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {example_id: place for place, example_id in enumerate(self.ids)}
+
+    def has_content_of(self, row: Outcome) -> bool:
+        place = self.places.get(row.example.id)
+        return place is not None and self.contents[place] == _short_content(row)
+
+    def counts(self, example_id: str) -> bool:
+        return self.outcomes[self.places[example_id]] != NOT_COUNTED
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +125,7 @@ def record_of(run: ModeRun, made: str = "") -> Record:
     }
 
 
-def short_content(outcome: Outcome) -> str:
+def _short_content(outcome: Outcome) -> str:
     return outcome.content[:CONTENT_CHARACTERS].ljust(CONTENT_CHARACTERS, "0")
 
 
@@ -136,7 +148,7 @@ def _recorded(run: ModeRun, section: Section, made: str) -> RecordedSubset:
         digest=data_digest(section),
         ids=tuple(row.example.id for row in rows),
         outcomes="".join(map(_mark, rows)),
-        contents=tuple(map(short_content, rows)),
+        contents=tuple(map(_short_content, rows)),
         has_main=section.main.is_main,
         margins=_margins(rows) if rows else None,
         spec="" if re.search(r"(^|[@:])[/~]", run.spec) else run.spec,

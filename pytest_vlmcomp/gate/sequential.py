@@ -11,7 +11,7 @@ import numpy as np
 
 from pytest_vlmcomp.examples.sampling import drawn_as
 from pytest_vlmcomp.gate.bounds import bisect
-from pytest_vlmcomp.results.measurements import Floats, Measurement, labels_of
+from pytest_vlmcomp.results.measurements import Floats, Labels, Measurement, labels_of
 
 EARLY_ERROR_RATE = 0.01
 _STAKES = np.array([[0.95], [0.7], [0.45], [0.25], [0.12], [0.05]])
@@ -26,9 +26,10 @@ def mean_at_most(measured: Measurement, values: Floats) -> float:
     first_cases = np.unique(images, return_index=True)[1]
     times, rows = np.array([measured.outcomes[case].draws for case in first_cases]).T
     sums, cases = np.bincount(images, values) / rows, np.bincount(images) / rows
+    return 100 * bisect(lambda line: is_ruled_out(line, sums, cases, times), -1, 1)
 
-    def is_ruled_out(line: float) -> bool:
-        log_wealth = np.log1p(_STAKES * (line * cases - sums) / (1 - line)) @ times
-        return bool(np.logaddexp.reduce(log_wealth) >= math.log(len(_STAKES) / EARLY_ERROR_RATE))
 
-    return 100 * bisect(is_ruled_out, -1, 1)
+def is_ruled_out(line: float, sums: Floats, cases: Floats, times: Labels) -> bool:
+    """Takes each image's sum and number of cases, both divided by its rows, and its draws."""
+    log_wealth = np.log1p(_STAKES * (line * cases - sums) / (1 - line)) @ times
+    return bool(np.logaddexp.reduce(log_wealth) >= math.log(len(_STAKES) / EARLY_ERROR_RATE))

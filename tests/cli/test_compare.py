@@ -34,19 +34,19 @@ def compare(tmp_path, monkeypatch, capsys):
     ("broken", "options", "code", "text"),
     [
         (0, [], 0, "passed"),
-        (3, [], 0, "inconclusive"),
+        (3, [], 1, "undecided"),
         (8, [], 1, "8 broken, 0 fixed"),
-        (8, ["--tolerance=10%"], 0, "passed"),
+        (3, ["--max-drop=10%"], 0, "passed"),
         (3, ["--max-drop=2"], 1, "more than max_drop of 2"),
         (0, ["--no-worse-than=1"], 0, "identical"),
-        (3, ["--no-worse-than=1"], 1, "rows would decide"),
+        (3, ["--no-worse-than=1"], 1, "images would decide"),
         (3, ["--no-worse-than=10%"], 0, "no worse"),
         (20, ["--no-worse-than=1"], 1, "Worse by more than 1 point"),
         (0, ["--no-worse-than=some"], 4, "--no-worse-than: expected a number"),
         (0, ["--base-model=tinny"], 4, "tiny"),
         (0, ["--candidate-model=tuned", "--save"], 4, "would lose its other models"),
         (0, ["--max-drop=nan"], 4, "--max-drop: expected a number"),
-        (0, ["--tolerance=-1"], 4, "--tolerance: expected a number from 0 to 100"),
+        (0, ["--max-drop=-1"], 4, "--max-drop: expected a number from 0 to 100"),
         (0, ["--out=base"], 4, "would overwrite the base"),
     ],
 )
@@ -60,13 +60,16 @@ def test_exit_codes(compare, broken, options, code, text):
     ("candidate", "text"),
     [
         (make_run(pets(method=CHOICE)), "The scorer is cosine in the record and choice"),
-        (make_run(make_section("1" * 99, "pets/all")), "The data of pets/all differs"),
+        (make_run(make_section("1" * 99, "pets/all")), "lacks 1 of the record's 100 rows"),
         (make_run(make_section("1" * 99 + "x", "pets/all")), "could not be scored"),
         (make_run(make_section("1", "toys/all")), "pets/all The baseline gates it"),
-        (make_run(make_section("1", "toys/all"), selection=("toys",)), "no scored rows"),
-        (make_run(make_section("." * 100, "pets/all")), "no scored rows"),
-        (Run((FIVE_SHOTS,)), "base has no tiny 5-shot-real"),
-        (Run((FIVE_SHOTS,)), "use `vlmcomp table`"),
+        (
+            make_run(make_section("1", "toys/all"), selection=("toys",)),
+            "gates nothing that this run",
+        ),
+        (make_run(make_section("." * 100, "pets/all")), "Only 0 of 100 rows"),
+        (Run((FIVE_SHOTS,)), "no run to set beside tiny 5-shot-real"),
+        (Run((FIVE_SHOTS,)), "with `vlmcomp table`"),
         (make_run(pets(), stopped="interrupted"), "stopped early: interrupted"),
         (make_run(pets(), failed_items=1), "Failed test items: 1"),
     ],
@@ -77,20 +80,6 @@ def test_an_unsound_or_unlike_candidate_fails(compare, candidate, text):
     assert text in output
 
 
-def test_a_partial_candidate_is_skipped_unless_strict(compare):
-    partial = make_run(make_section("1" * 99 + ".", "pets/all"))
-    code, output = compare(BASE, partial)
-    assert (code, "skipped: partial" in output) == (0, True)
-    assert compare(BASE, partial, "--vlm-strict")[0] == 1
-
-
-def test_what_is_partial_in_the_base_is_not_compared(compare):
-    base = make_run(pets(), make_section("1.", "toys/all"))
-    candidate = make_run(pets(), make_section("00", "toys/all"))
-    assert "Partial in the base, so not compared: toys/all" in compare(base, candidate)[1]
-    assert compare(base, candidate, "--vlm-strict")[0] == 1
-
-
 @pytest.mark.parametrize(
     ("base", "candidate", "text"),
     [
@@ -98,6 +87,7 @@ def test_what_is_partial_in_the_base_is_not_compared(compare):
         (BASE, make_run(pets(), shard=(1, 2)), "The candidate is one shard"),
         (BASE, Run(()), "The candidate has no results"),
         (make_run(make_section("1x")), BASE, "The base cannot be a baseline"),
+        (make_run(pets(), make_section("1.", "toys/all")), BASE, "has no score for 1 row"),
     ],
 )
 def test_runs_that_cannot_be_compared(compare, base, candidate, text):

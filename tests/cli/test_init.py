@@ -16,6 +16,7 @@ from pytest_vlmcomp.cli import init
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models.presets import read_presets
 from pytest_vlmcomp.reports.markdown import render_markdown
+from tests.support.project import ROOT
 from tests.support.runs import make_run, make_section
 
 WORKFLOW = ".github/workflows/vlmcomp.yml"
@@ -32,12 +33,17 @@ def test_writes_a_project_here(tmp_path, monkeypatch, capsys):
     assert run() == 0
     printed = capsys.readouterr().out
     files = [path.relative_to(tmp_path) for path in tmp_path.rglob("*") if path.is_file()]
-    assert len(files) == len(BUILT_IN) + 3
+    assert len(files) == 4
     assert all(str(path) in printed for path in files)
-    assert printed.endswith(" --vlm-strict --vlm-no-worse-than 1\n")
+    assert printed.endswith("\n  pytest evals/ --model siglip\n")
+
+
+def test_writes_the_eval_files_that_are_asked_for(tmp_path, capsys):
+    run(tmp_path, *(f"--vlm-benchmark={name}" for name in BUILT_IN))
     for name in BUILT_IN:
         source = (tmp_path / "evals" / f"test_{name}.py").read_text()
-        assert f'@pytest.mark.vlm_benchmark("{name}")\ndef test_{name}(vlm, example):' in source
+        assert source == (ROOT / "evals" / f"test_{name}.py").read_text()
+    assert "--vlm-benchmark aro" in capsys.readouterr().out
 
 
 def test_models_yaml_is_empty_until_its_example_is_uncommented(tmp_path):
@@ -51,12 +57,12 @@ def test_models_yaml_is_empty_until_its_example_is_uncommented(tmp_path):
 
 def test_never_overwrites(tmp_path, capsys):
     (tmp_path / "evals").mkdir()
-    (tmp_path / "evals" / "test_aro.py").write_text("mine")
+    (tmp_path / "evals" / "test_scenes.py").write_text("mine")
     (tmp_path / "evals" / "models.yaml").symlink_to(tmp_path / "elsewhere")
     run(tmp_path)
-    assert (tmp_path / "evals" / "test_aro.py").read_text() == "mine"
+    assert (tmp_path / "evals" / "test_scenes.py").read_text() == "mine"
     assert not (tmp_path / "elsewhere").exists()
-    assert capsys.readouterr().out.count("Kept evals/test_aro.py, evals/models.yaml.") == 1
+    assert capsys.readouterr().out.count("Kept evals/test_scenes.py, evals/models.yaml.") == 1
     run(tmp_path)
     assert "Wrote" not in capsys.readouterr().out
 
@@ -84,9 +90,19 @@ def test_the_workflow_never_installs_by_name(tmp_path, monkeypatch, url, install
     monkeypatch.setattr(init.metadata, "distribution", lambda _: distribution)
     run(tmp_path)
     steps = yaml.safe_load((tmp_path / WORKFLOW).read_text())["jobs"]["gate"]["steps"]
-    install, gate, _ = (shlex.split(step["run"]) for step in steps if "run" in step)
-    assert install == ["pip", "install", *installs]
-    assert "--vlm-strict" in gate
+    _, install, gate, _ = (shlex.split(step["run"]) for step in steps if "run" in step)
+    assert install == ["uv", "pip", "install", *installs]
+    assert {"--vlm-strict", "--vlm-stop-early"} <= set(gate)
+
+
+def test_the_workflow_saves_its_caches_after_a_red_gate_and_installs_no_cuda(tmp_path):
+    run(tmp_path)
+    job = yaml.safe_load((tmp_path / WORKFLOW).read_text())["jobs"]["gate"]
+    caches = [step for step in job["steps"] if step.get("uses", "").startswith("actions/cache")]
+    restores, saves = caches[:2], caches[2:]
+    assert [step["with"]["path"] for step in saves] == [step["with"]["path"] for step in restores]
+    assert all("!cancelled()" in step["if"] for step in saves)
+    assert job["env"]["UV_TORCH_BACKEND"] == "cpu"
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")

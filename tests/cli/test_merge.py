@@ -38,7 +38,7 @@ def merge(tmp_path, monkeypatch, capsys):
 
 def test_the_whole_is_saved_recorded_and_gated(merge):
     assert merge(pets(), "--vlm-update-baseline")[0] == 0
-    assert read_run(Path("whole")) == pets()
+    assert read_run(Path("whole")).runs == pets().runs
     assert merge(pets(), "--vlm-strict")[0] == 0
     # Three broken rows in each shard: only together are they significant.
     code, output = merge(pets("0" * 6 + "1" * 14))
@@ -68,8 +68,9 @@ def test_the_shards_baseline_options_hold_unless_others_are_given(merge):
 def test_the_whole_is_proved_as_the_shards_were_told(merge):
     merge(pets(), "--vlm-update-baseline")
     worse = "0" + "1" * 19
-    assert merge(pets(worse))[0] == 0
-    assert merge(pets(worse), "--no-worse-than=1")[0] == 1
+    assert merge(pets(worse))[0] == 1
+    assert merge(pets(worse), "--vlm-no-gate")[0] == 0
+    assert merge(pets(worse), "--vlm-update-baseline")[0] == 1
     told = pets(worse, gating=Gating(no_worse_than=0))
     assert [merge(told, *options)[0] for options in ([], ["--no-worse-than=50"])] == [1, 0]
     code, output = merge(pets(worse), second=told)
@@ -95,8 +96,8 @@ def test_one_unsound_shard_fails_the_whole_and_is_not_recorded(merge, second):
 
 def test_a_partial_shard_makes_the_whole_partial(merge):
     merge(pets(), "--vlm-update-baseline")
-    assert "skipped: partial" in merge(pets("1" * 19 + "."))[1]
-    assert merge(pets("1" * 19 + "."), "--vlm-strict")[0] == 1
+    code, output = merge(pets("1" * 19 + "."))
+    assert (code, "FAILED: incomplete" in output) == (1, True)
 
 
 def test_a_refusal_writes_nothing(merge):

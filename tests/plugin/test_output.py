@@ -7,8 +7,6 @@ import pytest
 from tests.support.forking import run_pytest
 from tests.support.project import CHOOSER, ENCODER, output
 
-PROOF = "--vlm-no-worse-than=1"
-
 
 @pytest.fixture
 def recorded(project):
@@ -30,7 +28,7 @@ def screen_lines(lines):
 
 def test_a_green_run_fits_20_lines(recorded, workers):
     recorded.setenv("FAKE_VERSION", "2")
-    result, lines = run(recorded, "--vlm-strict", PROOF, *workers)
+    result, lines = run(recorded, *workers)
     assert result.ret == 0
     assert screen_lines(lines) <= 20
     assert lines[-3:-1] == [
@@ -45,12 +43,13 @@ def test_a_green_run_fits_20_lines(recorded, workers):
 
 def test_a_red_run_fits_40_lines_and_says_each_thing_once(recorded, workers):
     recorded.setenv("FAKE_WRONG", r"[jl] \d\.|t [12]\d?\.")
-    result, lines = run(recorded, "--vlm-strict", PROOF, *workers)
+    result, lines = run(recorded, *workers)
     assert result.ret == 1
     assert screen_lines(lines) <= 40
-    assert lines[-3:-1] == [
+    assert lines[-4:-1] == [
         "FAILED. Verdicts: 8 failed.",
         "To see the examples: vlmcomp report out",
+        f"To find the cause: vlmcomp explain ORIGINAL {ENCODER} --vlm-benchmark sugarcrepe",
     ]
     result.stdout.re_match_lines(
         [
@@ -63,10 +62,11 @@ def test_a_red_run_fits_40_lines_and_says_each_thing_once(recorded, workers):
     result.assert_outcomes(passed=280, failed=8)
 
 
-def test_a_warning_is_said_once_and_details_need_v(recorded):
+def test_a_gated_run_shows_totals_and_failures_and_details_need_v(recorded):
     recorded.setenv("FAKE_WRONG", r"swap_att 1\.")
     brief, _ = run(recorded)
-    assert output(brief).count("INCONCLUSIVE gate::") == 1
+    assert output(brief).count("FAILED gate::") == 1
+    assert "sugarcrepe/add_obj" not in output(brief)
     assert "Warning" not in output(brief)
     assert "warnings summary" not in output(brief)
     assert "protocol standard" not in output(brief)

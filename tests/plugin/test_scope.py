@@ -55,7 +55,7 @@ def test_a_skipped_file_may_name_what_another_names_too(project):
     assert (result.ret != 0, "pets/all" in output(result)) == (True, True)
 
 
-def test_a_gated_benchmark_is_not_left_out_by_being_newer(project, workers):
+def test_a_gated_benchmark_is_not_left_out_by_being_optional(project, workers):
     eval_file(project, "evals/test_a.py", "pets.csv", "valse")
     options = *gate(project, "pets", "valse"), *workers
     assert project.run(*options).ret == 1
@@ -118,7 +118,7 @@ def test_a_table_that_an_eval_file_names_runs_once(project):
     project.run("--vlm-benchmark=evals/pets.csv").assert_outcomes(passed=1, skipped=1)
 
 
-def test_a_newer_benchmark_runs_only_when_named(project):
+def test_an_optional_benchmark_runs_only_when_named(project):
     row = {"id": 0, "filename": project.image(0).name, "negative_caption": "false"}
     rows = json.dumps([row | {"caption": "true", "caption2": "true too"}])
     for subset in BUILT_IN["sugarcrepe_pp"]:
@@ -135,7 +135,7 @@ def test_a_newer_benchmark_runs_only_when_named(project):
         assert len(project.results()) == rows
 
 
-def test_a_table_may_keep_the_name_of_a_newer_benchmark(project):
+def test_a_table_may_keep_the_name_of_an_optional_benchmark(project):
     table(project, "evals/valse.csv")
     eval_file(project, "evals/test_a.py", "valse.csv")
     eval_file(project, "evals/test_b.py", "valse")

@@ -4,10 +4,11 @@ import pytest
 import yaml
 
 from pytest_vlmcomp.benchmarks.catalogue import OFFICIAL_ROWS
-from pytest_vlmcomp.gate.judging import GateOptions, check_baseline, gate_run
+from pytest_vlmcomp.gate.baseline import check_names, read_baseline
+from pytest_vlmcomp.gate.gating import gate_run
 from pytest_vlmcomp.models.presets import read_presets
 from pytest_vlmcomp.reports.published import PAPER_COLUMNS, published_figures
-from pytest_vlmcomp.results.run import Mode
+from pytest_vlmcomp.results.run import Gating
 from tests.support.reported import PAPER
 from tests.support.runs import COSINE, make_run, make_section
 
@@ -37,14 +38,9 @@ def test_a_threshold_is_the_published_figure_less_a_stated_margin(path):
         assert baseline["scorer"] == published.scorers[name.partition("/")[0]]
         assert f" {published.scores[name] - threshold:.1f} " in baseline["source"]
 
-    shots, _, demos = path.stem.partition("-shot")
-    gated = check_baseline(
-        path.parent.name,
-        Mode(int(shots), demos.removeprefix("-") or None),
-        GateOptions(BASELINES),
-        dict.fromkeys(OFFICIAL_ROWS, frozenset(PAPER_COLUMNS.values())),
-    )
-    assert gated == set(baseline["thresholds"])
+    read = read_baseline(path)
+    check_names(read, path, dict.fromkeys(OFFICIAL_ROWS, frozenset(PAPER_COLUMNS.values())))
+    assert read.named_metrics == list(baseline["thresholds"])
 
 
 @pytest.mark.parametrize(
@@ -58,5 +54,5 @@ def test_the_gate_applies_them(right, wrong, method, fails):
         subset_names={"sugarcrepe": tuple(OFFICIAL_ROWS["sugarcrepe"])},
         selection=("sugarcrepe/swap_obj",),
     )
-    [judgement] = gate_run(run, GateOptions(BASELINES, "paper-vit-b-32"))
+    [judgement] = gate_run(run, Gating(str(BASELINES), "paper-vit-b-32"))
     assert {verdict.status for verdict in judgement.verdicts} == {"failed" if fails else "passed"}
