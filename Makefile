@@ -1,17 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-QUICKSTART := evals/ --model smolvlm --shots 5 --vlm-benchmark shapes/objects --vlm-limit 32 \
-	--vlm-scorer yes --vlm-baseline quickstart
+QUICKSTART := evals/ --model smolvlm --vlm-baseline quickstart
 
 .PHONY: quickstart quickstart-baseline test test-all lint
 
 # Gate a real model on drawn scenes. The first run downloads it (0.5 GB).
 quickstart: .venv/installed
-	$(BIN)/pytest $(QUICKSTART) --vlm-strict
+	$(BIN)/pytest $(QUICKSTART)
 
 quickstart-baseline: .venv/installed
-	$(BIN)/pytest $(QUICKSTART) --vlm-dtype float32 --vlm-update-baseline
+	$(BIN)/pytest $(QUICKSTART) --shots 5 --vlm-benchmark shapes/objects --vlm-limit 32 \
+		--vlm-dtype float32 --vlm-update-baseline
 
 # One thread for each of the two workers.
 test: .venv/installed

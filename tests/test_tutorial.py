@@ -56,6 +56,9 @@ def test_the_pull_request_is_gated(monkeypatch, tmp_path):
     for line in ("init -q", "config user.name Test", "config user.email test@example.com"):
         assert run(f"git {line}") == 0
 
+    Path("evals").mkdir()
+    Path("evals/models.yaml").write_text(f"siglip: {{model: {json.dumps(f'hf:{trusted}')}}}")
+
     failed = []
     _install, *blocks = BLOCK.findall((ROOT / "docs/tutorial.md").read_text())
     for name, language, text in blocks:
@@ -65,15 +68,12 @@ def test_the_pull_request_is_gated(monkeypatch, tmp_path):
             path.write_text(re.sub(rf"{text.splitlines()[0]}\n.*\n", text, path.read_text()))
         else:
             path.parent.mkdir(exist_ok=True)
-            text = (
-                re.sub(r"siglip\b", json.dumps(f"hf:{trusted}"), text) if "@" not in text else text
-            )
             path.write_text(add_photos(text) if language == "csv" else text)
 
     # Other random weights are a model that cannot be shown to be no worse.
-    assert [("--vlm-strict" in line, code) for line, code in failed] == [(True, 1)]
+    assert [("@./tuned" in line, code) for line, code in failed] == [(True, 1)]
     assert Path("evals/mine.review.html").exists()
-    assert Path("vlmcomp-run/report.html").exists()
+    assert Path("run/report.html").exists()
 
     assert run(f"git clone -q . {tmp_path / 'runner'}") == 0
     monkeypatch.chdir(tmp_path / "runner")
@@ -83,3 +83,4 @@ def test_the_pull_request_is_gated(monkeypatch, tmp_path):
     code, summary = gate_in_ci("tuned-model")
     assert code == 1
     assert re.search("mine/all .* FAILED: (regressed|undecided)", summary)
+    assert "mine-retrieval/all" in summary

@@ -1,5 +1,5 @@
 # For `make quickstart`. The record beside this file is measured: `make quickstart-baseline`.
-# So few rows give the paired test little power, so a floor well above chance backs it up.
+# The threshold is a floor that holds whatever is recorded later.
 scorer: yes
 thresholds:
   shapes/objects: 70.0

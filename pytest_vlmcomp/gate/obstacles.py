@@ -25,7 +25,9 @@ def obstacle_to(
     name, sections = measured.name, measured.sections
     if unscored := [row for section in sections for row in section.outcomes if not row.is_scored]:
         # One line for each kind of error.
-        errors = {r.error: f"{r.example.subset}/{r.example.id}: {r.error}" for r in unscored[::-1]}
+        errors: dict[str | None, str] = {}
+        for row in unscored:
+            errors.setdefault(row.error, f"{row.example.subset}/{row.example.id}: {row.error}")
         lines = [f"{counted(len(unscored), 'example')} could not be scored."]
         return failure(name, "incomplete", "\n".join(lines + [*errors.values()][:_LINES_SHOWN]))
     if not is_gated:

@@ -41,6 +41,8 @@ class EarlyStop:
         """So many images at the start of the order have all their outcomes."""
 
     def add(self, outcome: Outcome) -> None:
+        if not outcome.is_scored:
+            return  # A rerun may still score it. If none does, the benchmark runs to its end.
         example, rows = outcome.example, self._order.rows
         self._outcomes[self._order.places[drawn_as(example)]][example.subset, example.id] = outcome
         while (
@@ -105,7 +107,7 @@ class EarlyStop:
         scored = replace(self._planned, sections=sections)
         recorded = sum(len(s.outcomes) for s in sections if recorded_subset(base, s))
         unchanged = sum(len(section.outcomes) for section in in_common(base, scored).sections)
-        if has_failed or scored.rows_without_scores or unchanged < recorded:
+        if has_failed or unchanged < recorded:
             return True
         ranges = []
         (metrics,) = metrics_with_limits(scored, self._baseline, base)

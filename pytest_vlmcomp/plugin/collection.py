@@ -188,7 +188,9 @@ class Collection:
             return []
         is_chosen = bool(settings.selection) or is_given_by_path(test)
         is_usual = runs_by_default(ref) and not self.request.recipes
-        if not (is_chosen or is_usual or name in self.request.gated):
+        # A table may have the name of a built-in benchmark that does not run by default.
+        is_gated = name in self.request.gated and self._refs.get(name, ref) == ref
+        if not (is_chosen or is_usual or is_gated):
             return []
         if self._refs.setdefault(name, ref) != ref:
             raise UsageError(

@@ -154,10 +154,13 @@ class Controller:
         return result
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        # With more shards than images, some have nothing to do.
-        empty = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
-        if empty and self._request.settings.shard and self._tasks:
-            session.exitstatus = pytest.ExitCode.OK
+        if self._tasks and self._selection and not self._selection.rows and not self._fatal:
+            # With more shards than images, some have nothing to do. Otherwise -k selected nothing.
+            code = pytest.ExitCode
+            is_spare = (
+                self._request.settings.shard and session.exitstatus == code.NO_TESTS_COLLECTED
+            )
+            session.exitstatus = code.OK if is_spare else code.NO_TESTS_COLLECTED
 
     @property
     def _can_resume(self) -> bool:
@@ -191,6 +194,8 @@ class Controller:
             if (plan.model.name, plan.mode.shots) not in served:
                 cause = "".join(message for _, message in plan.unavailable[:1])
                 return f"Nothing could be scored for {plan.model.name}, {plan.mode.name}. {cause}"
+        if not plans and (missing := self._request.gated - self._selection.named):
+            return f"Nothing was scored: the baseline gates {min(missing)}, and no test names it."
         if not plans and self._selection.named:
             name = min(self._selection.named)
             return f"Nothing was scored: {name} runs only when named, as by --vlm-benchmark {name}."

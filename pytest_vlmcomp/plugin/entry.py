@@ -72,11 +72,11 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 @pytest.fixture(scope="session")
-def vlm(pytestconfig: pytest.Config) -> Generator[Vlm]:
+def vlm(request: pytest.FixtureRequest) -> Generator[Vlm]:
     """The model under test. `vlm.evaluate(example)` returns the example's Outcome."""
     from pytest_vlmcomp.plugin.vlm import VLM_KEY
 
-    if VLM_KEY not in pytestconfig.stash:
+    if VLM_KEY not in request.config.stash:
         pytest.fail(_NO_MODEL, pytrace=False)
-    yield pytestconfig.stash[VLM_KEY]
-    pytestconfig.stash[VLM_KEY].unload()
+    yield request.config.stash[VLM_KEY]
+    request.config.stash[VLM_KEY].unload()

@@ -20,7 +20,7 @@ from pytest_vlmcomp.runs.request import Request
 from pytest_vlmcomp.runs.settings import Settings
 from pytest_vlmcomp.wording import counted, some
 
-_MANY_ROWS_ON_A_CPU = {"generative": 1_000, "contrastive": 20_000}
+_MANY_ROWS_ON_A_CPU = {"generative": 500, "contrastive": 20_000}
 _DOING_LESS = "To score fewer: --vlm-limit N, --vlm-benchmark NAME or, in a gate, --vlm-stop-early."
 
 
@@ -58,7 +58,7 @@ def preview(request: Request, selection: Selection, is_local: bool) -> Iterator[
         for subset, _ in plan.unavailable
     )
     if skipped:
-        yield f"Skipped for lack of data: {', '.join(skipped)}."
+        yield f"Skipped for lack of data: {', '.join(skipped)}. See `vlmcomp download`."
     idle = selection.named - {plan.benchmark for plan in selection.plans}
     optional = sorted(name for name in idle if request.recipes or not runs_by_default(name))
     if optional and not request.settings.selection:

@@ -108,7 +108,7 @@ def _next_steps(
 ) -> Iterator[str]:
     reasons = {verdict.reason for view in views for verdict in view.verdicts.values()}
     where = one_line(shlex.quote(str(folder)))
-    if folder and run.shard:
+    if folder and run.shard and not run.stopped:
         yield f"To gate all shards: vlmcomp merge {where} OTHER_SHARDS --out DIR"
     elif folder and len(views) > 1 and not any(v.judgement and v.judgement.failed for v in views):
         yield f"To compare them: vlmcomp table {where}"

@@ -204,8 +204,9 @@ def test_a_benchmark_that_went_missing_fails(recorded, paths):
     recorded.add_eval("shapes")
     source = recorded.path / "evals" / "test_sugarcrepe.py"
     source.write_text("import pytest\npytest.importorskip('absent')\n" + source.read_text())
-    assert recorded.run("--vlm-limit=2", paths=paths).ret != 0
-    assert recorded.verdicts()["sugarcrepe/all"] == "failure"
+    result = recorded.run("--vlm-limit=2", paths=paths)
+    assert result.ret == 1
+    assert "baseline gates" in output(result)
 
 
 def test_data_that_the_baseline_names_must_be_there(recorded):

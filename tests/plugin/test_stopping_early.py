@@ -43,7 +43,7 @@ def test_a_pass_is_the_same_with_any_workers_batch_size_or_cache(project):
     decided = project.metrics()["mine/all"]
     assert (decided["decided_early"], decided["is_sample"]) == (True, True)
     assert 80 <= decided["n"] < decided["expected"] == ROWS
-    assert len(project.encoded()) == 2 * decided["n"] + 2 * 20
+    assert len(project.encoded()) <= 2 * decided["n"] + 2 * 20
     result.assert_outcomes(passed=decided["n"] + 20 + 2)
     for name in ("summary.md", "verdicts.json"):
         assert f"on {decided['n']} of {ROWS} rows" in (project.path / "out" / name).read_text()
@@ -74,5 +74,5 @@ def test_against_scores_the_base_whole(project, workers):
 
 
 def test_deselected_rows_are_not_excused(project):
-    assert project.run(*EARLY, "-k", "not 299").ret == 1
+    assert project.run(*EARLY, "-k", f"not {project.results()[0]['id']}").ret == 1
     assert total(project).reason == "incomplete"

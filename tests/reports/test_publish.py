@@ -22,6 +22,10 @@ def tokens(markdown):
     return [token for block in blocks for token in (block, *(block.children or ()))]
 
 
+def unpadded(text):
+    return re.sub(" +", " ", text)
+
+
 def read_rows(folder):
     with (folder / "results.csv").open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
@@ -31,7 +35,7 @@ def read_rows(folder):
     ("run", "judgements", "status"),
     [
         (RUN, FAILED, "failed"),
-        (RUN, judged(verdict("pets/cats"), verdict("pets/all", "inconclusive")), "passed"),
+        (RUN, judged(verdict("pets/cats"), verdict("pets/all")), "passed"),
         (RUN, (), "not gated"),
         (RUN, judged(verdict("baseline", "passed", "recorded")), "recorded"),
         (RUN, judged(verdict("baseline", "skipped")), "not gated"),
@@ -51,7 +55,7 @@ def test_the_headline_is_never_greener_than_the_run(run, judgements, status):
 
 
 def test_the_summary_has_the_failure_and_the_table():
-    text = render_markdown(RUN, FAILED)
+    text = unpadded(render_markdown(RUN, FAILED))
     assert "**Failed:** pets/cats" in text
     assert re.search(
         r"\| pets/cats \| 50.0\* \| \S+ \| 4 \| 50.0 \| 80.0 \| FAILED: below threshold \|", text
@@ -85,7 +89,7 @@ def test_a_large_sweep_fits_a_comment_and_keeps_its_failure():
     text = render_markdown(run, judged(verdict("aro/coco_order", "failed"), model="m59"))
     assert 10_000 < len(text.encode()) < 65_536
     assert "**Failed:** m59 0-shot, aro/coco_order" in text
-    assert text.split("\n|")[3].startswith(" aro/coco_order | m59 |")
+    assert unpadded(text).split("\n|")[3].startswith(" aro/coco_order | m59 |")
     assert text.count("```") % 2 == 0
     assert text.count("<details>") == text.count("</details>")
     assert "left out" in text
@@ -159,8 +163,8 @@ def test_no_cell_is_a_formula(tmp_path, text):
 def test_the_summary_opens_with_the_changes_failures_first():
     run = make_run(make_section("11"), make_section("10", "pets/dogs"))
     fell = verdict("pets/dogs", "failed", "regressed", recorded=80.0, broken=[("dogs", "1")])
-    text = render_markdown(run, judged(verdict("pets/cats", recorded=100.0), fell))
+    text = unpadded(render_markdown(run, judged(verdict("pets/cats", recorded=100.0), fell)))
     header, _, first, second, _ = re.findall(r"(?m)^\|.*", text.partition("<details>")[0])
-    assert header == "| metric | before | after | change | rows | verdict |"
-    assert first == "| pets/dogs | 80.0 | 50.0 | -10.0 | 2 | FAILED: regressed |"
+    assert header == "| metric | before | after | change | at worst | rows | verdict |"
+    assert first == "| pets/dogs | 80.0 | 50.0 | -10.0 | -15.0 | 2 | FAILED: regressed |"
     assert second.startswith("| pets/cats")

@@ -67,9 +67,8 @@ def test_from_install_to_a_red_build(shared, shell, tmp_path):
     project = tmp_path / "project"
     where = shell("python -c 'import pytest_vlmcomp as p; print(p.__file__)'").stdout
     assert where.startswith(str(tmp_path))
-    _, init, rows, *steps = from_readme("sh", "vlmcomp init").splitlines()
-    few_rows = shlex.split(rows)[0].removeprefix("rows=").replace("limit 60", "limit 4")
-    record, gate, report = (step.replace("$rows", few_rows) for step in steps)
+    init, record, gate, report = from_readme("sh", "vlmcomp init").splitlines()
+    record = record.replace("limit 60", "limit 4")
     assert shell(init).returncode == 0
     assert shell(record).returncode == 0
     assert "identical" in shell(gate.replace("@./ckpt", "")).stdout
@@ -77,7 +76,7 @@ def test_from_install_to_a_red_build(shared, shell, tmp_path):
     save_damaged_checkpoint(project / "ckpt")
     red = shell(gate)
     assert red.returncode == 1
-    assert "FAILED gate::siglip::0-shot::shapes/objects" in red.stdout
+    assert "FAILED gate::siglip::0-shot::scenes/objects" in red.stdout
     assert "Warning" not in red.stdout + red.stderr
     assert shell(report).returncode == 0
     assert "undecided" in (project / "run" / "report.html").read_text()

@@ -1,4 +1,4 @@
-"""`no_worse_than` end to end, with SigLIP's trained weights on 50 photos."""
+"""The proof end to end, with SigLIP's trained weights on 50 photos."""
 
 import json
 
@@ -36,15 +36,16 @@ def save_with_4_bit_vision(folder):
 
 def test_int8_is_proved_and_4_bits_are_not(project, shared):
     def run(model, out, *args):
-        options = "--vlm-dtype=float32", "--vlm-baseline=siglip", "--vlm-strict"
-        code = project.run(*options, *args, model=model, out=out).ret
+        code = project.run("--vlm-baseline=siglip", *args, model=model, out=out).ret
         (judgement,) = read_judgements(project.path / out)
         return code, judgement.verdicts[-1].reason
 
     use_photos(project, shared / "data" / "sugarcrepe", 50)
     project.write("evals/models.yaml", "small: {model: siglip, quantize: int8}")
-    project.write("baselines/siglip/0-shot.yaml", "no_worse_than: 1")
-    assert run("siglip", "float32", "--vlm-update-baseline") == (0, "recorded")
+    assert run("siglip", "float32", "--vlm-dtype=float32", "--vlm-update-baseline") == (
+        0,
+        "recorded",
+    )
     assert run("small", "int8") == (0, "no worse")
     save_with_4_bit_vision(project.path / "damaged")
     assert run("siglip@damaged", "int4") in [(1, "undecided"), (1, "regressed")]

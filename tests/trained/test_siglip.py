@@ -24,7 +24,7 @@ def cosines(sample):
 @pytest.fixture(scope="module")
 def recorded(sample):
     assert sample.run("recorded", "siglip", "--vlm-update-baseline") == 0
-    assert sample.run("serial", "siglip", "--vlm-strict") == 0
+    assert sample.run("serial", "siglip") == 0
     return sample
 
 
@@ -43,7 +43,7 @@ def test_serial(recorded, cosines):
 
 
 def test_two_workers(recorded, cosines):
-    assert recorded.run("workers", "siglip", "-n2", "--vlm-no-cache", "--vlm-strict") == 0
+    assert recorded.run("workers", "siglip", "-n2", "--vlm-no-cache") == 0
     recorded.assert_close("workers", cosines, 1e-3)
     assert_like_serial(recorded, "workers")
 
@@ -62,7 +62,7 @@ def test_killed_three_times(recorded):
 
     def stored():
         with suppress(sqlite3.OperationalError), closing(sqlite3.connect(cache / FILE_NAME)) as db:
-            return db.execute("SELECT count(*) FROM scores").fetchone()[0]
+            return db.execute("SELECT count(*) FROM entries").fetchone()[0]
         return 0
 
     for rows in (100, 300, 500):
@@ -72,13 +72,13 @@ def test_killed_three_times(recorded):
         process.kill()
         assert process.wait() == -9
     kept = stored()
-    assert recorded.run("killed", "siglip", f"--vlm-cache={cache}", "--vlm-strict") == 0
+    assert recorded.run("killed", "siglip", f"--vlm-cache={cache}") == 0
     assert sum(bool(row.get("cached")) for row in recorded.results("killed").values()) >= kept
     assert_like_serial(recorded, "killed")
 
 
 def test_bfloat16_passes(recorded):
-    assert recorded.run("bfloat16", "siglip", "--vlm-strict", dtype="bfloat16") == 0
+    assert recorded.run("bfloat16", "siglip", dtype="bfloat16") == 0
     assert recorded.scores("bfloat16") != recorded.scores("serial")
 
 
