@@ -183,6 +183,9 @@ def _table(ref: str) -> TableRef | None:
     """The table that `ref` names, or None if it names a set or a benchmark."""
     path = Path(ref).expanduser()
     is_set = path.suffix.lower() in _SUFFIXES or (path / FILE_NAME).is_file()
+    if path.suffix.lower() == ".json" and path.is_file():
+        # JSON is YAML too, so a set may be written in it.
+        is_set = b'"demonstrations"' in path.read_bytes()
     if is_set or ref in (*BUILT_IN_SETS, *BUILT_IN):
         return None
     is_hub_id = ref.startswith(HUB_SCHEME)
