@@ -55,11 +55,14 @@ def open_clip_encoder(model: Any, transform: Any, tokenizer: Any) -> TorchEncode
 
 
 def _token_ids(tokenizer: Any, texts: Sequence[str]) -> list[tuple[Ids, bool]]:
-    rows = tokenizer(list(texts)).tolist()
-    return [
-        (tuple(ids), len(tokenizer.encode(text, add_special_tokens=True)) > len(ids))
-        for text, ids in zip(texts, rows, strict=True)
-    ]
+    empty, *rows = tokenizer(["", *texts]).tolist()
+
+    def is_cut(text: str, ids: list[int]) -> bool:
+        # Tokenising again is slow, and a row that ends in padding was not cut.
+        is_padded = ids[-2:] == empty[-2:]
+        return not is_padded and len(tokenizer.encode(text, add_special_tokens=True)) > len(ids)
+
+    return [(tuple(ids), is_cut(text, ids)) for text, ids in zip(texts, rows, strict=True)]
 
 
 def _preprocess(transform: Any, image: Image) -> Pixels:
