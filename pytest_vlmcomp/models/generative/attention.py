@@ -20,6 +20,8 @@ _GROWTH = 512
 _TILE_ROWS = 64
 _MASK_ALIGNMENT = 16
 """CUDA's kernel copies a mask whose rows are not aligned, once for each layer."""
+Tile = tuple[slice, slice | Tensor, Tensor]
+"""Some of a block's rows, the columns that any of them sees, and the mask between the two."""
 
 
 class KeyValueCache:
@@ -54,15 +56,6 @@ class KeyValueCache:
 
 
 @dataclass(frozen=True, slots=True)
-class Tile:
-    """Some of a block's rows, and the columns that any of them sees."""
-
-    rows: slice
-    columns: slice | Tensor
-    mask: Tensor
-
-
-@dataclass(frozen=True, slots=True)
 class Block:
     """Neighbouring tokens that attend to the cache and to each other."""
 
@@ -88,12 +81,12 @@ class Block:
 def _tiles_of(visible: Tensor, like: Tensor) -> Iterator[Tile]:
     """On a CPU, leave out the columns that a tile does not see: masked ones cost as much."""
     if not like.is_cpu or len(visible) <= _TILE_ROWS:
-        yield Tile(slice(None), slice(None), _mask(visible, like))
+        yield slice(None), slice(None), _mask(visible, like)
         return
     for start in range(0, len(visible), _TILE_ROWS):
         rows = slice(start, start + _TILE_ROWS)
         columns = visible[rows].any(0).nonzero()[:, 0]
-        yield Tile(rows, columns, _mask(visible[rows, columns], like))
+        yield rows, columns, _mask(visible[rows, columns], like)
 
 
 def _mask(visible: Tensor, like: Tensor) -> Tensor:
@@ -143,12 +136,12 @@ def _attend(
         rows = slice(rows.stop, rows.stop + block.size)
         seen = cache.with_new(module, key[0, :, rows], value[0, :, rows])
         queries, results = grouped[:, :, rows], output[0, rows].unflatten(1, (key.shape[1], -1))
-        for tile in block.tiles(options.get("sliding_window"), query):
-            keys, values = seen[:, None, :, tile.columns].expand(-1, len(grouped), -1, -1, -1)
+        for part, columns, mask in block.tiles(options.get("sliding_window"), query):
+            keys, values = seen[:, None, :, columns].expand(-1, len(grouped), -1, -1, -1)
             attended = scaled_dot_product_attention(
-                queries[:, :, tile.rows], keys, values, tile.mask, scale=scaling
+                queries[:, :, part], keys, values, mask, scale=scaling
             )
-            results[tile.rows] = attended.permute(2, 1, 0, 3)
+            results[part] = attended.permute(2, 1, 0, 3)
     if keep and len(blocks) > 1:
         cache.with_new(module, key[0], value[0])
     return output, None

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Collection, Generator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -52,6 +52,8 @@ class FeatureCache:
         self._network, self._codec = network, codec
         self._recent = LRUCache[int, Features](CACHE_BYTES, lambda one: one.embeddings.nbytes)
         self._on_disk: TowerCache | None = None
+        convolutions = (m for m in network.model.modules() if isinstance(m, torch.nn.Conv2d))
+        self._patch_embeddings = [m for m in convolutions if m.kernel_size == m.stride != (1, 1)]
 
     def reuse(self, store: FeatureStore) -> None:
         model, processor = self._network.model, self._codec.processor
@@ -120,7 +122,10 @@ class FeatureCache:
         """Run the model on the picture alone, and capture its language model's inputs."""
         network, core = self._network, expansion.core
         inputs = network.place(expansion.inputs)
-        _, given = network.arguments_of(network.model.get_decoder(), inputs)
+        with ExitStack() as hooks:
+            for module in self._patch_embeddings:
+                hooks.enter_context(module.register_forward_hook(_channels_last))
+            _, given = network.arguments_of(network.model.get_decoder(), inputs)
         _refuse_side_inputs(given, expansion.inputs.keys())
         positions = torch.arange(expansion.width)[None]
         if given.get("position_ids") is not None:
@@ -137,6 +142,11 @@ class FeatureCache:
         ids = inputs["input_ids"][0, core].clamp(max=last)
         words = ids.where((network.embed_words(ids) == embeddings[:, 0]).all(-1), -1).cpu()
         return Features(embeddings, words, positions - positions.min(), sees_next, expansion.edges)
+
+
+def _channels_last(_module: object, _inputs: object, output: Tensor) -> Tensor:
+    """SigLIP transposes its patches without a copy, so that every layer would otherwise copy."""
+    return output.contiguous(memory_format=torch.channels_last)
 
 
 def _sees_next(masks: Any, core: slice) -> Tensor:

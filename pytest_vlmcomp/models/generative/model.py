@@ -58,11 +58,7 @@ class HfGenerative:
             self._path = SharedPath(self._network, self._codec)
         # Shared decoding keeps no separate recurrent state for each reply.
         self._generating = plain if self._network.recurrent else self._path
-
-    @property
-    def shares(self) -> bool:
-        """Whether prompts take the shared path."""
-        return isinstance(self._path, SharedPath)
+        self.shares = self._path is not plain
 
     def reuse_features(self, store: FeatureStore) -> None:
         if isinstance(self._path, SharedPath):

@@ -57,11 +57,6 @@ class Network:
         ]
         """Linear attention layers, which carry a state from token to token."""
         self._with_offsets = [module for module in model.modules() if "rope_deltas" in vars(module)]
-        self._patch_embeddings = [
-            module
-            for module in model.modules()
-            if isinstance(module, torch.nn.Conv2d) and module.kernel_size == module.stride != (1, 1)
-        ]
         self.head = OutputHead(self)
 
     @contextmanager
@@ -71,8 +66,6 @@ class Network:
             # Models with multi-axis positions keep their last prompt's offsets.
             for module in self._with_offsets:
                 undo.callback(setattr, module, "rope_deltas", module.rope_deltas)
-            for module in self._patch_embeddings:
-                undo.enter_context(module.register_forward_hook(_channels_last))
             yield
 
     def hidden_states(self, inputs: Mapping[str, Any]) -> Tensor:
@@ -85,7 +78,7 @@ class Network:
         return embedded.to(self.device)
 
     def run_embedded(self, embeddings: Tensor, words: Indices, positions: Indices) -> Tensor:
-        """The hidden states of one sequence. Its arguments are as `Features` describes them."""
+        """Return the hidden states of one sequence. `Features` describes the arguments."""
         decoder, (first, *additions) = self.model.get_decoder(), embeddings.unbind(1)
         ids = send(positions if len(positions) == 1 else positions[:, None], self.device)
         inputs = {"inputs_embeds": first[None].contiguous(), "position_ids": ids}
@@ -127,11 +120,6 @@ class Network:
                 moved = send(value, self.device)
                 placed[name] = moved.to(self.dtype) if moved.is_floating_point() else moved
         return placed
-
-
-def _channels_last(_module: object, _inputs: object, output: Tensor) -> Tensor:
-    """SigLIP transposes its patches without a copy, so that every layer would otherwise copy."""
-    return output.contiguous(memory_format=torch.channels_last)
 
 
 class OutputHead:

@@ -98,6 +98,24 @@ def test_without_the_private_switch_of_attention_whole_prompts_run(load, prompts
     assert_allclose(all_scores(wrapped, prompts), expected, atol=1e-4)
 
 
+def test_a_tower_that_needs_its_own_memory_layout_runs_whole_prompts(load, prompts):
+    model, processor = load()
+    expected = all_scores(HfGenerative(model, processor), prompts)
+    convolution = model.model.vision_tower.embeddings.patch_embedding
+
+    class Viewing(torch.nn.Sequential):
+        weight = convolution.weight
+
+        def forward(self, pixels):
+            patches = super().forward(pixels)
+            return patches.view(-1).view_as(patches)
+
+    model.model.vision_tower.embeddings.patch_embedding = Viewing(convolution)
+    wrapped = HfGenerative(model, processor)
+    assert not wrapped.shares
+    assert_allclose(all_scores(wrapped, prompts), expected, atol=1e-4)
+
+
 def test_without_the_cache_of_linear_attention_whole_prompts_run(load, monkeypatch):
     monkeypatch.setattr(prefix, "cache_utils", SimpleNamespace())
     model, processor = load("qwen3_5")
