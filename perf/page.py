@@ -111,6 +111,7 @@ def use_page(folder: Path) -> None:
         for address in FILTERS:
             times = []
             for _ in range(5):
+                browser.evaluate(APPLY.format(""))  # The page does not redraw a view that it shows.
                 start = seconds()
                 browser.evaluate(APPLY.format(address))
                 times.append(1000 * (seconds() - start))

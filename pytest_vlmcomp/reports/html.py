@@ -31,6 +31,8 @@ FORMAT = 2
 _FRAME_BYTES = 20_000
 MOST_REFERENCES = 8
 """Each reference adds a row for every metric of every other condition."""
+MOST_PAIRED_ROWS = 500_000
+"""Pairing this many takes about 15 seconds, so a large page has fewer references."""
 LARGEST_PLAIN_DATA = 1_000_000
 """Smaller data is not compressed, so that `grep` finds a caption."""
 
@@ -100,7 +102,7 @@ def _figures(templates: jinja2.Environment, runs: Runs, conditions: list[Conditi
         ],
         compared=[
             [[] if new is old else _changes(old, new) for new in conditions]
-            for old in conditions[: MOST_REFERENCES if len(conditions) > 1 else 0]
+            for old in _references(conditions)
         ],
         commands=[
             command
@@ -115,6 +117,13 @@ def _figures(templates: jinja2.Environment, runs: Runs, conditions: list[Conditi
         footnotes=explain_marks(marks(metrics)),
         tables=[*side_by_side(list(map(_relabelled, conditions))), *breakdown_tables(conditions)],
     )
+
+
+def _references(conditions: list[Condition]) -> list[Condition]:
+    if len(conditions) < 2:
+        return []
+    rows = sum(len(section.outcomes) for c in conditions for section in c.view.run.sections)
+    return conditions[: min(MOST_REFERENCES, max(1, MOST_PAIRED_ROWS // max(1, rows)))]
 
 
 def _changes(old: Condition, new: Condition) -> list[tuple[str, Change | None]]:

@@ -71,6 +71,13 @@ def test_the_page_says_when_two_runs_have_different_rows(other, remark):
     assert remark in changes_on_page(make_section("111"), other)[:60]
 
 
+@pytest.mark.parametrize(("most_rows", "references"), [(100, 3), (12, 2), (1, 1)])
+def test_a_large_page_has_fewer_references(monkeypatch, most_rows, references):
+    monkeypatch.setattr("pytest_vlmcomp.reports.html.MOST_PAIRED_ROWS", most_rows)
+    run = Run(tuple(make_mode_run(make_section("10"), model=model) for model in "abc"))
+    assert page_of(run).count("<div data-reference=") == references
+
+
 def test_a_failed_gate_shows_the_command_that_explains_it():
     run = make_run(make_section("10"), spec="siglip@ckpt")
     lost = verdict("pets/all", "failed", "regressed", broken=[("cats", "1")])
