@@ -15,10 +15,8 @@ from tests.support.benchmark_files import png, put, sha256
 from tests.support.file_server import serving_downloads
 from tests.support.project import ENCODER, ROOT
 
-TABLE_1, TABLE_2 = (
-    shlex.split(block.replace("\\\n", ""))[1:]
-    for block in re.findall(r"```sh\n(.*?)```", (ROOT / "docs/paper.md").read_text(), re.DOTALL)[:2]
-)
+PAGE = (ROOT / "docs/paper.md").read_text().replace("\\\n", "")
+TABLE_1, TABLE_2 = map(shlex.split, re.findall(r"(?m)^pytest (.*)", PAGE)[:2])
 CONTRASTIVE = ["vit-b-16", "vit-b-32", "bigg-clipa", "siglip-256", "so-siglip"]
 
 # It knows the answers, but only when it is asked as the paper asked LLaVA.
