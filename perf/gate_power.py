@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_vlmcomp.gate.bounds import Pairs, bound_of
-from pytest_vlmcomp.gate.significance import holm, p_values
+from pytest_vlmcomp.results.bounds import Pairs, bound_of
 from pytest_vlmcomp.results.measurements import weights_of
+from pytest_vlmcomp.results.significance import holm, p_values
 
 CORRELATION = 0.02
 """Of two flips on one image. It is 0.009 between GPT-4V's two runs on all of SugarCrepe, and from

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_vlmcomp.gate.bounds import Pairs, bound_of, images_to_decide
-from pytest_vlmcomp.gate.significance import p_values
+from pytest_vlmcomp.results.bounds import Pairs, bound_of, images_to_decide
+from pytest_vlmcomp.results.significance import p_values
 
 LIMIT = 1.0
 IMAGES = (25, 50, 100, 250, 500, 1000, 5000)

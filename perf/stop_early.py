@@ -25,13 +25,13 @@ from perf.gate_speed import section
 from pytest_vlmcomp.examples.example import Subset
 from pytest_vlmcomp.examples.sampling import drawn_as
 from pytest_vlmcomp.gate.baseline import Baseline
-from pytest_vlmcomp.gate.bounds import bound_of
-from pytest_vlmcomp.gate.drawing import draw_order
 from pytest_vlmcomp.gate.judging import judge
 from pytest_vlmcomp.gate.record import record_of
-from pytest_vlmcomp.gate.sequential import is_ruled_out
-from pytest_vlmcomp.gate.stopping import EarlyStop
+from pytest_vlmcomp.results.bounds import bound_of
 from pytest_vlmcomp.results.run import Mode, ModeRun
+from pytest_vlmcomp.results.sequential import is_ruled_out
+from pytest_vlmcomp.stopping.order import draw_order
+from pytest_vlmcomp.stopping.watching import EarlyStop
 
 FREE_MODEL = """
 import os, zlib

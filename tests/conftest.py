@@ -1,5 +1,6 @@
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,16 @@ def pytest_runtest_makereport(item):
         report.outcome = "failed"
         report.longrepr = f"Skipped although VLMCOMP_TEST_DATA is set: {report.longrepr}"
     return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line on what was skipped. Each reason says what the tests need."""
+    skipped = terminalreporter.stats.get("skipped", ())
+    reasons = Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
+    if reasons:
+        parts = ", ".join(f"{count} ({reason})" for reason, count in reasons.most_common())
+        how = "docs/architecture.md#the-projects-tests says how to run them."
+        terminalreporter.write_line(f"Skipped {parts}. {how}")
 
 
 @pytest.fixture

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_vlmcomp.examples.measure import Measure
-from pytest_vlmcomp.gate import bounds
 from pytest_vlmcomp.gate.baseline import Baseline
-from pytest_vlmcomp.gate.bounds import Pairs
 from pytest_vlmcomp.gate.obstacles import obstacle_to
 from pytest_vlmcomp.gate.pairing import pair
 from pytest_vlmcomp.gate.record import Record, accuracies_in, recorded_subset
-from pytest_vlmcomp.gate.sequential import mean_at_most
-from pytest_vlmcomp.gate.significance import FALSE_ALARM_RATE, holm
 from pytest_vlmcomp.gate.verdict import Change, Verdict
+from pytest_vlmcomp.results import bounds
+from pytest_vlmcomp.results.bounds import Pairs
 from pytest_vlmcomp.results.measurements import Measurement, measurements_of, pooled
 from pytest_vlmcomp.results.run import ModeRun
+from pytest_vlmcomp.results.sequential import mean_at_most
+from pytest_vlmcomp.results.significance import FALSE_ALARM_RATE, holm
 from pytest_vlmcomp.wording import apart, counted, points, some
 
 MANY_IMAGES = 1000
@@ -43,14 +43,19 @@ class Limits:
         return self.is_recorded or self.must_prove or self.max_drop is not None
 
 
-def judge(run: ModeRun, baseline: Baseline, base: Record) -> list[Verdict]:
-    """A verdict on each metric of the run that is gated, or that has a row with no score."""
+def judge(run: ModeRun, baseline: Baseline, base: Record, is_common: bool = False) -> list[Verdict]:
+    """A verdict on each metric of the run that is gated, or that has a row with no score.
+
+    `is_common` says that the run was cut to the rows that the base has too, so nothing is missing.
+    """
     verdicts = []
     for metrics in metrics_with_limits(run, baseline, base):
         obstacles, paired = {}, {}
         for measured, limits in metrics:
             is_gated = limits.needs_base or limits.threshold is not None
-            if found := obstacle_to(measured, baseline, base, is_gated, limits.needs_base):
+            if not is_common and (
+                found := obstacle_to(measured, baseline, base, is_gated, limits.needs_base)
+            ):
                 obstacles[measured.name] = found
             elif limits.needs_base and measured.outcomes:
                 paired[measured.name] = pair(base, run, measured)

@@ -1,23 +1,18 @@
 """Setting a metric beside its base, row by row. Every change that is shown is made here."""
 
 from dataclasses import replace
-from itertools import compress
 
 import numpy as np
 
-from pytest_vlmcomp.gate.bounds import Pairs, bound_of
 from pytest_vlmcomp.gate.record import (
     RIGHT_MARKS,
     Record,
-    RecordedSubset,
-    data_digest,
     record_of,
     recorded_subset,
 )
-from pytest_vlmcomp.gate.sequential import mean_at_most
-from pytest_vlmcomp.gate.significance import p_values
 from pytest_vlmcomp.gate.verdict import Change
 from pytest_vlmcomp.models.spec import weight_facts
+from pytest_vlmcomp.results.bounds import Pairs, bound_of
 from pytest_vlmcomp.results.measurements import (
     Flags,
     Floats,
@@ -27,6 +22,8 @@ from pytest_vlmcomp.results.measurements import (
 )
 from pytest_vlmcomp.results.names import id_order
 from pytest_vlmcomp.results.run import ModeRun, Section
+from pytest_vlmcomp.results.sequential import mean_at_most
+from pytest_vlmcomp.results.significance import p_values
 
 
 def pair(base: Record, candidate: ModeRun, measured: Measurement) -> tuple[Pairs, Change]:
@@ -97,29 +94,6 @@ def in_common(base: Record, run: ModeRun, same_method: bool = False) -> ModeRun:
         return replace(section, outcomes=kept) if kept else None
 
     return replace(run, sections=tuple(filter(None, map(cut, run.sections))))
-
-
-def rows_in(base: Record, common: ModeRun) -> Record:
-    """The base with only the rows of a run that `in_common` gave."""
-    subsets: dict[str, dict[str, RecordedSubset]] = {}
-    for section in common.sections:
-        recorded = base[section.benchmark].subsets[section.subset]
-        ids = {row.example.id for row in section.outcomes}
-        keep = [name in ids for name in recorded.ids]
-        margins = recorded.margins and replace(
-            recorded.margins,
-            captions=tuple(compress(recorded.margins.captions, keep)),
-            images=tuple(compress(recorded.margins.images, keep)),
-        )
-        subsets.setdefault(section.benchmark, {})[section.subset] = replace(
-            recorded,
-            digest=data_digest(section),
-            ids=tuple(compress(recorded.ids, keep)),
-            outcomes="".join(compress(recorded.outcomes, keep)),
-            contents=tuple(compress(recorded.contents, keep)),
-            margins=margins,
-        )
-    return {name: replace(base[name], subsets=own) for name, own in subsets.items()}
 
 
 def _in_base(base: Record, measured: Measurement) -> tuple[Flags, Floats | None]:

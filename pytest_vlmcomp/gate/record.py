@@ -4,7 +4,7 @@ A record file loads as the same thing that `record_of` gives for a run.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -137,6 +137,7 @@ def _recorded(run: ModeRun, section: Section, made: str) -> RecordedSubset:
     # By id, so that neither sharding nor sorting a table changes the file.
     rows = sorted(section.outcomes, key=lambda outcome: id_order(outcome.example.id))
     metrics = [measurement_of(section, measure) for measure in section.measures]
+    exact = np.array([[row.margin(across) for row in rows] for across in ("captions", "images")])
     return RecordedSubset(
         model=run.model,
         model_facts=dict(sorted(run.model_facts.items())),
@@ -147,17 +148,16 @@ def _recorded(run: ModeRun, section: Section, made: str) -> RecordedSubset:
         accuracy={measured.name: measured.accuracy for measured in metrics},
         digest=data_digest(section),
         ids=tuple(row.example.id for row in rows),
-        outcomes="".join(map(_mark, rows)),
+        outcomes="".join(map(_mark, rows, *exact.tolist())),
         contents=tuple(map(_short_content, rows)),
         has_main=section.main.is_main,
-        margins=_margins(rows) if rows else None,
+        margins=_margins(exact) if rows else None,
         spec="" if re.search(r"(^|[@:])[/~]", run.spec) else run.spec,
         made=made,
     )
 
 
-def _margins(rows: Sequence[Outcome]) -> Margins:
-    exact = np.array([[row.margin(across) for row in rows] for across in ("captions", "images")])
+def _margins(exact: Floats) -> Margins:
     unit = float(np.abs(exact[np.isfinite(exact)]).max(initial=0)) / 1000 or 1.0
     captions, images = (
         tuple(float(f"{m:.4g}") for m in column.tolist()) if np.isfinite(column).any() else ()
@@ -166,9 +166,11 @@ def _margins(rows: Sequence[Outcome]) -> Margins:
     return Margins(unit, captions, images)
 
 
-def _mark(outcome: Outcome) -> str:
+def _mark(outcome: Outcome, *margins: float) -> str:
+    """Takes the row's margins across captions and across images."""
     if not outcome.example.counted:
         return NOT_COUNTED
-    if outcome.text_correct:
-        return "1" if outcome.image_correct else "t"
-    return "i" if len(outcome.example.images) > 1 and outcome.image_correct else "0"
+    text, image = (margin > 0 or (margin == 0 and outcome.ties_win) for margin in margins)
+    if text:
+        return "1" if image else "t"
+    return "i" if image and len(outcome.example.images) > 1 else "0"

@@ -10,7 +10,7 @@ from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.files.storage import cache_home, digest_of
 from pytest_vlmcomp.gate.folder import BaselineFiles, load_files
 from pytest_vlmcomp.gate.judging import judge
-from pytest_vlmcomp.gate.pairing import in_common, rows_in
+from pytest_vlmcomp.gate.pairing import in_common
 from pytest_vlmcomp.gate.record import Record, record_of, recorded_subset
 from pytest_vlmcomp.gate.record_file import read_record, write_record
 from pytest_vlmcomp.gate.scope import judge_absent
@@ -77,8 +77,8 @@ def _check(
         ):
             return verdicts, None
         return verdicts, f"it is of other weights, and no row can be compared. {_ACCEPT}"
-    limits = files.baseline.model_copy(update={"thresholds": {}, "rows": {}})
-    changes = judge(common, limits, rows_in(files.record, common))
+    limits = files.baseline.model_copy(update={"thresholds": {}})
+    changes = judge(common, limits, files.record, is_common=True)
     if all(same_weights(each.model_facts, mode_run.model_facts) for each in old):
         # The same weights need no proof, but may still have been run in a way that harms them.
         changes = [verdict for verdict in changes if verdict.reason != "undecided"]

@@ -24,7 +24,6 @@ from pytest_vlmcomp.errors import UsageError, VlmcompError, unknown_name
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.examples.sampling import drawn_as
 from pytest_vlmcomp.files.storage import cache_home
-from pytest_vlmcomp.gate.drawing import DrawOrder, draw_order
 from pytest_vlmcomp.plugin.exchange import Exchange, Selection
 from pytest_vlmcomp.plugin.invocation import given_paths, project_folder
 from pytest_vlmcomp.plugin.options import MARKER
@@ -37,6 +36,7 @@ from pytest_vlmcomp.runs.request import Request
 from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE
 from pytest_vlmcomp.runs.showing import is_named
 from pytest_vlmcomp.runs.tasks import Plan, Row, cut, image_of, in_shard, rows_of, work_order
+from pytest_vlmcomp.stopping.order import DrawOrder, draw_order
 from pytest_vlmcomp.tables.reference import TableRef
 
 # pytest would add a skipped item for an empty list of parameters. This one is dropped instead.

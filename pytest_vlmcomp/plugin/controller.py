@@ -10,7 +10,6 @@ import pytest
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.files.redaction import redact_command
 from pytest_vlmcomp.gate.gating import gate_run
-from pytest_vlmcomp.gate.stopping import EarlyStop
 from pytest_vlmcomp.gate.verdict import Judgement, write_judgements
 from pytest_vlmcomp.plugin.console import Console, as_usage_error
 from pytest_vlmcomp.plugin.exchange import ATTRIBUTE, ItemResult, RowKey, Selection
@@ -30,6 +29,7 @@ from pytest_vlmcomp.runs.gathering import Collector
 from pytest_vlmcomp.runs.request import Request
 from pytest_vlmcomp.runs.signals import sigterm_ignored
 from pytest_vlmcomp.runs.tasks import Row, Task
+from pytest_vlmcomp.stopping.watching import EarlyStop
 from pytest_vlmcomp.wording import counted, seen_from
 
 

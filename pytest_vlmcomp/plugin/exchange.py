@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from filelock import FileLock
 
 from pytest_vlmcomp.files.storage import digest_of
-from pytest_vlmcomp.gate.drawing import DrawOrder
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.runs.evaluator import ScoringStats
 from pytest_vlmcomp.runs.tasks import Plan, Row
+from pytest_vlmcomp.stopping.order import DrawOrder
 
 RowKey = tuple[str, int]
 """A task's key and the index of one of its examples."""

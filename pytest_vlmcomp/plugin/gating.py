@@ -5,16 +5,16 @@ from functools import partial
 
 from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
 from pytest_vlmcomp.gate.baseline import check_names
-from pytest_vlmcomp.gate.bounds import FEWEST_IMAGES
 from pytest_vlmcomp.gate.folder import load_files
 from pytest_vlmcomp.gate.record import Record, record_of
-from pytest_vlmcomp.gate.stopping import EarlyStop
 from pytest_vlmcomp.gate.updating import check_one_model_per_record
 from pytest_vlmcomp.plugin.exchange import Selection
+from pytest_vlmcomp.results.bounds import FEWEST_IMAGES
 from pytest_vlmcomp.results.run import Gating
 from pytest_vlmcomp.runs.gathering import Collector, by_model_and_mode
 from pytest_vlmcomp.runs.request import Request
 from pytest_vlmcomp.runs.tasks import Plan
+from pytest_vlmcomp.stopping.watching import EarlyStop
 from pytest_vlmcomp.wording import counted
 
 

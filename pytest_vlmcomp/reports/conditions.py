@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_vlmcomp.gate.significance import FALSE_ALARM_RATE
 from pytest_vlmcomp.gate.verdict import Change, Judgement
 from pytest_vlmcomp.reports.view import ModeView
 from pytest_vlmcomp.results.measurements import Measurement, measurements_of
 from pytest_vlmcomp.results.metrics import metric_of
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import ModeRun, Run
+from pytest_vlmcomp.results.significance import FALSE_ALARM_RATE
 
 Runs = Mapping[str, tuple[Run, Sequence[Judgement]]]
 """Each run with its verdicts, by a name for people."""

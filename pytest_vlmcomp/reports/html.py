@@ -16,7 +16,6 @@ import jinja2
 from markupsafe import Markup
 
 from pytest_vlmcomp.gate.pairing import changes_between
-from pytest_vlmcomp.gate.significance import FALSE_ALARM_RATE
 from pytest_vlmcomp.gate.verdict import Change
 from pytest_vlmcomp.reports.breakdown_tables import breakdown_tables
 from pytest_vlmcomp.reports.conditions import Condition, Runs, conditions_of, finding_of
@@ -26,6 +25,7 @@ from pytest_vlmcomp.reports.side_by_side import side_by_side
 from pytest_vlmcomp.reports.table import Best, early_stop_notes, explain_marks, marks
 from pytest_vlmcomp.reports.thumbnails import Pictures, make_thumbnails
 from pytest_vlmcomp.reports.view import ModeView, explain_commands, findings, headline
+from pytest_vlmcomp.results.significance import FALSE_ALARM_RATE
 
 FORMAT = 2
 _FRAME_BYTES = 20_000

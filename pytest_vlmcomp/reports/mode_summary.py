@@ -72,7 +72,14 @@ def score_table(
         }
         for view, name, verdict in entries
     ]
-    columns = ("accuracy", "95% interval", "rows", "chance", "shorter", "text only")
+    columns: tuple[str, ...] = (
+        "accuracy",
+        "95% interval",
+        "rows",
+        "chance",
+        "shorter",
+        "text only",
+    )
     if any(map(_has_record, views)):
         rows = [row | {"after": row.get("accuracy", "")} for row in rows]
         columns = ("before", "after", "change", "at worst", "rows")

@@ -10,8 +10,8 @@ from scipy.stats import beta
 from perf import gate_proof
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import Rules
-from pytest_vlmcomp.gate.bounds import Pairs, bound_of, images_to_decide
 from pytest_vlmcomp.gate.comparing import compare
+from pytest_vlmcomp.results.bounds import Pairs, bound_of, images_to_decide
 from tests.support.runs import make_run, make_section, scored
 
 

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from pytest_vlmcomp.examples.sampling import drawn_as
-from pytest_vlmcomp.gate.bounds import bisect
+from pytest_vlmcomp.results.bounds import bisect
 from pytest_vlmcomp.results.measurements import Floats, Labels, Measurement, labels_of
 
 EARLY_ERROR_RATE = 0.01

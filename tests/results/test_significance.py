@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from pytest_vlmcomp.gate.bounds import Pairs
-from pytest_vlmcomp.gate.significance import SMALLEST_P, holm, p_values
+from pytest_vlmcomp.results.bounds import Pairs
 from pytest_vlmcomp.results.measurements import weights_of
+from pytest_vlmcomp.results.significance import SMALLEST_P, holm, p_values
 
 
 def drop_p_value(*arrays):

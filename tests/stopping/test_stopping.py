@@ -8,9 +8,9 @@ import pytest
 from perf import stop_early
 from pytest_vlmcomp.examples.example import Rules
 from pytest_vlmcomp.gate.baseline import Baseline
-from pytest_vlmcomp.gate.drawing import IMAGES_PER_METRIC
 from pytest_vlmcomp.gate.judging import judge
 from pytest_vlmcomp.gate.record import record_of
+from pytest_vlmcomp.stopping.order import IMAGES_PER_METRIC
 from tests.support.runs import make_mode_run, make_section, with_outcomes
 
 STEADY = "1111111110" * 150

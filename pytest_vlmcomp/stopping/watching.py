@@ -10,13 +10,13 @@ from functools import cached_property
 
 from pytest_vlmcomp.examples.sampling import drawn_as
 from pytest_vlmcomp.gate.baseline import Baseline
-from pytest_vlmcomp.gate.drawing import DrawOrder, Look
 from pytest_vlmcomp.gate.judging import Limits, accuracy_range, metrics_with_limits
 from pytest_vlmcomp.gate.obstacles import obstacle_to
 from pytest_vlmcomp.gate.pairing import in_common, pair
 from pytest_vlmcomp.gate.record import Record, recorded_subset
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import ModeRun, Section
+from pytest_vlmcomp.stopping.order import DrawOrder, Look
 
 
 class EarlyStop:

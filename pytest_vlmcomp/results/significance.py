@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from pytest_vlmcomp.gate.bounds import Pairs
+from pytest_vlmcomp.results.bounds import Pairs
 from pytest_vlmcomp.results.measurements import Floats, Labels
 
 FALSE_ALARM_RATE = 0.05
