@@ -317,11 +317,8 @@ def tiny_gemma3(folder, seed=0, context=4096) -> Path:
     return _save(folder, seed, config, processor)
 
 
-def tiny_gemma4(folder, seed=1, context=4096) -> Path:
-    """Gemma 4's small models: embeddings for each layer, and layers that reuse earlier keys.
-
-    With seed 0 it generates its image placeholder, which `generate` then reads as padding.
-    """
+def tiny_gemma4(folder, seed=0, context=4096) -> Path:
+    """Gemma 4's small models: embeddings for each layer, and layers that reuse earlier keys."""
     text = {"hidden_size_per_layer_input": 8, "num_kv_shared_layers": 2}
     return _gemma4(folder, seed, context, GEMMA4_TEMPLATE, text)
 
@@ -379,6 +376,15 @@ def _gemma4(folder, seed, context, chat, text):
         **{f"{name}_id": tokenizer.convert_tokens_to_ids(x) for name, x in names.items()},
     )
     return _save(folder, seed, config, processor)
+
+
+def _tame_gemma4(model, config):
+    # With weights of 1, its many norms would magnify 16-bit rounding far beyond other families'.
+    for name, weight in model.named_parameters():
+        if "norm" in name and ("post_" in name or "q_norm" in name):
+            weight.fill_(0.3)
+    # A trained model never generates a placeholder, which `generate` would read as padding.
+    model.lm_head.weight[[config.image_token_id, config.video_token_id, config.audio_token_id]] = 0
 
 
 def tiny_internvl(folder, seed=0, context=4096) -> Path:
@@ -557,6 +563,8 @@ def _save(folder, seed, config, processor):
                 weight.normal_(std=weight[0].numel() ** -0.5)
             elif weight.numel() == 1:  # A gate, which starts shut.
                 weight.fill_(1)
+        if config.model_type == "gemma4":
+            _tame_gemma4(model, config)
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return Path(folder)
