@@ -1,0 +1,1 @@
+"""Finding out why a candidate scores otherwise than its base: `vlmcomp explain`."""

@@ -1,0 +1,105 @@
+"""The three steps: what differs on paper, faults in the weights, and faults in the input."""
+
+import sys
+from functools import cache, partial
+
+from torch import nn
+
+from pytest_vlmcomp.errors import VlmcompError
+from pytest_vlmcomp.explaining.differences import differences, own_suspects
+from pytest_vlmcomp.explaining.explanation import Cause, Explanation
+from pytest_vlmcomp.explaining.inputs import input_faults
+from pytest_vlmcomp.explaining.layers import changed_layers, tower_of
+from pytest_vlmcomp.explaining.suspects import BGR, usual_suspects
+from pytest_vlmcomp.explaining.trials import Model, Scores, Trials, squared
+from pytest_vlmcomp.explaining.weights import Finding, Layers, weight_faults
+
+NEGLIGIBLE = {"contrastive": 0.04, "generative": 0.15}
+"""Rounding to 8 bits can cause this much change. A language model's layers amplify it."""
+
+
+def diagnose(
+    base: Model, candidate: Model, after: Scores, trials: Trials, sample: str
+) -> Explanation:
+    """`after` is the candidate's scores."""
+    before, least = trials.replay(base), NEGLIGIBLE[str(trials.task.model.kind)]
+    if not (scale := squared(before)):
+        raise VlmcompError(f"{base.name} gives every caption the same score on {sample}.")
+    negligible, change = least**2 * scale, (squared(after - before) / scale) ** 0.5
+    alike = _are_alike(base, candidate)
+    layers = list(changed_layers(base.network, candidate.network)) if alike else []
+    report = partial(
+        Explanation, change=change, differences=(*differences(base, candidate, layers),)
+    )
+    moved = f"On {sample}, the scores moved by {change:.1%} of their spread"
+    if change <= least:
+        return report(causes=(), summary=f"{moved}, which is too little to matter.")
+
+    @cache
+    def restored(some: Layers) -> Scores:
+        return trials.put_back(candidate, list(some)) if some else after
+
+    # With all the base's layers back, what is left of the change comes from the input.
+    own = list(own_suspects(base, candidate)) if alike else []
+    repaired = restored(Layers(layers))
+    findings = []
+    if layers:
+        progress("Putting the base's layers back into the candidate")
+        findings = list(
+            weight_faults(
+                lambda some: squared(restored(some) - repaired),
+                layers,
+                lambda layer: tower_of(layer.name, candidate.network),
+                negligible,
+            )
+        )
+    total = max(squared(after - before), squared(after - repaired) + squared(repaired - before))
+    replay = partial(trials.replay, base)
+    faults = []
+    if squared(repaired - before) > negligible:
+        progress("Replaying faults in the input on the base")
+        families = [*own, *usual_suspects(base.network, base.processor)]
+        faults = input_faults(replay, families, repaired, negligible)
+    elif len(findings) == 1 and _reads_pixels(findings[0]):
+        # Converters fold the channel order into the first convolution.
+        faults = input_faults(replay, [[BGR]], after, negligible)
+        findings = [] if faults else findings
+
+    spread = [finding for finding in findings if finding.is_spread]
+    # A whole tower is blamed only for well over what rounding does, and if it is the only one.
+    blamed = [f for f in findings if not f.is_spread or (spread == [f] and f.gain > 4 * negligible)]
+    found = [(suspect.name, gain, suspect.fix) for suspect, gain in faults]
+    found += [(finding.name, finding.gain, _fix(finding)) for finding in blamed]
+    causes = [Cause(name, min(1.0, gain / total), fix) for name, gain, fix in found if gain > 0]
+    causes.sort(key=lambda cause: -cause.share)
+    if causes:
+        verdict = "To undo that:"
+    elif spread:
+        shares = ", ".join(f"`{each.name}` {each.gain / total:.0%}" for each in spread)
+        verdict = f"The change is spread over many layers, and none stands out: {shares}."
+    else:
+        weights = (
+            "" if alike else " Layers were not compared: that needs one architecture and dtype."
+        )
+        verdict = f"None of the faults that were tried explains it.{weights}"
+    return report(causes=tuple(causes), summary=f"{moved}. {verdict}")
+
+
+def _are_alike(base: Model, candidate: Model) -> bool:
+    is_same_class = base.network is not None and type(base.network) is type(candidate.network)
+    return is_same_class and base.facts["dtype"] == candidate.facts["dtype"]
+
+
+def _reads_pixels(finding: Finding) -> bool:
+    return all(isinstance(layer.put_back[2], nn.Conv2d) for layer in finding.layers)
+
+
+def _fix(finding: Finding) -> str:
+    where = " (the change is spread over its layers)" if finding.is_spread else ""
+    if max(finding.layers, key=lambda layer: layer.distance).is_quantised:
+        return f"Keep `{finding.name}` unquantised{where}"
+    return f"Restore `{finding.name}` from the base{where}"
+
+
+def progress(step: str) -> None:
+    print(f"{step} ...", file=sys.stderr, flush=True)

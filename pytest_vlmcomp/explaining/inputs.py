@@ -1,0 +1,60 @@
+"""Finding faults in the input: which suspects make the base score as the candidate does."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from pytest_vlmcomp.explaining.suspects import Family, Suspect
+from pytest_vlmcomp.explaining.trials import CannotScore, Scores, squared
+
+_FEWEST_SCORES = 16
+"""Fewer could match a suspect's by chance."""
+_RESEMBLES = 0.3
+"""The correlation with the change from which a family is replayed in all its degrees."""
+_SOME, _MOST, _NEARLY_ALL = 0.25, 0.5, 0.9
+"""Parts of the change: to look for a second fault, to name one, and to stop looking."""
+
+
+def input_faults(
+    replay: Callable[[Sequence[Suspect]], Scores],
+    families: Sequence[Family],
+    target: Scores,
+    negligible: float,
+) -> list[tuple[Suspect, float]]:
+    """Up to two faults, each with how much it lowers the squared distance from the target."""
+    suspects, base = [suspect for family in families for suspect in family], replay(())
+
+    @cache
+    def scores(*chosen: Suspect) -> Scores:
+        try:
+            return replay(sorted(chosen, key=suspects.index))
+        except CannotScore:  # Such as an image size that the base does not take.
+            return base
+
+    def pattern(change: Scores) -> Scores:
+        """Any heavy damage flattens the scores, so only the rest of a change is evidence."""
+        return change - base * (change @ base) / (base @ base)
+
+    def left(*chosen: Suspect) -> float:
+        return squared(pattern(target - scores(*chosen)))
+
+    def likeliest(*known: Suspect) -> Suspect:
+        rest, tried = pattern(target - scores(*known)), []
+        names = [suspect.name for suspect in known]
+        for family in families:
+            for suspect in (each for each in family if each.name not in names):
+                tried.append(suspect)
+                if left(*known, suspect) <= (1 - _NEARLY_ALL) * left(*known):
+                    return suspect
+                effect = pattern(scores(*known, suspect) - scores(*known))
+                by_chance = _RESEMBLES * (squared(effect) * squared(rest)) ** 0.5
+                if suspect is family[0] and rest @ effect <= by_chance:
+                    break
+        return min(tried, key=lambda suspect: left(*known, suspect), default=suspects[0])
+
+    if len(base) < _FEWEST_SCORES or left(first := likeliest()) > (1 - _SOME) * left():
+        return []
+    rest = squared(target - scores(first))
+    found = [(first, squared(target - base) - rest)]
+    if rest > negligible and left(first, second := likeliest(first)) <= (1 - _MOST) * left(first):
+        return [*found, (second, rest - squared(target - scores(first, second)))]
+    return found if left(first) <= (1 - _MOST) * left() else []
