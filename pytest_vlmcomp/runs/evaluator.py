@@ -172,10 +172,10 @@ class Evaluator:
         usage["rechecked_rows"] = usage.get("rechecked_rows", 0) + len(cached)
         for batch in self._score({key: jobs[key] for key in cached}):
             for key, fresh in batch.items():
-                spec = jobs[key][0].model
+                task = jobs[key][0]
                 if isinstance(fresh, str):
-                    raise VlmcompError(f"{spec.name} now fails on a row that is cached: {fresh}")
-                if not agree(cached[key], fresh, is_cosine=spec.kind == "contrastive"):
+                    raise VlmcompError(f"{task.model.name} now fails on a cached row: {fresh}")
+                if not agree(cached[key], fresh, task.scorer.name):
                     self._cache.store.delete(self._model_digest)
                     self._found_stale = True
                     return False

@@ -17,7 +17,7 @@ CHECKS = 8
 
 # Half precision and the rest of a batch move a score by less than these.
 _COSINE_TOLERANCE = 0.005
-_LOG_PROB_TOLERANCE = 0.3
+_LOGIT_TOLERANCE = 0.3
 
 
 class ScoreCache:
@@ -48,10 +48,16 @@ class ScoreCache:
         self.store.close()
 
 
-def agree(cached: Score, fresh: Score, is_cosine: bool) -> bool:
-    tolerance = _COSINE_TOLERANCE if is_cosine else _LOG_PROB_TOLERANCE
+def agree(cached: Score, fresh: Score, scorer: str) -> bool:
     pairs = zip(chain(*cached.matrix), chain(*fresh.matrix), strict=True)
-    return all(math.isclose(old, new, abs_tol=tolerance) for old, new in pairs)
+    return all(math.isclose(old, new, abs_tol=_tolerance(scorer, old)) for old, new in pairs)
+
+
+def _tolerance(scorer: str, score: float) -> float:
+    if scorer in ("yes", "likelihood"):
+        # Near 0 a log-probability hardly moves with its logit, and all of a model's may lie there.
+        return max(_LOGIT_TOLERANCE * min(abs(score), 1), _COSINE_TOLERANCE)
+    return _COSINE_TOLERANCE if scorer == "cosine" else _LOGIT_TOLERANCE
 
 
 def _score_of(entry: Entry) -> Score:

@@ -72,7 +72,14 @@ def test_a_few_scores_of_each_earlier_run_are_checked_once(tmp_path):
 
 def test_rounding_agrees_and_a_changed_score_does_not():
     cached = Score(((0.10, 0.12),))
-    assert agree(cached, Score(((0.102, 0.119),)), is_cosine=True)
-    assert not agree(cached, Score(((0.12, 0.10),)), is_cosine=True)
-    assert agree(cached, Score(((0.2, 0.0),)), is_cosine=False)
-    assert not agree(cached, Score(((0.1, 1.12),)), is_cosine=False)
+    assert agree(cached, Score(((0.102, 0.119),)), "cosine")
+    assert not agree(cached, Score(((0.12, 0.10),)), "cosine")
+    assert agree(cached, Score(((0.2, 0.0),)), "choice")
+    assert not agree(cached, Score(((0.1, 1.12),)), "choice")
+
+
+def test_a_model_that_says_yes_to_everything_cannot_swap_its_answers_unnoticed():
+    cached = Score(((-0.05, -0.25),))
+    assert agree(cached, Score(((-0.055, -0.22),)), "yes")
+    assert not agree(cached, Score(((-0.25, -0.05),)), "yes")
+    assert agree(Score(((-0.0001, -6.0),)), Score(((0.0, -6.2),)), "yes")
