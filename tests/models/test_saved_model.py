@@ -179,8 +179,9 @@ def test_the_preset_lends_its_template_to_a_processor_without_one(tuned):
     assert "Tuned. " in checkpoint.prompt()
 
 
-def test_a_text_only_template_copied_from_the_base_tokenizer_does_not_win(tuned):
-    checkpoint = tuned("tokenizer.json", "tokenizer_config.json")
+@pytest.mark.parametrize("others", [[], ["processor_config.json"]])
+def test_a_text_only_template_copied_from_the_base_tokenizer_does_not_win(tuned, others):
+    checkpoint = tuned("tokenizer.json", "tokenizer_config.json", *others)
     (checkpoint.base / "chat_template.jinja").unlink()
     legacy = json.dumps({"chat_template": checkpoint.template})
     (checkpoint.base / "chat_template.json").write_text(legacy)

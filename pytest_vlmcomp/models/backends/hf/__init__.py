@@ -67,12 +67,12 @@ def _processor_source(spec: ModelSpec, kind: Kind) -> Checkpoint:
     for checkpoint in reversed(files.checkpoints_of(spec)):
         parts = files.processor_parts(checkpoint)
         if "tokenizer" in parts and "image_processor" in parts:
-            if kind == "contrastive" or "chat_template" in parts:
+            if kind == "contrastive" or files.has_processor_template(checkpoint):
                 return checkpoint
             without_template.append(checkpoint)
     if spec.original:
         return files.processor_of(_complete(spec.original)[0])
-    if without_template:  # The paper's prompts need no chat template.
+    if without_template:  # Its tokenizer may have one, and the paper's prompts need none.
         return without_template[0]
     raise UsageError(
         f"{spec.source} has no processor files. Save them there with "

@@ -56,12 +56,17 @@ def processor_parts(checkpoint: Checkpoint) -> list[str]:
         "tokenizer": tokenizer is not None or checkpoint.first(VOCABULARY_FILES),
         "image_processor": "image_processor" in settings
         or checkpoint.file("preprocessor_config.json"),
-        "chat_template": settings.get("chat_template")
-        or (tokenizer or {}).get("chat_template")
-        or checkpoint.first(_TEMPLATE_FILES),
+        "chat_template": has_processor_template(checkpoint)
+        or (tokenizer or {}).get("chat_template"),
         "processor_settings": settings,
     }
     return [part for part in is_present if is_present[part]]
+
+
+def has_processor_template(checkpoint: Checkpoint) -> bool:
+    """A template that only the tokenizer has does not count, because it may be for text only."""
+    settings = checkpoint.read_json("processor_config.json") or {}
+    return bool(settings.get("chat_template") or checkpoint.first(_TEMPLATE_FILES))
 
 
 def replaced_parts(spec: ModelSpec) -> dict[str, Checkpoint]:

@@ -111,7 +111,7 @@ def _load_weights(spec: ModelSpec, runtime: Runtime, auto_class: Any) -> Any:
         options["max_memory"] = {int(k) if k.isdecimal() else k: v for k, v in limits.items()}
     model, report = files.from_pretrained(auto_class, weights, spec, **options)
     # transformers skips a method that it does not know, and undoes some that the device lacks.
-    is_skipped = saved_as and not getattr(model, "is_quantized", False)
+    is_skipped = not getattr(model, "is_quantized", False)
     if saved_as and is_skipped and not options.get("quantization_config", {}).get("dequantize"):
         raise UsageError(
             f"{spec.source} is quantised with {saved_as.get('quant_method')!r}, which "
