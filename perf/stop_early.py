@@ -61,7 +61,9 @@ def run_of(layout, margins):
 
 
 def order_of(run, seed):
-    subsets = [Subset(s.subset, tuple(s.examples), measures=s.measures) for s in run.sections]
+    subsets = [
+        Subset(s.subset, tuple(s.examples), s.rules, measures=s.measures) for s in run.sections
+    ]
     return draw_order(subsets, seed)
 
 

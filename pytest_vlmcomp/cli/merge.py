@@ -87,10 +87,18 @@ def run(args: argparse.Namespace) -> int:
         is_off=args.vlm_no_gate,
         update=args.update,
         accept=args.vlm_accept,
+        defaulted=told[0].defaulted,
     )
     merged = replace(merged, gating=gating)
     unloaded = dict.fromkeys([*BUILT_IN, *(name.partition("/")[0] for name in merged.left_out)])
-    for part in merged.runs:
+    loaded = [load_files(part.baseline_name, part.mode.name, gating) for part in merged.runs]
+    is_lost = told[0].found_baseline and not any(files.exists for files in loaded)
+    if is_lost and not (gating.update or gating.is_off):
+        raise UsageError(
+            f"The shards ran with a baseline, and {gating.baseline_dir} here has none for them. "
+            "Run merge in the project's folder, or give --vlm-baseline-dir."
+        )
+    for part, files in zip(merged.runs, loaded, strict=True):
         known = {
             benchmark: metric_names(
                 benchmark,
@@ -99,7 +107,6 @@ def run(args: argparse.Namespace) -> int:
             )
             for benchmark, subsets in part.subset_names.items()
         }
-        files = load_files(part.baseline_name, part.mode.name, gating)
         check_names(files.baseline, files.yaml_path, dict.fromkeys(files.record) | unloaded | known)
     discard_reports(args.out)
     write_run(merged, args.out)

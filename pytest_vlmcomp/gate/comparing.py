@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.gate.baseline import Baseline, points_of
 from pytest_vlmcomp.gate.gating import judge_by_run
-from pytest_vlmcomp.gate.verdict import Judgement, Verdict
+from pytest_vlmcomp.gate.verdict import Judgement, Verdict, failure
 from pytest_vlmcomp.results.run import ModeRun, Run
 from pytest_vlmcomp.results.store import read_run
 from pytest_vlmcomp.wording import counted, some
@@ -88,6 +88,9 @@ def _judge(base: Run, candidate: Run, limits: Baseline, strict: bool) -> tuple[J
         names = some([f"{part.model} {part.mode.name}" for part in unused])
         notes = (*judgements[-1].notes, f"Only in the base, so not compared: {names}.")
         judgements[-1] = replace(judgements[-1], notes=notes)
+        if strict:
+            text = f"only the base has {names}, and --vlm-strict allows no skips."
+            judgements[-1] = judgements[-1].with_verdict(failure("baseline", "incomplete", text))
     return tuple(judgements)
 
 

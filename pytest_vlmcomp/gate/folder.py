@@ -1,6 +1,7 @@
 """A baseline's folder: `baselines/NAME/`, with two files for each mode."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,8 +43,8 @@ def folder_of(model_baseline: str, gating: Gating) -> Path:
     return baseline_dir / name
 
 
-def modes_in(folder: Path) -> list[str]:
-    names = {p.name.removesuffix(s) for s in (".yaml", RECORD) for p in folder.glob(f"*{s}")}
+def modes_in(folder: Path, suffixes: Collection[str] = (".yaml", RECORD)) -> list[str]:
+    names = {p.name.removesuffix(s) for s in suffixes for p in folder.glob(f"*{s}")}
     return sorted(name for name in names if re.match(r"\d+-shot", name))
 
 

@@ -10,10 +10,10 @@ from pytest_vlmcomp.gate.baseline import Baseline
 from pytest_vlmcomp.gate.folder import RECORD, BaselineFiles, load_files, modes_in
 from pytest_vlmcomp.gate.judging import judge
 from pytest_vlmcomp.gate.record import Record, record_of, recorded_subset
-from pytest_vlmcomp.gate.scope import NOT_IN_RUN, is_left_out, judge_absent
+from pytest_vlmcomp.gate.scope import is_left_out, judge_absent
 from pytest_vlmcomp.gate.updating import update_records
 from pytest_vlmcomp.gate.verdict import Judgement, Verdict, failure
-from pytest_vlmcomp.results.run import Gating, ModeRun, Run
+from pytest_vlmcomp.results.run import Gating, ModeRun, Run, parts_of_mode
 from pytest_vlmcomp.wording import counted, some
 
 _HOW_TO_RECORD = "Record the model that you trust with --vlm-update-baseline, and commit the file."
@@ -44,8 +44,8 @@ def judge_by_run(
     """`bases` holds the base's results in the candidate's mode, if it has any."""
     if not bases:
         text = (
-            f"the base has no run to set beside {candidate.model} {candidate.mode.name}. Pick one "
-            "of its models with --base-model, or compare modes with `vlmcomp table`."
+            f"the base has no run to set beside {candidate.model} {candidate.mode.name}. Modes are "
+            "compared with `vlmcomp table`, and `vlmcomp compare` picks a model with --base-model."
         )
         verdict = failure("baseline", "not comparable", text)
         return Judgement(candidate.model, candidate.mode.name, "base", (verdict,))
@@ -68,9 +68,9 @@ def _by_record(run: Run, mode_run: ModeRun, files: BaselineFiles, gating: Gating
     if not files.exists:
         text = f"there is neither {files.yaml_path} nor {files.record_path.name}."
         judgement = judgement.with_verdict(_no_baseline(f"{text} {_HOW_TO_RECORD}", must_gate))
-    judged = {verdict.name for verdict in judgement.verdicts}
-    lost = [v for v in _lost_with_a_mode(run, mode_run, files, gating) if v.name not in judged]
-    return replace(judgement, verdicts=(*lost, *judgement.verdicts))
+    return replace(
+        judgement, verdicts=(*_modes_not_run(run, mode_run, files, gating), *judgement.verdicts)
+    )
 
 
 def _judgement(
@@ -142,21 +142,23 @@ def _model_changes(run: ModeRun, record: Record) -> Iterator[str]:
                 yield f"Changed from the base: {text}."
 
 
-def _lost_with_a_mode(
+def _modes_not_run(
     run: Run, mode_run: ModeRun, files: BaselineFiles, gating: Gating
 ) -> Iterator[Verdict]:
-    """Failures for what is gated in a mode that this run lacks, with the same number of shots.
-
-    A mode is named after its demonstrations, and benchmarks have their own. So when a benchmark
-    goes missing, its mode can go too, and that mode's baseline would never be read.
-    """
-    shots, variant = mode_run.mode.shots, mode_run.mode.name.partition("+")[2]
-    alike = [p for p in run.runs if (p.model, p.mode.shots) == (mode_run.model, shots)]
-    offered = {benchmark for part in alike for benchmark in part.subset_names}
-    for mode in modes_in(files.yaml_path.parent):
-        is_alike = mode.startswith(f"{shots}-shot-") and mode.partition("+")[2] == variant
-        if is_alike and all(part.mode.name != mode for part in alike):
-            for name in load_files(files.name, mode, gating).gated:
-                benchmark = name.partition("/")[0]
-                if benchmark not in offered and not is_left_out(benchmark, run):
-                    yield failure(name, "incomplete", f"in {mode}, {NOT_IN_RUN}")
+    """Failures for what is gated in the model's other modes, unless an option left those out."""
+    ran = [part.mode.name for part in run.runs if part.model == mode_run.model]
+    folder = files.yaml_path.parent
+    for mode in modes_in(folder) if mode_run.mode.name == ran[0] else ():
+        parts = parts_of_mode(mode)
+        differing = {p for p in parts if all(parts[p] != parts_of_mode(name)[p] for name in ran)}
+        # Thresholds alone do not say how many shots to run, so they are due only at the run's.
+        is_due = "shots" not in differing or mode in modes_in(folder, [RECORD])
+        if mode in ran or not is_due or not differing <= set(gating.defaulted):
+            continue
+        for name in load_files(files.name, mode, gating).gated:
+            if not is_left_out(name.partition("/")[0], run) and not is_left_out(name, run):
+                text = (
+                    f"the baseline gates it in the mode {mode}, which this run does not have.\n"
+                    "Give the options that it was recorded with, or delete that mode's files."
+                )
+                yield failure(name, "incomplete", text)

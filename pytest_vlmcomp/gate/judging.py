@@ -241,7 +241,7 @@ def _ways_forward(pairs: Pairs, change: Change, limit: float) -> Iterator[str]:
     else:
         yield "The change is too near the limit for more images to decide."
     if pairs.margins is None:
-        yield "The record has no margins. A new record of the original model would prove more."
+        yield "There are no margins to go by: the answers are text, or the record is of format 1."
 
 
 def _assumption(pairs: Pairs, limit: float) -> str | None:

@@ -44,7 +44,9 @@ def obstacle_to(
             "the baseline was made another way.",
             *[*dict.fromkeys(differences)][:_LINES_SHOWN],
         ]
-        lines.append("Undo that, or judge by the original model with --vlm-against ORIGINAL_MODEL.")
+        lines.append(
+            "Score both the same way. After a change to the rows, --vlm-against does that."
+        )
         return failure(name, "not comparable", "\n".join(lines))
     if needs_base and len(recorded) < len(sections):
         text = "a limit on its loss needs a record, and there is none of these rows."
@@ -91,6 +93,11 @@ def _from_record(section: Section, recorded: RecordedSubset) -> Iterator[str]:
         yield "The prompts, or the scorer's version, are different."
     elif recorded.rules != section.rules:
         yield "The rules that turn scores into metrics are different."
+    # Release 0.1 counted most replies in prose as wrong, so a worse model could pass its record.
+    replies = (reply for row in section.outcomes for reply in row.details.get("replies", ()))
+    is_older = recorded.model_facts.get("pytest-vlmcomp") == "0.1.0" and now.protocol != "paper"
+    if is_older and any(len(reply.split()) > 1 for reply in replies):
+        yield "The record is from a release that read fewer replies. Record the original again."
     if then.demonstrations != now.demonstrations:
         text = "The demonstrations are different: their images, captions, order or letters."
         yield text + _other_sample(section, recorded)

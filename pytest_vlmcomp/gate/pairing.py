@@ -48,7 +48,11 @@ def pair(base: Record, candidate: ModeRun, measured: Measurement) -> tuple[Pairs
             and recorded.method == section.method
             for recorded, section in zip(subsets, measured.sections, strict=True)
         )
-        margins = None if old_margins is None else _on_one_scale(old_margins, measured)
+        # A score that was read from a reply is only right or wrong, and has no margin to go by.
+        has_replies = any("replies" in row.details for row in measured.outcomes)
+        margins = (
+            None if old_margins is None or has_replies else _on_one_scale(old_margins, measured)
+        )
         pairs = replace(pairs, margins=margins, may_be_one_model=may_be_one_model)
         worst, best = bound_of(pairs).loss, bound_of(pairs.swapped()).loss
     p_drop, p_gain = p_values(pairs)

@@ -1,21 +1,37 @@
 """The record is the recipe: what the user does not give defaults to how the record was made."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from pytest_vlmcomp.gate.baseline import names_in
 from pytest_vlmcomp.gate.folder import RECORD, BaselineFiles, folder_of, load_files, modes_in
 from pytest_vlmcomp.gate.record import RecordedSubset, accuracies_in
-from pytest_vlmcomp.results.run import Gating
+from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS
+from pytest_vlmcomp.results.run import Gating, parts_of_mode
 from pytest_vlmcomp.runs.request import Request
 from pytest_vlmcomp.runs.settings import Recipe
 
+_CHOOSING = {
+    "shots": {"shots"},
+    "demos": {"demos"},
+    "variant": {"scorers", "prompts", "selectors", "ablations", "draws"},
+}
+"""The settings that choose each part of a mode's name."""
 
-def recorded_shots(baseline_name: str, gating: Gating) -> tuple[int, ...]:
-    """The numbers of shots that are recorded, or only 0 if that has a baseline."""
-    folder = folder_of(baseline_name, gating)
-    shots = {_shots(mode) for mode in modes_in(folder) if (folder / f"{mode}{RECORD}").exists()}
-    return (0,) if not shots or "0-shot" in modes_in(folder) else tuple(sorted(shots))
+
+def recorded_modes(baseline_names: Iterable[str], gating: Gating) -> dict[str, object]:
+    """The settings `shots` and `demos`, as far as the names of the baselines' files give them."""
+    modes = []
+    for folder in (folder_of(name, gating) for name in baseline_names):
+        recorded = modes_in(folder, [RECORD])
+        modes += (
+            recorded if recorded and "0-shot" not in modes_in(folder) else ["0-shot", *recorded]
+        )
+    settings: dict[str, object] = {"shots": tuple(sorted(set(map(_shots, modes))))}
+    demos = {parts_of_mode(mode)["demos"] for mode in modes} - {""}
+    if len(demos) == 1 and demos <= set(BUILT_IN_SETS):
+        settings["demos"] = tuple(demos)
+    return settings
 
 
 def with_recipes(request: Request, gating: Gating, given: Collection[str]) -> Request:
@@ -23,26 +39,36 @@ def with_recipes(request: Request, gating: Gating, given: Collection[str]) -> Re
 
     A model without a record is run like the first that has one, so that they can be compared.
     """
-    recipes, dtypes, gated = {}, {}, set()
+    own: dict[str, dict[str, Recipe]] = {}
+    recorded, dtypes, gated = [], {}, set()
     for model, baseline_name in request.baseline_names.items():
-        modes = dict(_files(baseline_name, request.settings.shots, gating))
         if model == gating.against:
             continue
-        for files in modes.values():
-            gated |= {name.partition("/")[0] for _, name in names_in(files.baseline)}
-            gated |= files.record.keys()
+        modes = dict(_files(baseline_name, request.settings.shots, gating))
+        own[model] = _recipes(modes, given)
+        gated |= {
+            name.partition("/")[0] for f in modes.values() for _, name in names_in(f.baseline)
+        }
         subsets = [s for f in modes.values() for b in f.record.values() for s in b.subsets.values()]
         if subsets:
-            recipes[model] = _recipes(modes, given)
+            recorded.append(model)
             if "dtype" not in given and (dtype := subsets[0].model_facts.get("dtype")):
                 dtypes[model] = dtype
-    if recipes:
-        first = next(iter(recipes))
-        recipes = {model: recipes.get(model, recipes[first]) for model in request.baseline_names}
-        if gating.against and first in dtypes:
-            dtypes[gating.against] = dtypes[first]
-    settings = replace(request.settings, recorded_dtypes=dtypes)
-    return replace(request, settings=settings, recipes=recipes, gated=frozenset(gated))
+    recipes = {
+        model: own[model] if model in recorded else own.get(model, {}) | own[recorded[0]]
+        for model in (request.baseline_names if recorded else ())
+    }
+    if gating.against and dtypes:
+        dtypes[gating.against] = next(iter(dtypes.values()))
+    gated = gated.union(*own.values())
+    defaulted = tuple(part for part, names in _CHOOSING.items() if names.isdisjoint(given))
+    return replace(
+        request,
+        settings=replace(request.settings, recorded_dtypes=dtypes),
+        gating=replace(gating, defaulted=defaulted, found_baseline=bool(gated)),
+        recipes=recipes,
+        gated=frozenset(gated),
+    )
 
 
 def _files(
@@ -55,7 +81,7 @@ def _files(
 
 def _recipes(modes: dict[str, BaselineFiles], given: Collection[str]) -> dict[str, Recipe]:
     recorded: dict[str, dict[tuple[int, str], RecordedSubset]] = {}
-    references, whole = {}, set()
+    references, whole, named = {}, set(), set()
     for mode, files in modes.items():
         for name, benchmark in files.record.items():
             references[name] = benchmark.reference
@@ -65,13 +91,19 @@ def _recipes(modes: dict[str, BaselineFiles], given: Collection[str]) -> dict[st
                 whole.add(name)  # So that a subset that was added since is noticed.
         # A threshold may be on a subset that the record lacks.
         known = {*accuracies_in(files.record), *files.record}
-        whole |= {n.partition("/")[0] for n in files.baseline.named_metrics if n not in known}
+        for metric in (metric for metric in files.baseline.named_metrics if metric not in known):
+            name, _, subset = metric.partition("/")
+            if name in files.record and subset in files.record[name].subset_names:
+                named.add((name, subset))
+            else:
+                whole.add(name)
     recipes = {name: Recipe() for name in whole}
     for name, parts in recorded.items():
         first = next(iter(parts.values()))
+        subsets = {subset for _, subset in parts} | {s for owner, s in named if owner == name}
         recipes[name] = Recipe(
             references[name],
-            () if name in whole else tuple(dict.fromkeys(subset for _, subset in parts)),
+            () if name in whole else tuple(sorted(subsets)),
             limits={} if "limit" in given else {key: each.limit for key, each in parts.items()},
             scorers={key: each.method.scorer for key, each in parts.items()},
             seed=None if "seed" in given else first.seed,
@@ -81,4 +113,4 @@ def _recipes(modes: dict[str, BaselineFiles], given: Collection[str]) -> dict[st
 
 
 def _shots(mode: str) -> int:
-    return int(mode.partition("-")[0])
+    return int(parts_of_mode(mode)["shots"])

@@ -6,7 +6,7 @@ from pytest_vlmcomp.gate.verdict import Verdict, failure
 from pytest_vlmcomp.results.names import TOTAL, has_separate_total, is_among, possible_metrics
 from pytest_vlmcomp.results.run import ModeRun, Run
 
-NOT_IN_RUN = (
+_NOT_IN_RUN = (
     "the baseline gates it, but this run does not have it.\nSay with --vlm-benchmark what to run. "
     "If it is gone for good, take it out of the baseline file and make a new record."
 )
@@ -37,7 +37,7 @@ def judge_absent(
             text = f"the scorer {scorer} cannot measure it. Choose another with --vlm-scorer."
             verdicts.append(failure(name, "not comparable", text))
         else:
-            verdicts.append(failure(name, "incomplete", NOT_IN_RUN))
+            verdicts.append(failure(name, "incomplete", _NOT_IN_RUN))
     for subset, cause in unexplained.items():
         if (is_named := _is_selected(subset, run)) or strict:
             why = "--vlm-benchmark names it" if is_named else "--vlm-strict allows no skips"

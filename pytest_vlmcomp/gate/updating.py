@@ -1,6 +1,6 @@
 """`--vlm-update-baseline`: when a run may be recorded, and recording it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.files.storage import cache_home, digest_of
-from pytest_vlmcomp.gate.folder import BaselineFiles, load_files
+from pytest_vlmcomp.gate.folder import RECORD, BaselineFiles, load_files, modes_in
 from pytest_vlmcomp.gate.judging import judge
 from pytest_vlmcomp.gate.pairing import in_common
 from pytest_vlmcomp.gate.record import Record, record_of, recorded_subset
@@ -67,23 +67,43 @@ def _check(
     verdicts += judge_absent(run, mode_run, thresholds, {}, gating.strict)[0]
     if objection := _unsound(run, mode_run, files) or _first_failure(verdicts):
         return verdicts, objection
-    old = [s for benchmark in files.record.values() for s in benchmark.subsets.values()]
-    if gating.accept or not old:
+    if gating.accept:
         return verdicts, None
-    common = in_common(files.record, mode_run, same_method=True)
-    if not common.sections:
-        if all(
-            weight_facts(each.model_facts) == weight_facts(mode_run.model_facts) for each in old
-        ):
-            return verdicts, None
-        return verdicts, f"it is of other weights, and no row can be compared. {_ACCEPT}"
+    changes, objection = _against_old_record(mode_run, files, gating)
+    return [*verdicts, *changes], objection and f"{objection} {_ACCEPT}"
+
+
+def _against_old_record(
+    run: ModeRun, files: BaselineFiles, gating: Gating
+) -> tuple[list[Verdict], str | None]:
+    """Other weights must pass on the rows in common, lest a candidate become its own baseline."""
+    facts, common = run.model_facts, in_common(files.record, run, same_method=True)
+    compared = {(section.benchmark, section.subset) for section in common.sections}
+    replaced = {
+        (section.benchmark, section.subset): old.model_facts
+        for section in run.sections
+        if (old := recorded_subset(files.record, section))
+    }
+    for key, old_facts in replaced.items():
+        if key not in compared and not same_weights(old_facts, facts):
+            return [], f"no row of {'/'.join(key)} can be compared, and the weights may differ."
+    if not replaced:
+        modes = modes_in(files.record_path.parent, [RECORD])
+        records = (load_files(files.name, mode, gating).record for mode in modes)
+        kept = (s for record in records for each in record.values() for s in each.subsets.values())
+        if any(weight_facts(each.model_facts) != weight_facts(facts) for each in kept):
+            return [], "the baseline is of other weights, and no row can be compared."
     limits = files.baseline.model_copy(update={"thresholds": {}})
     changes = judge(common, limits, files.record, is_common=True)
-    if all(same_weights(each.model_facts, mode_run.model_facts) for each in old):
-        # The same weights need no proof, but may still have been run in a way that harms them.
+    if all(_is_one_model(old_facts, facts) for old_facts in replaced.values()):
         changes = [verdict for verdict in changes if verdict.reason != "undecided"]
-    objection = _first_failure(changes)
-    return [*verdicts, *changes], objection and f"{objection} {_ACCEPT}"
+    return changes, _first_failure(changes)
+
+
+def _is_one_model(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
+    """Only the device or library versions differ. Such a change needs no proof."""
+    settings = "dtype", "processor_options"
+    return same_weights(old, new) and all(old.get(name) == new.get(name) for name in settings)
 
 
 def _unsound(run: Run, mode_run: ModeRun, files: BaselineFiles) -> str | None:

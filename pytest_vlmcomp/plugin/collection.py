@@ -151,7 +151,7 @@ class Collection:
         recipes = {
             name: each for own in self.request.recipes.values() for name, each in own.items()
         }
-        is_whole = any((project.resolve() / "evals").is_relative_to(p) for p in given_paths(config))
+        is_whole = any(path.is_dir() for path in given_paths(config))
         for name in selected | recipes:
             reference = recipes[name].reference if name in recipes else ""
             is_asked = name in selected or (is_whole and settings.subsets_of(name) is not None)

@@ -27,6 +27,7 @@ from pytest_vlmcomp.results.store import SUMMARY, write_run
 from pytest_vlmcomp.runs.evaluator import ScoringStats
 from pytest_vlmcomp.runs.gathering import Collector
 from pytest_vlmcomp.runs.request import Request
+from pytest_vlmcomp.runs.settings import why_left_out
 from pytest_vlmcomp.runs.signals import sigterm_ignored
 from pytest_vlmcomp.runs.tasks import Row, Task
 from pytest_vlmcomp.stopping.watching import EarlyStop
@@ -199,6 +200,10 @@ class Controller:
         if not plans and self._selection.named:
             name = min(self._selection.named)
             return f"Nothing was scored: {name} runs only when named, as by --vlm-benchmark {name}."
+        for spec in self._request.specs:
+            can_run = not all(why_left_out(spec, n, None) for n in self._request.settings.shots)
+            if can_run and all(plan.model.name != spec.name for plan in plans):
+                return f"Nothing was scored for {spec.name}: no test names what its baseline gates."
         if any(self._selection.rows) and not self.scored:
             return "Nothing was scored: each test was skipped, or did not call vlm.evaluate()."
         return None

@@ -14,7 +14,7 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.redaction import redact
 from pytest_vlmcomp.files.storage import cache_home
 from pytest_vlmcomp.gate.baseline import points_of
-from pytest_vlmcomp.gate.recipe import recorded_shots, with_recipes
+from pytest_vlmcomp.gate.recipe import recorded_modes, with_recipes
 from pytest_vlmcomp.plugin.options import SHORT_NAMES, SINGLE_VALUED, key_of, option_or_ini
 from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS
 from pytest_vlmcomp.results.run import Gating
@@ -31,9 +31,12 @@ from pytest_vlmcomp.wording import seen_from
 def read_request(config: pytest.Config) -> Request:
     lookup, given, gating = model_lookup(config), given_options(config), _gating(config)
     specs = lookup.specs(*config.getoption("vlm_model"))
-    if "shots" not in given:
-        given["shots"] = tuple(sorted({n for s in specs for n in recorded_shots(s.name, gating)}))
-    request = replace(build_request(specs, build_settings(lookup, **given)), gating=gating)
+    recorded = recorded_modes((spec.name for spec in specs), gating)
+    if "shots" in given and not any(given["shots"]):
+        recorded.pop("demos", None)
+    request = replace(
+        build_request(specs, build_settings(lookup, **recorded | given)), gating=gating
+    )
     if gating.update and request.settings.shard:
         raise UsageError("A shard cannot be recorded. Use `vlmcomp merge --vlm-update-baseline`.")
     if gating.against:
@@ -127,9 +130,12 @@ def given_options(config: pytest.Config) -> dict[str, Any]:
 def project_folder(config: pytest.Config) -> Path:
     """Not rootdir, which pytest moves when an option's value is an existing path."""
     here = config.invocation_params.dir
-    if config.inipath is None or (here / "evals").is_dir() or (here / "baselines").is_dir():
-        return here
-    return config.inipath.parent
+    is_here = (here / "evals").is_dir() or (here / "baselines").is_dir()
+    usual = here if is_here or config.inipath is None else config.inipath.parent
+    # Run from inside evals/ or from far away, the gate must still find the baselines beside it.
+    evals = (p for path in given_paths(config) for p in (path, *path.parents) if p.name == "evals")
+    candidates = (usual, *(folder.parent for folder in evals))
+    return next((folder for folder in candidates if (folder / "baselines").is_dir()), usual)
 
 
 def given_paths(config: pytest.Config) -> list[Path]:

@@ -47,8 +47,9 @@ class OutFolder:
                 ) from None
             config.add_cleanup(lock.release)
             if (path / SUMMARY).exists() and (path / RESULTS).exists():
-                self._has_earlier = True
                 _move_run(path, path / _EARLIER)
+            # A run that was killed may have left one there too.
+            self._has_earlier = (path / _EARLIER / SUMMARY).exists()
 
     def claim(self, keep_earlier: bool) -> Path:
         """Where to write this run: a new folder, if an earlier run in `--vlm-out` is to stay."""

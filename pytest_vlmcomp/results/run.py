@@ -39,6 +39,13 @@ class Mode:
         return "+".join(part for part in parts if isinstance(part, str))
 
 
+def parts_of_mode(name: str) -> dict[str, str]:
+    """A mode's name split into `shots`, `demos`, and `variant` for all the rest."""
+    start, _, variant = name.partition("+")
+    shots, _, demos = start.partition("-shot")
+    return {"shots": shots, "demos": demos.removeprefix("-"), "variant": variant}
+
+
 @dataclass(frozen=True, slots=True)
 class Method:
     """How scores were made, apart from the model. Only equal methods can be compared."""
@@ -136,6 +143,10 @@ class Gating:
     update: bool = False
     accept: bool = False
     """Record other weights even if they do not pass against the old record."""
+    defaulted: tuple[str, ...] = ()
+    """Which of `shots`, `demos` and `variant` no option chose. A recorded mode that differs from
+    the run's only in these was not left out on purpose."""
+    found_baseline: bool = False
 
     def __post_init__(self) -> None:
         if self.accept and not self.update:

@@ -4,8 +4,10 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from pytest_vlmcomp.examples.example import Subset
+from pytest_vlmcomp.examples.measure import Measure
 from pytest_vlmcomp.examples.sampling import drawn_as, shuffled
 from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE
 
@@ -54,8 +56,7 @@ def draw_order(subsets: Sequence[Subset], seed: int) -> DrawOrder:
     due, required = dict(first_draw), set()
     for subset in subsets:
         for measure in subset.measures:
-            own = {drawn_as(e) for e in subset.examples if e.case_in(measure) is not None}
-            for number, image in enumerate([i for i in images if i in own][:IMAGES_PER_METRIC]):
+            for number, image in enumerate(_required(subset, measure, images)):
                 due[image] = min(due[image], _DRAWS_PER_IMAGE * number)
                 required.add(image)
     images.sort(key=due.__getitem__)
@@ -74,3 +75,16 @@ def draw_order(subsets: Sequence[Subset], seed: int) -> DrawOrder:
                 looks.append(Look(place, due[image], place > last_required))
         in_unit += rows[image]
     return DrawOrder(places, [rows[i] for i in images], [places[i] for i in draws], looks)
+
+
+def _required(subset: Subset, measure: Measure, images: Sequence[str]) -> list[str]:
+    """The first of `images` that a metric has. A macro mean takes them from its groups in turn."""
+    places = {image: place for place, image in enumerate(images)}
+    groups: dict[str, set[str]] = {}
+    for example in subset.examples:
+        if example.case_in(measure) is not None:
+            group = (example.group or "") if subset.rules.macro else ""
+            groups.setdefault(group, set()).add(drawn_as(example))
+    turns = zip_longest(*(sorted(groups[name], key=places.__getitem__) for name in sorted(groups)))
+    in_turn = dict.fromkeys(image for turn in turns for image in turn if image is not None)
+    return list(in_turn)[: max(IMAGES_PER_METRIC, len(groups))]

@@ -144,6 +144,13 @@ def test_a_record_made_another_way_fails_and_names_what_differs(gate, section, d
     assert detail in verdict.message
 
 
+@pytest.mark.parametrize(("reply", "fails"), [("A.", False), ("It shows option (A)", True)])
+def test_a_record_of_the_older_reader_holds_only_for_replies_that_it_read_too(gate, reply, fails):
+    section = with_outcomes(pets(), details={"replies": [reply]})
+    gate.record(section, model_facts={"pytest-vlmcomp": "0.1.0"})
+    assert gate.judge(section).failed is fails
+
+
 def test_a_larger_limit_than_the_records_is_other_data(gate):
     gate.record(pets("1" * 10, limit=10))
     verdict = gate.verdicts(pets())["pets/all"]
@@ -203,10 +210,27 @@ def test_a_benchmark_that_takes_its_mode_with_it_is_missing(gate):
     toys, drawn = make_section("1" * 8, "toys/all"), Mode(5, "drawn")
     gate.record(pets(), mode=Mode(5, "real"))
     gate.record(toys, mode=drawn)
-    assert gate.reasons(toys, mode=drawn)["pets/all"] == "failed: incomplete"
-    assert not gate.judge(toys, mode=drawn, left_out=("pets",)).failed
-    assert not gate.judge(toys, pets(), mode=drawn).failed
-    assert not gate.judge(toys, mode=Mode(1, "drawn")).failed
+    run = {"mode": drawn, "defaulted": ("demos", "variant")}
+    assert gate.reasons(toys, **run)["pets/all"] == "failed: incomplete"
+    assert not gate.judge(toys, **run, left_out=("pets",)).failed
+    assert not gate.judge(toys, mode=drawn).failed
+    assert not gate.judge(toys, **run | {"mode": Mode(1, "drawn")}).failed
+
+
+@pytest.mark.parametrize(
+    ("mode", "chosen"),
+    [
+        (Mode(5, "mine"), "shots"),
+        (Mode(prompt="short"), "variant"),
+        (Mode(1, "real", draw=2), "shots"),
+    ],
+)
+def test_a_recorded_mode_is_due_unless_an_option_leaves_it_out(gate, mode, chosen):
+    gate.record(pets(), mode=mode)
+    gate.record(pets())
+    every = "shots", "demos", "variant"
+    assert gate.judge(pets(), defaulted=every).failed
+    assert not gate.judge(pets(), defaulted=tuple({*every} - {chosen})).failed
 
 
 def test_what_is_left_out_is_listed_and_not_gated(both):

@@ -12,7 +12,7 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import Rules
 from pytest_vlmcomp.gate.comparing import compare
 from pytest_vlmcomp.results.bounds import Pairs, bound_of, images_to_decide
-from tests.support.runs import make_run, make_section, scored
+from tests.support.runs import make_run, make_section, scored, with_outcomes
 
 
 def margins(rows=400, noise=0.0, seed=0):
@@ -248,3 +248,13 @@ def test_siglips_variants(shared):
         assert gate_proof.pass_rate(old, forms[form], photos, 25, runs=200, limit=2) <= 0.05
     # Partial credit alone reads int4's loss of 3.2 points as much less.
     assert gate_proof.pass_rate(old, forms["int4"], photos, 178, runs=200, limit=3.2) <= 0.08
+
+
+def test_answers_read_from_text_prove_other_weights_only_by_their_number():
+    def verdict(rows, weights):
+        section = with_outcomes(make_section("1" * rows, "pets/all"), details={"replies": ["A"]})
+        runs = (make_run(section, model_facts={"weights": name}) for name in ("old", weights))
+        return compare(*runs).verdicts[0].reason
+
+    assert [verdict(50, "old"), verdict(50, "new")] == ["identical", "undecided"]
+    assert verdict(170, "new") == "no worse"

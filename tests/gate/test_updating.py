@@ -82,7 +82,8 @@ def test_an_update_keeps_other_benchmarks_and_subsets_and_the_yaml(both):
 
 
 def test_an_update_takes_a_new_method_and_drops_a_subset_that_is_gone(both):
-    both.record(make_section("1" * 8, method=CHOICE))
+    assert both.judge(make_section("0" * 8, method=CHOICE), update=True).failed
+    both.record(make_section("1" * 8, method=CHOICE), accept=True)
     assert not both.judge(make_section("1" * 8, method=CHOICE)).failed
 
 
@@ -146,5 +147,19 @@ def test_other_weights_are_recorded_if_they_pass_on_the_rows_in_common(gate):
 def test_other_weights_with_nothing_to_compare_are_not_recorded(gate, section):
     gate.record(make_section("11", "pets/all"), model_facts=OLD)
     verdict = gate.verdicts(section, update=True, model_facts=NEW)["baseline"]
-    assert "no row can be compared" in verdict.message
+    assert "can be compared" in verdict.message
     gate.record(section, model_facts=OLD)
+
+
+def test_a_pass_on_one_benchmark_does_not_replace_another_unjudged(gate):
+    toys = make_section("1" * 12, "toys/all")
+    gate.record(toys, make_section("1111", "pets/all"), model_facts=OLD)
+    ruined = make_section("0000", "pets/all", method=CHOICE)
+    assert gate.judge(toys, ruined, update=True, model_facts=NEW).failed
+
+
+def test_other_weights_are_not_recorded_in_a_new_mode_or_a_new_dtype_unproved(gate):
+    gate.record(make_section("1" * 50), mode=Mode(1, "real"), model_facts=OLD)
+    assert gate.judge(make_section("1" * 50), update=True, model_facts=NEW).failed
+    worse, facts = make_section("0" * 4 + "1" * 46), OLD | {"dtype": "float16"}
+    assert gate.judge(worse, mode=Mode(1, "real"), update=True, model_facts=facts).failed

@@ -80,6 +80,34 @@ def test_a_model_without_a_record_is_run_like_the_one_with(project):
     assert project.run(model=CHOOSER).ret == 1
 
 
+def test_every_recorded_number_of_shots_is_run(project):
+    options = "--vlm-benchmark=shapes/objects", "--vlm-limit=2", "--shots=0,1", RECORD
+    assert project.run(*options, model=CHOOSER).ret == 0
+    assert project.run(model=CHOOSER).ret == 0
+    assert {row["shots"] for row in project.results()} == {0, 1}
+    assert project.run("--shots=0", model=CHOOSER).ret == 0
+
+
+def test_a_model_whose_eval_file_is_gone_does_not_vanish_beside_another(project):
+    project.add_eval("shapes")
+    assert project.run("--vlm-benchmark=sugarcrepe", RECORD).ret == 0
+    assert (
+        project.run("--vlm-benchmark=shapes/objects", "--vlm-limit=2", RECORD, model=CHOOSER).ret
+        == 0
+    )
+    (project.path / "evals/test_shapes.py").unlink()
+    assert project.run(f"--model={CHOOSER}").ret == 1
+
+
+def test_the_wrong_folder_does_not_turn_the_gate_off(project, monkeypatch):
+    assert project.run(RECORD).ret == 0
+    project.setenv("FAKE_WRONG", ".")
+    assert project.run("--vlm-shard=1/1", out="shard").ret == 0
+    monkeypatch.chdir("evals")
+    assert project.run(paths=["."]).ret == 1
+    assert main(["merge", "../shard", "--out=whole"]) == 4
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_what_a_release_stored_opens_and_still_gates(project, version):
     shutil.copytree(STORED / f"format-{version}", project.path, dirs_exist_ok=True)

@@ -72,6 +72,16 @@ def test_a_pass_waits_until_a_small_subset_could_show_a_collapse():
     assert rows["cats"] >= IMAGES_PER_METRIC > rows["dogs"] / 10
 
 
+def test_a_pass_waits_for_the_small_groups_of_a_macro_mean():
+    def both(small):
+        groups = [f"small {row // 10}" for row in range(100)] + ["large"] * 3000
+        relations = pets(small + "1" * 3000, "pets/cats", groups=groups, rules=Rules(macro=True))
+        return pets(STEADY, "pets/dogs") + relations
+
+    reasons, rows = early(both("1" * 100), both("10" * 50), no_worse_than=9)
+    assert (reasons, rows["dogs"] < 500) == ({"pets/cats": "regressed"}, True)
+
+
 def test_copies_of_one_photo_prove_nothing_early():
     copies = [with_outcomes(pets()[0], image_digests=("same",))]
     run = make_mode_run(*copies, model_facts={"weights": "new"})
