@@ -13,6 +13,8 @@ _URL_CREDENTIALS = re.compile(r"(?<=://)\S*@")
 _URL_QUERY = re.compile(r"(://[^\s?]*\?)([^\s'\"]+)")
 # Services name their keys `key`, `sig`, `code` and more, so only a known value is shown.
 _QUERY_VALUE = re.compile(r"(?<!api-version)=[^&]+")
+# As in xdist's `--tx ssh=HOST//env:NAME=VALUE`, which is how a key reaches a remote worker.
+_WORKER_SECRET = re.compile(r"(?i)(//env:\w*(?:key|token|secret|password)\w*=)(?:(?!//).)+")
 # Not every name that ends in `token`: `pad_token` and `image_token` change scores.
 _SECRET_OPTION = re.compile(
     r"(.*(auth|access|api|hf|hub|bearer)_?)?token|.*(api|access|secret)_?key(_id)?|auth"
@@ -27,8 +29,8 @@ def redact(text: str) -> str:
 
 
 def redact_command(arguments: Iterable[object]) -> str:
-    """Join a command's arguments for a shell, with the secrets of its URLs hidden."""
-    return shlex.join(redact(str(argument)) for argument in arguments)
+    """Join a command's arguments for a shell, with the secrets of its URLs and workers hidden."""
+    return shlex.join(_WORKER_SECRET.sub(rf"\1{HIDDEN}", redact(str(word))) for word in arguments)
 
 
 def redact_log_record(record: logging.LogRecord) -> bool:

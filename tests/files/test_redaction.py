@@ -28,6 +28,12 @@ def test_a_command_is_quoted_for_a_shell():
     assert command == "pytest -k 'a or b' '--vlm-base-url=http://[hidden]@h/v1?key=[hidden]'"
 
 
+def test_a_key_for_a_remote_worker_is_hidden():
+    worker = "ssh=ann@gpu1//env:OPENAI_API_KEY={}//env:HF_HOME=/hf//env:HF_TOKEN={}"
+    command = redact_command(["--tx", worker.format("sk-a/b", "hf_c")])
+    assert command == f"--tx '{worker.format('[hidden]', '[hidden]')}'"
+
+
 def test_options_lose_their_secrets_and_keep_what_changes_a_score():
     kept = {"pad_token": "<pad>", "max_tokens": 4, "size": {"longest_edge": 512}}
     secrets = {"use_auth_token": "t", "token": "t", "proxies": {"https": "a:pw@host"}}
