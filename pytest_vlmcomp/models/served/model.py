@@ -63,6 +63,8 @@ class ServedModel:
         # After a failure the runner asks again in smaller batches, which must send no request.
         self._remembered: LRUCache[tuple[Prompt, Query], Completion | Exception]
         self._remembered = LRUCache(_REMEMBERED_PROMPTS)
+        self._failed_calls: set[object] = set()
+        """The same call comes again only when a test is rerun, and then its failures are resent."""
         self._probe = Probe(self._ask_for_probe, self._endpoint.address.url)
         self.notes = self._probe.notes
         self._cached_prefix: tuple[Part, ...] | None = None
@@ -86,10 +88,12 @@ class ServedModel:
         return self._endpoint.take_usage()
 
     def _complete_all(self, prompts: Sequence[Prompt], query: Query) -> list[Completion]:
+        is_rerun = (query, *prompts) in self._failed_calls
         results = {
-            prompt: self._remembered[prompt, query]
+            prompt: result
             for prompt in prompts
-            if (prompt, query) in self._remembered
+            if (result := self._remembered.get((prompt, query))) is not None
+            and not (is_rerun and isinstance(result, Exception))
         }
         url_of = functools.cache(data_url)
 
@@ -122,6 +126,7 @@ class ServedModel:
         for prompt in prompts:
             result = results[prompt]
             if isinstance(result, Exception):
+                self._failed_calls.add((query, *prompts))
                 raise result
             completions.append(result)
         return completions

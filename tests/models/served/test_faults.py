@@ -58,6 +58,16 @@ def test_a_fault_of_one_prompt_fails_that_prompt_alone(served, server, name):
     assert len(server.requests) == sent <= 3 + 5 + 1
 
 
+def test_a_rerun_sends_the_failed_prompt_again(served, server):
+    server.script = lambda request: failure(500) if "01" in request.text else always_a(request)
+    model = served()
+    with pytest.raises(ExampleError):
+        model.answer_log_probs(PROMPTS[:2], AB)
+    server.script, sent = always_a, len(server.requests)
+    assert all(a > b for a, b in model.answer_log_probs(PROMPTS[:2], AB))
+    assert len(server.requests) == sent + 1
+
+
 @pytest.mark.parametrize("name", PASSING)
 def test_a_fault_of_every_request_stops_the_run(served, server, name):
     server.script = lambda request: PASSING[name]
