@@ -23,13 +23,15 @@ _HEDGE = re.compile(
 )
 _DENIAL = (
     r"(?:\b(?:no|not|never|neither|nor|cannot|unable|fails|lacks|incorrect(?:ly)?|inaccurate"
-    r"|wrong|worse|false|less|least|opposite)\b|n't)"
+    r"|wrong|worse|worst|false|negative|misleading|mismatched|less|least|opposite)\b|n't)"
 )
-_CONTRAST = re.compile(r"(?i)\b(?:but|however|yet|(?:al)?though|also|too|equally|so is)\b")
+_CONTRAST = re.compile(
+    r"(?i)\b(?:but|however|yet|(?:al)?though|also|too|equally|so is|actually|correction|meant)\b"
+)
 # A denial that points back at a choice: "A. Wrong", or "A. But that is not what I see".
 _RETRACTION = re.compile(
     rf"(?i)^\W*(?:is )?{_DENIAL}|\b(?:this|that|it) (?:\w+ )?\w*{_DENIAL}"
-    rf"|{_DENIAL} \w+ (?:this|that|it)\b|\bthe opposite\b"
+    rf"|{_DENIAL} \w+ (?:this|that|it)\b|\bthe opposite\b|\bbut\b[^.]*{_DENIAL}"
 )
 
 # A bare "A" before a word is an article, unless no article could stand before that word.
