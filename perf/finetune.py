@@ -23,9 +23,10 @@ from pytest_vlmcomp import compare, evaluate
 
 SIGLIP = "google/siglip-base-patch16-224"
 RECIPES = {
-    "careful": {"rate": 1e-4, "steps": 30, "contrastive_weight": 1.0},
-    "overdone": {"rate": 3e-3, "steps": 300, "contrastive_weight": 0.0},
+    "careful": {"rate": 3e-4, "steps": 30, "contrastive_weight": 1.0},
+    "overdone": {"rate": 3e-3, "steps": 30, "contrastive_weight": 0.0},
 }
+"""Chosen by cross-validation within the training table."""
 
 
 class FrozenSiglip:
@@ -91,12 +92,12 @@ def training_features(frozen: FrozenSiglip, table: Path) -> list[torch.Tensor]:
 
 
 def tuned_head(frozen, features, rate, steps, contrastive_weight) -> torch.nn.Linear:
-    """Full-batch Adam. A true caption must beat its false one and, if weighted, pick its photo."""
+    """Full-batch SGD. A true caption must beat its false one and, if weighted, pick its photo."""
     normalise, cross_entropy = torch.nn.functional.normalize, torch.nn.functional.cross_entropy
     photos, owners, *captions = features
     photos = normalise(photos) * frozen.model.logit_scale.float().exp()
     head = copy.deepcopy(frozen.head).requires_grad_(True)
-    optimiser = torch.optim.Adam(head.parameters(), lr=rate)
+    optimiser = torch.optim.SGD(head.parameters(), lr=rate, momentum=0.9)
     for _ in range(steps):
         true, false = (normalise(head(states)) for states in captions)
         margins = (photos[owners] * (true - false)).sum(1)

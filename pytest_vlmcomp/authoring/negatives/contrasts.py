@@ -52,7 +52,7 @@ def _by_noun(lists: Mapping[str, list[str]]) -> dict[str, Contrasts]:
     return {noun: _read(own) for noun, own in lines.items()}
 
 
-COLOURS = _read([_LISTS["colours"]])
+COLOURS = _read(_LISTS["colours"])
 MATERIALS = _read([_LISTS["materials"]])
 ATTRIBUTES = COLOURS | MATERIALS | _read(_LISTS["attributes"])
 ATTRIBUTES_OF_PEOPLE = _read(_LISTS["attributes_of_people"])
@@ -67,6 +67,14 @@ MOTIONS = _read([_LISTS["motions_of_vehicles"]])
 ACTIONS_BY_OBJECT = _by_noun(_LISTS["actions"])
 OBJECTS = _read(_LISTS["objects"])
 OBJECTS |= {plural(noun): [*map(plural, others)] for noun, others in OBJECTS.items()}
+
+SYNONYMS = {
+    word: [other for other, theirs in table.items() if theirs == own and " " not in other]
+    for table in (OBJECTS, POSTURES)
+    for word, own in table.items()
+    if own
+}
+"""Words that the same words exclude, such as `lady` and `woman`."""
 
 SINGULARS = {plural(noun): noun for group in _LISTS["nouns"].values() for noun in _words(group)}
 PEOPLE = nouns("adults children")

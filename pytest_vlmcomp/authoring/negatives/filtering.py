@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import compress
 
-from pytest_vlmcomp.authoring.negatives import language_models
+from pytest_vlmcomp.authoring.negatives import contrasts, language_models
 from pytest_vlmcomp.authoring.negatives.candidates import Candidate
 from pytest_vlmcomp.authoring.negatives.parsing import grammar_tags
 from pytest_vlmcomp.examples.example import words_of
@@ -65,11 +65,14 @@ class Filters:
 
 
 def _is_new(candidate: Candidate) -> bool:
-    """A replacement that any caption of the photo mentions is probably in the photo."""
+    """A replacement that a caption of the photo mentions, by any name, is probably in the photo."""
     siblings = candidate.true.siblings
     if candidate.is_swap:
         return words_of(candidate.text) not in map(words_of, siblings)
-    return not _stems(candidate.text) <= _stems(" ".join(siblings))
+    new = set(words_of(candidate.text)) - set(words_of(candidate.true.text)) - {"a", "an"}
+    synonyms = " ".join(other for word in new for other in contrasts.SYNONYMS.get(word, []))
+    mentioned = _stems(" ".join(siblings))
+    return not _stems(candidate.text) <= mentioned and not _stems(synonyms) & mentioned
 
 
 def _is_contradicted(candidate: Candidate, chances: dict[str, float]) -> bool:

@@ -30,8 +30,12 @@ def replace_object(words: Any) -> Iterator[Edits]:
 
 def replace_attribute(words: Any) -> Iterator[Edits]:
     for attribute in attributes(words):
-        if len(attribute.words) == 1:
-            yield from ({range_of(attribute.words): other} for other in attribute.opposites)
+        others = attribute.opposites
+        if attribute.is_colour and attribute.noun.lower_ in contrasts.ANIMATE:
+            others = [colour for colour in others if colour in ("white", "black", "brown")]
+        is_tied = attribute.text in ("male", "female") and has_any(words, contrasts.GENDERED)
+        if len(attribute.words) == 1 and not is_tied:
+            yield from ({range_of(attribute.words): other} for other in others)
 
 
 def replace_count(words: Any) -> Iterator[Edits]:

@@ -38,7 +38,7 @@ _AHEAD_OR_BEHIND = re.compile(
     "(?P<verb>is |are )?((standing|sitting|parked|positioned) )?(in front of|behind)"
 )
 _GROUP = re.compile("an? (group|couple|pair|herd|bunch|crowd|number) of")
-_ONE_AT_A_TIME = ("on", "in", "into", "of", "at", "atop", "riding", "rides", "ride")
+_ONE_AT_A_TIME = ("on", "in", "into", "of", "at", "atop", "around", "riding", "rides", "ride")
 """Nobody sits on two benches."""
 
 
@@ -109,8 +109,11 @@ def _have_distinct_roles(first: Any, second: Any) -> bool:
         return are_objects and first.head.lower_ not in (*_SYMMETRIC, "of", "to", second.head.text)
     if not pair <= contrasts.ANIMATE or has_any(first.doc, contrasts.GENDERED):
         return False
+    if first.lower_ not in contrasts.CHILDREN and re.search("hold|carr", between.text):
+        return False  # A baby does not hold a man.
     if len(pair & contrasts.PEOPLE) == 1:
-        return bool(_REVERSIBLE.search(between.text))
+        has_own_verb = any(child.pos_ == "VERB" for child in second.children)
+        return bool(_REVERSIBLE.search(between.text)) and not has_own_verb
     # "A man in a hat and a woman" can change, but "a man and a woman" cannot.
     is_directed = not has_any(between, _SYMMETRIC) or any(word.pos_ == "NOUN" for word in between)
     return is_directed and _differ(first, second)
@@ -148,7 +151,8 @@ def _can_change_number(first: Any, next_amount: Any) -> bool:
     if has_any(between, _CLOTHES):
         return False  # Two women do not wear one sweater.
     if first.tag_ == "NNS":
-        return not has_any(between[-1:], _ONE_AT_A_TIME)
+        on_several = any(w.tag_ == "NNS" and w.head.lower_ in _ONE_AT_A_TIME for w in between)
+        return not (on_several or has_any(between[-1:], _ONE_AT_A_TIME))
     if first.head.lower_ in _ONE_AT_A_TIME:
         return False
     is_holder = first.lower_ not in contrasts.ANIMATE and has_any(between, ["with"])

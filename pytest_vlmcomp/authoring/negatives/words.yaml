@@ -40,9 +40,11 @@ nouns:
   fixtures: hydrant toilet sink refrigerator lamp clock
   slopes: hill slope mountain stair step ramp hillside staircase
 
-colours: >-
-  *red *pink maroon burgundy | *blue *purple navy teal | *green | *yellow *orange gold
-  | *white silver gray grey cream beige | *black *brown tan
+colours:
+  - >-
+    *red *pink maroon burgundy | *blue *purple navy teal | *green | *yellow gold
+    | *white silver gray grey cream beige | *black *brown tan
+  - "orange | *blue *purple *green *white *black"
 materials: "*wooden wood | *metal steel | *plastic | *glass | *stone *brick *concrete cement | leather"
 
 attributes:
@@ -52,8 +54,10 @@ attributes:
   - "*empty *deserted | *crowded *busy *full"
   - "*clean tidy neat | *dirty *messy cluttered"
   - "*wet rainy | *dry"
-  - "*sunny clear | *cloudy overcast *rainy foggy"
-  - "*grassy | *snowy | *sandy | *rocky"
+  - "*sunny clear | overcast *rainy *foggy"
+  - "cloudy | *starry"
+  - "*grassy | *snowy | *sandy"
+  - "rocky | *grassy *sandy"
   - "*round circular | *square rectangular"
   - "*indoor | *outdoor"
   - "*striped | *plain | *floral | *plaid checkered"
@@ -91,8 +95,6 @@ prepositions:
     - "*on on-top-of | *next-to *beside near"
   containers:
     - "in inside inside-of | *next-to *beside *behind"
-  umbrellas:
-    - "under underneath beneath | *next-to *beside"
   slopes:
     - "*up | *down"
 
@@ -126,14 +128,10 @@ actions:
   balls:
     - "throwing/throws/throw *holding/holds/hold | *kicking/kicks/kick"
     - "*throwing/throws/throw pitching/pitches/pitch serving/serves/serve | *catching/catches/catch"
-  discs:
-    - "*throwing/throws/throw tossing/tosses/toss | *catching/catches/catch"
   bats:
     - "swinging/swings/swing holding/holds/hold | *throwing/throws/throw *dropping/drops/drop"
-  kites:
-    - "flying/flies/fly | *carrying/carries/carry *fixing/fixes/fix"
   food:
-    - "*eating/eats/eat holding/holds/hold | *cutting/cuts/cut slicing/slices/slice | *baking/bakes/bake making/makes/make preparing/prepares/prepare"
+    - "*eating/eats/eat holding/holds/hold | *cutting/cuts/cut slicing/slices/slice | baking/bakes/bake making/makes/make preparing/prepares/prepare"
   clothes:
     - "*wearing/wears/wear | *holding/holds/hold *carrying/carries/carry"
 

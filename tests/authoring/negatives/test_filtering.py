@@ -4,7 +4,7 @@ from pytest_vlmcomp.authoring.negatives.candidates import Candidate, Caption
 from pytest_vlmcomp.authoring.negatives.filtering import Filters
 from pytest_vlmcomp.examples.picture import BLANK
 
-TRUE, SIBLING = "A dog lies on a bed.", "A puppy naps by the lamps."
+TRUE, SIBLING = "A dog lies on a bed.", "A puppy naps by the lamps and a sofa."
 
 
 @pytest.mark.parametrize(
@@ -12,6 +12,7 @@ TRUE, SIBLING = "A dog lies on a bed.", "A puppy naps by the lamps."
     [
         ("replace_object", "A cat lies on a bed.", None),
         ("replace_object", "A dog lies on a lamp.", "another caption"),
+        ("replace_object", "A dog lies on a couch.", "another caption"),
         ("replace_object", "A dog lies on a cot.", "another caption"),
         ("replace_object", "A dog lies on a mattress.", "not contradicted"),
         ("replace_object", "A dog lies on a sky.", "ungrammatical"),

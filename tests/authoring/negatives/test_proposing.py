@@ -23,7 +23,7 @@ WRITTEN = {
         "A black and white dog on a red couch.": "A red dog on a black and white couch.",
         "A wooden bench near a red boat.": "A red bench near a wooden boat.",
         "A man in a red shirt holds an umbrella.": "A man in a shirt holds a red umbrella.",
-        "A RED CAR BEHIND AN ORANGE BUS": "AN ORANGE CAR BEHIND A RED BUS",
+        "A BLUE CAR BEHIND AN ORANGE BUS": "AN ORANGE CAR BEHIND A BLUE BUS",
     },
     "swap_object": {
         "Men are chasing dogs.": "Dogs are chasing men.",
@@ -71,6 +71,10 @@ def test_each_kind_is_written_with_fitting_articles_numbers_and_capitals(propose
         ("A man is riding a horse.", "swap_object"),
         ("A gray cat on a silver car.", "swap_attribute"),
         ("A white dog near a toilet.", "swap_attribute"),
+        ("A cat looks at a person holding a bottle.", "swap_object"),
+        ("People are sitting on elephants with a chair.", "swap_count"),
+        ("A man holding a baby.", "swap_object"),
+        ("A female player swings her racket.", "replace_attribute"),
         ("Two men sit on a bench.", "swap_count"),
         ("Two men with their dog near a car.", "swap_count"),
         ("A black and white photo of a dog.", "replace_attribute"),
@@ -91,6 +95,10 @@ def test_a_change_that_would_be_true_or_absurd_is_not_offered(propose, true, kin
 def test_a_verb_of_motion_stays_one(propose):
     found = propose("A dog is running across a field.", "replace_relation")
     assert found == {"A dog is walking across a field."}
+
+
+def test_an_animal_keeps_a_natural_colour(propose):
+    assert propose("A white horse.", "replace_attribute") == {"A black horse.", "A brown horse."}
 
 
 def test_vague_words_backdrops_and_people_fill_no_blank(propose):
