@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from pytest_vlmcomp.errors import VlmcompError
     from pytest_vlmcomp.examples.example import Example
     from pytest_vlmcomp.examples.picture import Picture
+    from pytest_vlmcomp.explaining.api import explain
+    from pytest_vlmcomp.explaining.explanation import Cause, Explanation
     from pytest_vlmcomp.gate.comparing import Comparison, compare
     from pytest_vlmcomp.gate.verdict import Change, Verdict
     from pytest_vlmcomp.models.protocols import (
@@ -33,11 +35,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AnsweringModel",
+    "Cause",
     "Change",
     "Comparison",
     "ContrastiveModel",
     "Evaluation",
     "Example",
+    "Explanation",
     "GeneratingModel",
     "LikelihoodModel",
     "LoadedModel",
@@ -52,6 +56,7 @@ __all__ = [
     "add_callback",
     "compare",
     "evaluate",
+    "explain",
     "load_model",
     "read_run",
 ]
@@ -61,6 +66,8 @@ _MODULES = {
     "examples.example": ("Example",),
     "examples.picture": ("Picture",),
     "errors": ("VlmcompError",),
+    "explaining.api": ("explain",),
+    "explaining.explanation": ("Cause", "Explanation"),
     "gate.comparing": ("Comparison", "compare"),
     "gate.verdict": ("Change", "Verdict"),
     "models.protocols": (
