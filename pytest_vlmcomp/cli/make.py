@@ -98,6 +98,8 @@ def _retrieval_command(args: argparse.Namespace) -> str:
     from pytest_vlmcomp.tables.reference import TableRef
 
     source = TableRef.of(args.source, images=args.images).text(Path.cwd())
+    if args.train:  # The source holds the training photos too.
+        source = "PHOTOS_THAT_YOU_DO_NOT_TRAIN_ON"
     return f"pytest --vlm-benchmark {shlex.quote(f'retrieval:{source}')} --model MODEL"
 
 

@@ -255,6 +255,15 @@ def test_titles_that_give_few_rows_are_pointed_to_retrieval(usable, code, capsys
     assert "pytest --vlm-benchmark retrieval:photos/all.jsonl --model" in capsys.readouterr().out
 
 
+def test_retrieval_is_never_suggested_on_a_source_that_holds_training_photos(capsys):
+    write_source({name: ["Hello", "Tiramisu", "A red bus."] for name in PHOTOS})
+    assert make("--train=train.csv") == 0
+    printed = capsys.readouterr().out
+    assert "Few captions" in printed
+    suggested = set(re.findall(r"retrieval:(\S+)", printed))
+    assert suggested == {"PHOTOS_THAT_YOU_DO_NOT_TRAIN_ON", str(OUT)}
+
+
 @pytest.mark.parametrize(
     ("options", "out", "said"),
     [
