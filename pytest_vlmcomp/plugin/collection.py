@@ -28,7 +28,12 @@ from pytest_vlmcomp.plugin.exchange import Exchange, Selection
 from pytest_vlmcomp.plugin.invocation import given_paths, project_folder
 from pytest_vlmcomp.plugin.options import MARKER
 from pytest_vlmcomp.plugin.progress import uncaptured
-from pytest_vlmcomp.plugin.scope import benchmark_of, is_asked_for, is_given_by_path
+from pytest_vlmcomp.plugin.scope import (
+    benchmark_of,
+    is_asked_for,
+    is_given_by_path,
+    is_in_the_only_file,
+)
 from pytest_vlmcomp.plugin.table_eval import TableEval
 from pytest_vlmcomp.reports.printable import for_log
 from pytest_vlmcomp.runs.planning import plan_benchmark
@@ -187,7 +192,7 @@ class Collection:
             self._unasked.add(name)
             return []
         is_chosen = bool(settings.selection) or is_given_by_path(test)
-        is_usual = runs_by_default(ref) and not self.request.recipes
+        is_usual = (runs_by_default(ref) or is_in_the_only_file(test)) and not self.request.recipes
         # A table may have the name of a built-in benchmark that does not run by default.
         is_gated = name in self.request.gated and self._refs.get(name, ref) == ref
         if not (is_chosen or is_usual or is_gated):

@@ -39,6 +39,11 @@ def is_given_by_path(test: pytest.Item) -> bool:
     return test.path.resolve() in given_paths(test.config)
 
 
+def is_in_the_only_file(test: pytest.Item) -> bool:
+    """True in a new project, where giving the folder can only mean its one eval file."""
+    return list(test.path.parent.glob("test_*.py")) == [test.path]
+
+
 def left_out(session: pytest.Session, selection: Selection, gated: Collection[str]) -> set[str]:
     """Of the gated benchmarks that no collected test names, those that belong to other files.
 

@@ -120,12 +120,16 @@ def explain_commands(run: Run, views: Sequence[ModeView]) -> list[str]:
         benchmark = losses[0].name.partition("/")[0]
         base = view.judgement.base_spec
         words = ["vlmcomp", "explain", base if base not in (None, view.run.spec) else "ORIGINAL"]
-        words += [view.run.spec, "--vlm-benchmark", view.run.references.get(benchmark, benchmark)]
-        method = next(s.method for s in view.run.sections if s.benchmark == benchmark)
+        sections = [section for section in view.run.sections if section.benchmark == benchmark]
+        reference = view.run.references.get(benchmark, benchmark)
+        if reference == benchmark and len(sections) == 1 < len(view.run.subset_names[benchmark]):
+            reference += f"/{sections[0].subset}"
+        words += [view.run.spec, "--vlm-benchmark", reference]
         if view.run.mode.shots:
             words += ["--shots", str(view.run.mode.shots)]
-        if not is_contrastive(method.scorer):
-            words += ["--vlm-scorer", method.scorer]
+        scorer, *others = {section.method.scorer for section in sections}
+        if not others and not is_contrastive(scorer):
+            words += ["--vlm-scorer", scorer]
         if dtype := view.run.model_facts.get("dtype"):
             words += ["--vlm-dtype", dtype]
         commands.append(redact_command([*map(str, words), *run.options]))

@@ -72,7 +72,9 @@ def test_ten_rows_that_all_break_fail(project):
     project.setenv("FAKE_WRONG", r"add_obj 1\.")
     assert project.run(*rows, "--vlm-update-baseline").ret == 0
     project.setenv("FAKE_WRONG", "add_obj")
-    assert project.run(*rows).ret == 1
+    result = project.run(*rows)
+    assert result.ret == 1
+    assert f"{ENCODER} --vlm-benchmark sugarcrepe/add_obj" in output(result)
 
 
 @pytest.mark.parametrize("text", ["# thresholds:\n", "max_drop: 5\n"])

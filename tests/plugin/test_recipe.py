@@ -44,6 +44,18 @@ def test_benchmarks_subsets_tables_limits_and_seeds_are_the_records(project, wor
     assert project.run().ret != 0
 
 
+def test_a_new_projects_only_eval_file_runs_until_something_else_is_recorded(project):
+    (project.path / "evals/test_sugarcrepe.py").unlink()
+    assert main(["init"]) == 0
+    assert project.run("--vlm-limit=2").ret == 0
+    assert {benchmark for benchmark, _, _ in rows(project)} == {"scenes"}
+    assert [project.run(*more).ret for more in (["--vlm-benchmark=sugarcrepe", RECORD], [])] == [
+        0,
+        0,
+    ]
+    assert {benchmark for benchmark, _, _ in rows(project)} == {"sugarcrepe"}
+
+
 def test_what_the_user_gives_wins(project):
     assert project.run("--vlm-limit=5", RECORD).ret == 0
     assert project.run("--vlm-limit=all", "--vlm-no-gate").ret == 0
