@@ -11,7 +11,7 @@ from pytest_vlmcomp.explaining.explanation import Cause, Explanation
 from pytest_vlmcomp.explaining.inputs import input_faults
 from pytest_vlmcomp.explaining.layers import changed_layers, tower_of
 from pytest_vlmcomp.explaining.suspects import BGR, usual_suspects
-from pytest_vlmcomp.explaining.trials import Model, Scores, Trials, squared
+from pytest_vlmcomp.explaining.trials import CannotScore, Model, Scores, Trials, squared
 from pytest_vlmcomp.explaining.weights import Finding, Layers, weight_faults
 
 NEGLIGIBLE = {"contrastive": 0.04, "generative": 0.15}
@@ -37,7 +37,10 @@ def diagnose(
 
     @cache
     def restored(some: Layers) -> Scores:
-        return trials.put_back(candidate, list(some)) if some else after
+        try:
+            return trials.put_back(candidate, list(some)) if some else after
+        except CannotScore:  # These layers do not fit the candidate's others.
+            return after
 
     # With all the base's layers back, what is left of the change comes from the input.
     own = list(own_suspects(base, candidate)) if alike else []

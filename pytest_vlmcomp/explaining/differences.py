@@ -7,6 +7,7 @@ from typing import Any
 from pytest_vlmcomp.explaining.layers import Layer, missing_blocks, stacks_in, tower_of
 from pytest_vlmcomp.explaining.suspects import Family, Suspect, dropped_block
 from pytest_vlmcomp.explaining.trials import Model
+from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.wording import counted, some
 
 _FACTS = ("backend", "dtype", "quantize", "load_options")
@@ -26,7 +27,7 @@ def differences(base: Model, candidate: Model, layers: Sequence[Layer]) -> Itera
         old, new = {"model": old["model"]}, {"model": new["model"]}
     for group in old:
         changed = [
-            f"{key} {old[group].get(key)!s:.60} -> {new[group].get(key)!s:.60}"
+            f"{key} {old[group].get(key, 'unset')!s:.60} -> {new[group].get(key, 'unset')!s:.60}"
             for key in old[group] | new[group]
             if old[group].get(key) != new[group].get(key)
         ]
@@ -64,14 +65,16 @@ def own_suspects(base: Model, candidate: Model) -> Iterator[Family]:
 
 
 def _settings(model: Model) -> dict[str, dict[str, Any]]:
-    groups = {"model": {name: model.facts.get(name) for name in _FACTS}}
+    groups: dict[str, dict[str, Any]] = {
+        "model": {name: model.facts[name] for name in _FACTS if name in model.facts}
+    }
     if hasattr(model.processor, "tokenizer"):
         tokenizer, template = model.processor.tokenizer, model.processor.chat_template
         ids = tokenizer("A red Cube, left of 2 blue balls.")["input_ids"]
         groups["config"] = dict(_flattened(model.network.config.to_dict()))
         groups["preprocessing"] = model.processor.image_processor.to_dict()
         groups["tokenizer"] = {"size": len(tokenizer), "pad": tokenizer.pad_token_id, "sample": ids}
-        groups["template"] = {"text": ascii(template)}
+        groups["template"] = {"digest": digest_of(template)[:8]}
     elif model.processor is not None:
         steps = getattr(model.processor[0], "transforms", ())
         groups["preprocessing"] = {

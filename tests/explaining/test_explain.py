@@ -261,3 +261,26 @@ def test_only_one_model_is_on_the_gpu_at_a_time(folder, load, tmp_path, monkeypa
     found = explain(f"hf:{folder('idefics3')}", f"hf:{tmp_path}", scorer="yes", dtype="float32")
     assert names(found)[0].startswith("model.text_model.layers.1")
     assert set(held) == {model.num_parameters()}
+
+
+def test_a_changed_chat_template_is_named(load):
+    model, processor = load("idefics3")
+    processor.chat_template = "Be brief. " * 9 + processor.chat_template
+    found = explain(load("idefics3"), (model, processor), scorer="yes")
+    assert names(found) == ["template"]
+
+
+def test_models_that_show_only_their_scores_on_a_table_of_ones_own(load, tmp_path):
+    import numpy as np
+
+    from pytest_vlmcomp.explaining.api import explain
+
+    lines = ["image,caption,negative_caption"]
+    for number in range(6):
+        pixels = np.random.default_rng(number).integers(0, 256, (3, 4, 3), dtype=np.uint8)
+        Image.fromarray(pixels).resize((64, 48)).save(tmp_path / f"{number}.png")
+        lines.append(f"{number}.png,{'a cat ' * (number + 1)},{number} dogs")
+    (tmp_path / "own.csv").write_text("\n".join(lines))
+    found = explain(Port(load()), Port(load(), ImageOps.mirror), tmp_path / "own.csv")
+    assert names(found) == ["mirrored"]
+    assert "6 images of own" in found.summary
