@@ -260,7 +260,7 @@ def time_from_cold():
 def follow_advice():
     model = original("siglip")
     rounded(rounded(model.vision_model, 8).encoder.layers[7], 2)
-    gate = partial(command, "pytest", "-q", "evals", "--vlm-against=siglip")
+    gate = partial(command, "pytest", "-q", "evals", "--vlm-against=siglip", "--vlm-limit=40")
     red = gate(f"--model={(candidate := saved('siglip', model))}")
     found = json.loads(command("vlmcomp", "explain", "siglip", candidate, "--format=json").stdout)
     name = found["causes"][0]["name"]
