@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import sys
+from contextlib import redirect_stdout
 from dataclasses import asdict
 
-HELP = "find out why a candidate model scores otherwise than its base"
+HELP = "find out why a candidate model's scores differ from its base's"
 
 _OPTIONS = (
     ("--vlm-benchmark", "benchmark", "NAME", "a benchmark, a table or retrieval:SOURCE"),
@@ -36,6 +38,7 @@ def run(args: argparse.Namespace) -> int:
     from pytest_vlmcomp.reports.printable import for_log
 
     given = {name: value for name in _KEYWORDS if (value := getattr(args, name)) is not None}
-    found = explain(args.base, args.candidate, **given)
+    with redirect_stdout(sys.stderr):  # What a model prints must not get into the JSON.
+        found = explain(args.base, args.candidate, **given)
     print(json.dumps(asdict(found), indent=2) if args.format == "json" else for_log(str(found)))
     return 0

@@ -1,1 +1,1 @@
-"""Finding out why a candidate scores otherwise than its base: `vlmcomp explain`."""
+"""Finding out why a candidate's scores differ from its base's: `vlmcomp explain`."""

@@ -43,7 +43,7 @@ def explain(
     trust_remote_code: bool = False,
     cache: bool = True,
 ) -> Explanation:
-    """Find out why `candidate` scores otherwise than `base`, and leave both as they were.
+    """Find out why the scores of `candidate` differ from those of `base`. Neither is changed.
 
     Each is a spec, a `(model, processor)` pair, or an object that meets a model Protocol.
     """

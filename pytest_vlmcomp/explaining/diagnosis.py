@@ -1,4 +1,4 @@
-"""The three steps: what differs on paper, faults in the weights, and faults in the input."""
+"""The three steps: differences in settings, faults in the weights, and faults in the input."""
 
 import sys
 from functools import cache, partial
@@ -8,7 +8,7 @@ from torch import nn
 from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.explaining.differences import differences, own_suspects
 from pytest_vlmcomp.explaining.explanation import Cause, Explanation
-from pytest_vlmcomp.explaining.inputs import input_faults
+from pytest_vlmcomp.explaining.inputs import FEWEST_SCORES, input_faults
 from pytest_vlmcomp.explaining.layers import changed_layers, tower_of
 from pytest_vlmcomp.explaining.suspects import BGR, usual_suspects
 from pytest_vlmcomp.explaining.trials import CannotScore, Model, Scores, Trials, squared
@@ -80,11 +80,12 @@ def diagnose(
     elif spread:
         shares = ", ".join(f"`{each.name}` {each.gain / total:.0%}" for each in spread)
         verdict = f"The change is spread over many layers, and none stands out: {shares}."
+    elif len(before) < FEWEST_SCORES:
+        verdict = "These are too few scores to test for faults in the input: use more --photos."
     else:
-        weights = (
-            "" if alike else " Layers were not compared: that needs one architecture and dtype."
-        )
-        verdict = f"None of the faults that were tried explains it.{weights}"
+        verdict = "None of the faults that were tried explains it."
+        if not alike:
+            verdict += " Layers were not compared: that needs one architecture and dtype."
     return report(causes=tuple(causes), summary=f"{moved}. {verdict}")
 
 

@@ -6,7 +6,7 @@ from functools import cache
 from pytest_vlmcomp.explaining.suspects import Family, Suspect
 from pytest_vlmcomp.explaining.trials import CannotScore, Scores, squared
 
-_FEWEST_SCORES = 16
+FEWEST_SCORES = 16
 """Fewer could match a suspect's by chance."""
 _RESEMBLES = 0.3
 """The correlation with the change from which a family is replayed in all its degrees."""
@@ -51,7 +51,7 @@ def input_faults(
                     break
         return min(tried, key=lambda suspect: left(*known, suspect), default=suspects[0])
 
-    if len(base) < _FEWEST_SCORES or left(first := likeliest()) > (1 - _SOME) * left():
+    if len(base) < FEWEST_SCORES or left(first := likeliest()) > (1 - _SOME) * left():
         return []
     rest = squared(target - scores(first))
     found = [(first, squared(target - base) - rest)]

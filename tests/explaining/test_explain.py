@@ -284,3 +284,22 @@ def test_models_that_show_only_their_scores_on_a_table_of_ones_own(load, tmp_pat
     found = explain(Port(load()), Port(load(), ImageOps.mirror), tmp_path / "own.csv")
     assert names(found) == ["mirrored"]
     assert "6 images of own" in found.summary
+
+
+def test_too_few_scores_name_no_fault_and_say_why(load):
+    found = explain(load(), Port(load(), bgr), photos=1)
+    assert found.causes == ()
+    assert "too few scores" in found.summary
+
+
+def test_what_a_model_prints_stays_out_of_the_json(folder, tmp_path, monkeypatch, capsys):
+    (tmp_path / "chatty.py").write_text(
+        "import pytest_vlmcomp\n"
+        "def make():\n"
+        "    print('loading')\n"
+        f"    return pytest_vlmcomp.load_model('hf:{folder('siglip')}', dtype='float32').model\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    models = f"hf:{folder('siglip')}", "py:chatty:make"
+    assert main(["explain", *models, "--vlm-dtype=float32", "--format=json"]) == 0
+    assert json.loads(capsys.readouterr().out)["causes"] == []
