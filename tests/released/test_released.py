@@ -50,13 +50,13 @@ def test_the_same_command_gives_the_same_run_and_passes_its_baseline(pytester, f
         assert now[key]["scores"] == [pytest.approx(scores) for scores in row["scores"]]
         assert (now[key]["correct"], now[key]["content"]) == (row["correct"], row["content"])
     assert metrics(folder / "now") == pytest.approx(metrics(folder / "runs" / name))
-    assert vlmcomp("compare", f"runs/{name}", "now", "--strict", "--max-drop=0") == 0
+    assert vlmcomp("compare", f"runs/{name}", "now", "--vlm-strict", "--max-drop=0") == 0
 
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_stored_run_opens_whole(folder, name):
     stored = folder / "runs" / name
-    assert vlmcomp("compare", str(stored), str(stored), "--strict", "--out=copy") == 0
+    assert vlmcomp("compare", str(stored), str(stored), "--vlm-strict", "--out=copy") == 0
     assert metrics(folder / "copy") == pytest.approx(metrics(stored))
     assert {key: row["scores"] for key, row in rows(folder / "copy").items()} == {
         key: row["scores"] for key, row in rows(stored).items()
