@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from pytest_vlmcomp.gate.baseline import names_in
 from pytest_vlmcomp.gate.folder import RECORD, BaselineFiles, folder_of, load_files, modes_in
@@ -19,7 +20,7 @@ _CHOOSING = {
 """The settings that choose each part of a mode's name."""
 
 
-def recorded_modes(baseline_names: Iterable[str], gating: Gating) -> dict[str, object]:
+def recorded_modes(baseline_names: Iterable[str], gating: Gating) -> dict[str, Any]:
     """The settings `shots` and `demos`, as far as the names of the baselines' files give them."""
     modes = []
     for folder in (folder_of(name, gating) for name in baseline_names):
@@ -27,7 +28,7 @@ def recorded_modes(baseline_names: Iterable[str], gating: Gating) -> dict[str, o
         modes += (
             recorded if recorded and "0-shot" not in modes_in(folder) else ["0-shot", *recorded]
         )
-    settings: dict[str, object] = {"shots": tuple(sorted(set(map(_shots, modes))))}
+    settings: dict[str, Any] = {"shots": tuple(sorted(set(map(_shots, modes))))}
     demos = {parts_of_mode(mode)["demos"] for mode in modes} - {""}
     if len(demos) == 1 and demos <= set(BUILT_IN_SETS):
         settings["demos"] = tuple(demos)

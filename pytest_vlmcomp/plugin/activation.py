@@ -86,7 +86,7 @@ class _Dropping:
         for item, following in pairwise([*session.items, None]):
             assert item is not None
             row = self.collection.row_of(item)
-            if self.drops(row and (row.task.key, row.index)):
+            if row and self.drops((row.task.key, row.index)):
                 # The last item that ran left its fixtures set up for this one.
                 session._setupstate.teardown_exact(following)
             else:
