@@ -242,7 +242,7 @@ def command(*words, home="home"):
 
 
 def time_from_cold():
-    """The slowest kind of case: a fault that no suspect explains, so that all are replayed."""
+    """A checkpoint with one fault in its weights and one in its processor."""
     shutil.rmtree(ARGS.work / "cold", ignore_errors=True)
     candidate = siglip((f"{VISION}.7", rounded, 3), image_mean=(0.1, 0.9, 0.5))
     started, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)

@@ -69,17 +69,22 @@ def diagnose(
         findings = [] if faults else findings
 
     spread = [finding for finding in findings if finding.is_spread]
-    # A whole tower is blamed only for well over what rounding does, and if it is the only one.
-    blamed = [f for f in findings if not f.is_spread or (spread == [f] and f.gain > 4 * negligible)]
+    blamed = [
+        finding
+        for finding in findings
+        if len(spread) == 1 or not finding.is_spread
+        if finding.gain > 4 * negligible or not _may_be_rounding(finding)
+    ]
     found = [(suspect.name, gain, suspect.fix) for suspect, gain in faults]
     found += [(finding.name, finding.gain, _fix(finding)) for finding in blamed]
     causes = [Cause(name, min(1.0, gain / total), fix) for name, gain, fix in found if gain > 0]
     causes.sort(key=lambda cause: -cause.share)
     if causes:
         verdict = "To undo that:"
-    elif spread:
-        shares = ", ".join(f"`{each.name}` {each.gain / total:.0%}" for each in spread)
-        verdict = f"The change is spread over many layers, and none stands out: {shares}."
+    elif findings:
+        shares = ", ".join(f"`{each.name}` {each.gain / total:.0%}" for each in findings)
+        how = "spread over many layers" if spread else "no more than rounding can cause"
+        verdict = f"The change is {how}, so nothing is blamed. It lies in {shares}."
     elif len(before) < FEWEST_SCORES:
         verdict = "These are too few scores to test for faults in the input: use more --photos."
     else:
@@ -92,6 +97,11 @@ def diagnose(
 def _are_alike(base: Model, candidate: Model) -> bool:
     is_same_class = base.network is not None and type(base.network) is type(candidate.network)
     return is_same_class and base.facts["dtype"] == candidate.facts["dtype"]
+
+
+def _may_be_rounding(finding: Finding) -> bool:
+    """Such a finding is blamed only for twice the negligible change. 8 bits move weights by 1%."""
+    return finding.is_spread or 0 < max(layer.distance for layer in finding.layers) < 0.03
 
 
 def _reads_pixels(finding: Finding) -> bool:

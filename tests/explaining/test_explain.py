@@ -303,3 +303,18 @@ def test_what_a_model_prints_stays_out_of_the_json(folder, tmp_path, monkeypatch
     models = f"hf:{folder('siglip')}", "py:chatty:make"
     assert main(["explain", *models, "--vlm-dtype=float32", "--format=json"]) == 0
     assert json.loads(capsys.readouterr().out)["causes"] == []
+
+
+@pytest.mark.parametrize(("change_over_negligible", "is_named"), [(1.5, False), (2.5, True)])
+def test_8_bits_are_blamed_only_for_a_large_change(
+    load, monkeypatch, change_over_negligible, is_named
+):
+    from pytest_vlmcomp.explaining.diagnosis import NEGLIGIBLE
+
+    candidate = load()
+    round_to(8, candidate[0], f"{VISION}.0.mlp.fc2")
+    change = explain(load(), candidate).change
+    monkeypatch.setitem(NEGLIGIBLE, "contrastive", change / change_over_negligible)
+    found = explain(load(), candidate)
+    assert bool(found.causes) == is_named
+    assert ("no more than rounding can cause" in found.summary) != is_named
