@@ -124,7 +124,8 @@ class Progress:
         if is_due and self._done and (now - self._last > _PAUSE_SECONDS or self._done % 256 == 0):
             self._due = now + (0.2 if self._is_live else _LOG_SECONDS)
             self._show(self._line(now))
-            if not self._has_advised and (self._seconds_left(now) or 0) > _LONG_RUN_SECONDS:
+            is_long = not self.status and (self._seconds_left(now) or 0) > _LONG_RUN_SECONDS
+            if is_long and not self._has_advised:
                 self._has_advised = True
                 self._terminal.write_line(f". {_DOING_LESS}" if self._is_live else _DOING_LESS)
         self._last = now
