@@ -25,9 +25,9 @@ def recorded_modes(baseline_names: Iterable[str], gating: Gating) -> dict[str, A
     modes = []
     for folder in (folder_of(name, gating) for name in baseline_names):
         recorded = modes_in(folder, [RECORD])
-        modes += (
-            recorded if recorded and "0-shot" not in modes_in(folder) else ["0-shot", *recorded]
-        )
+        if not recorded or "0-shot" in modes_in(folder):
+            modes.append("0-shot")
+        modes += recorded
     settings: dict[str, Any] = {"shots": tuple(sorted(set(map(_shots, modes))))}
     demos = {parts_of_mode(mode)["demos"] for mode in modes} - {""}
     if len(demos) == 1 and demos <= set(BUILT_IN_SETS):
@@ -35,11 +35,12 @@ def recorded_modes(baseline_names: Iterable[str], gating: Gating) -> dict[str, A
     return settings
 
 
-def with_recipes(request: Request, gating: Gating, given: Collection[str]) -> Request:
+def with_recipes(request: Request, given: Collection[str]) -> Request:
     """`given` has the names of the settings that the user gave.
 
     A model without a record is run like the first that has one, so that they can be compared.
     """
+    gating = request.gating
     own: dict[str, dict[str, Recipe]] = {}
     recorded, dtypes, gated = [], {}, set()
     for model, baseline_name in request.baseline_names.items():

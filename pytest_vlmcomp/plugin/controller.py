@@ -72,9 +72,7 @@ class Controller:
                 self._out = OutFolder(self._config)
         self._collector = Collector(selection.plans)
         self._tasks = {task.key: task for plan in selection.plans for task in plan.tasks}
-        stops = dict(early_stops(self._request, selection, self._collector))
-        for plan in (plan for plan in selection.plans if plan.key in stops):
-            self._stops |= {task.key: stops[plan.key] for task in plan.tasks}
+        self._stops = dict(early_stops(self._request, selection, self._collector))
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         if terminal is not None and not (
             self._config.option.collectonly and terminal.verbosity < 0

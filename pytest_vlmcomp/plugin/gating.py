@@ -1,4 +1,4 @@
-"""The gate's part before scoring: its options, mistakes in baselines, and stopping early."""
+"""The gate's part before scoring: finding mistakes in baselines, and setting up early stops."""
 
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -47,14 +47,15 @@ def check_baselines(request: Request, selection: Selection, left_out: Collection
 def early_stops(
     request: Request, selection: Selection, collector: Collector
 ) -> Iterator[tuple[str, EarlyStop]]:
-    """A watcher for each plan that may stop early, by the plan's key."""
+    """Each task that may stop early, by its key, with the watcher that its plan's tasks share."""
     gating = request.gating
     for plan in selection.plans:
         if plan.key in selection.orders:
             files = load_files(request.baseline_names[plan.model.name], plan.mode.name, gating)
             get_base = partial(_base_of, plan, files.record, gating, selection, collector)
             order = selection.orders[plan.key]
-            yield plan.key, EarlyStop(collector.run_of(plan), order, files.baseline, get_base)
+            stop = EarlyStop(collector.run_of(plan), order, files.baseline, get_base)
+            yield from ((task.key, stop) for task in plan.tasks)
 
 
 def _base_of(

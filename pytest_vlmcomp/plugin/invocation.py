@@ -42,7 +42,7 @@ def read_request(config: pytest.Config) -> Request:
     if gating.against:
         request = with_base(request, lookup.spec(gating.against))
     has_limit = ["limit"] if option_or_ini(config, "limit") else []
-    request = with_recipes(request, request.gating, [*given, *has_limit])
+    request = with_recipes(request, [*given, *has_limit])
     return replace(request, notes=(*request.notes, *_spaced_paths(config)))
 
 
