@@ -7,59 +7,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pytest_vlmcomp.errors import VlmcompError
-    from pytest_vlmcomp.examples.example import Example
-    from pytest_vlmcomp.examples.picture import Picture
-    from pytest_vlmcomp.explaining.api import explain
-    from pytest_vlmcomp.explaining.explanation import Cause, Explanation
-    from pytest_vlmcomp.gate.comparing import Comparison, compare
-    from pytest_vlmcomp.gate.verdict import Change, Verdict
-    from pytest_vlmcomp.models.protocols import (
-        AnsweringModel,
-        ContrastiveModel,
-        GeneratingModel,
-        LikelihoodModel,
-        LogitModel,
-    )
-    from pytest_vlmcomp.prompting.prompt import Prompt, Reply
-    from pytest_vlmcomp.results.metrics import Metric
-    from pytest_vlmcomp.results.outcome import Outcome
-    from pytest_vlmcomp.runs.callbacks import add_callback
-    from pytest_vlmcomp.runs.in_memory import (
-        Evaluation,
-        LoadedModel,
-        evaluate,
-        load_model,
-        read_run,
-    )
-
-__all__ = [
-    "AnsweringModel",
-    "Cause",
-    "Change",
-    "Comparison",
-    "ContrastiveModel",
-    "Evaluation",
-    "Example",
-    "Explanation",
-    "GeneratingModel",
-    "LikelihoodModel",
-    "LoadedModel",
-    "LogitModel",
-    "Metric",
-    "Outcome",
-    "Picture",
-    "Prompt",
-    "Reply",
-    "Verdict",
-    "VlmcompError",
-    "add_callback",
-    "compare",
-    "evaluate",
-    "explain",
-    "load_model",
-    "read_run",
-]
+    from pytest_vlmcomp.errors import VlmcompError as VlmcompError
+    from pytest_vlmcomp.examples.example import Example as Example
+    from pytest_vlmcomp.examples.picture import Picture as Picture
+    from pytest_vlmcomp.explaining.api import explain as explain
+    from pytest_vlmcomp.explaining.explanation import Cause as Cause
+    from pytest_vlmcomp.explaining.explanation import Explanation as Explanation
+    from pytest_vlmcomp.gate.comparing import Comparison as Comparison
+    from pytest_vlmcomp.gate.comparing import compare as compare
+    from pytest_vlmcomp.gate.verdict import Change as Change
+    from pytest_vlmcomp.gate.verdict import Verdict as Verdict
+    from pytest_vlmcomp.models.protocols import AnsweringModel as AnsweringModel
+    from pytest_vlmcomp.models.protocols import ContrastiveModel as ContrastiveModel
+    from pytest_vlmcomp.models.protocols import GeneratingModel as GeneratingModel
+    from pytest_vlmcomp.models.protocols import LikelihoodModel as LikelihoodModel
+    from pytest_vlmcomp.models.protocols import LogitModel as LogitModel
+    from pytest_vlmcomp.prompting.prompt import Prompt as Prompt
+    from pytest_vlmcomp.prompting.prompt import Reply as Reply
+    from pytest_vlmcomp.results.metrics import Metric as Metric
+    from pytest_vlmcomp.results.outcome import Outcome as Outcome
+    from pytest_vlmcomp.runs.callbacks import add_callback as add_callback
+    from pytest_vlmcomp.runs.in_memory import Evaluation as Evaluation
+    from pytest_vlmcomp.runs.in_memory import LoadedModel as LoadedModel
+    from pytest_vlmcomp.runs.in_memory import evaluate as evaluate
+    from pytest_vlmcomp.runs.in_memory import load_model as load_model
+    from pytest_vlmcomp.runs.in_memory import read_run as read_run
 
 # Every pytest run imports this package, so its names load on first use.
 _MODULES = {
@@ -83,6 +55,7 @@ _MODULES = {
     "runs.callbacks": ("add_callback",),
     "runs.in_memory": ("Evaluation", "LoadedModel", "evaluate", "load_model", "read_run"),
 }
+__all__ = [name for names in _MODULES.values() for name in names]
 
 
 def __getattr__(name: str) -> object:

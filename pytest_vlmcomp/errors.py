@@ -32,7 +32,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
 
 @contextmanager
 def needing(extra: str, purpose: str) -> Iterator[None]:
-    """Goes round the import of an optional library."""
+    """Wrap the import of an optional library, so that its absence gives the install command."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""Lists, figures and paths in the gate's messages."""
+"""Lists, figures and paths in messages."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -36,13 +36,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pytest_vlmcomp.cli.concluding import conclude, discard_reports
+    from pytest_vlmcomp.cli.concluding import conclude
     from pytest_vlmcomp.gate.baseline import points_of
     from pytest_vlmcomp.gate.comparing import compare
-    from pytest_vlmcomp.results.store import write_run
-
-    def points(option: str, text: str | None) -> float | None:
-        return None if text is None else points_of(option, text)
+    from pytest_vlmcomp.results.store import REPORTS, remove_files, write_run
 
     if args.out and args.out.resolve() == args.base.resolve():
         raise UsageError(f"--out {args.out} would overwrite the base. Choose another folder.")
@@ -52,14 +49,14 @@ def run(args: argparse.Namespace) -> int:
     comparison = compare(
         args.base,
         args.candidate,
-        no_worse_than=points("--no-worse-than", args.no_worse_than),
-        max_drop=points("--max-drop", args.max_drop),
+        no_worse_than=points_of("--no-worse-than", args.no_worse_than),
+        max_drop=points_of("--max-drop", args.max_drop),
         strict=args.vlm_strict,
         base_model=args.base_model,
         candidate_model=args.candidate_model,
     )
     if folder:
-        discard_reports(folder)
+        remove_files(folder, *REPORTS)
     if args.out:
         write_run(comparison.candidate, args.out)
-    return conclude(comparison.candidate, comparison.judgements, folder, args.verbose)
+    return conclude(comparison, folder, args.verbose)

@@ -15,13 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where the run goes")
     parser.add_argument(
         "--vlm-baseline",
-        dest="baseline",
         metavar="NAME",
         help="the baseline to judge by (default: as the shards were told, else the model's name)",
     )
     parser.add_argument(
         "--vlm-baseline-dir",
-        dest="baseline_dir",
         metavar="DIR",
         help="where baselines are (default: as the shards were told, else baselines)",
     )
@@ -33,15 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--vlm-strict",
-        dest="strict",
         action="store_true",
         help="a skipped benchmark or gate is a failure (on if any shard had it)",
     )
     parser.add_argument(
-        "--vlm-update-baseline",
-        dest="update",
-        action="store_true",
-        help="record the merged run as the baseline",
+        "--vlm-update-baseline", action="store_true", help="record the merged run as the baseline"
     )
     parser.add_argument(
         "--vlm-accept", action="store_true", help="record it even if it fails against the record"
@@ -51,15 +45,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
-    from pytest_vlmcomp.cli.concluding import conclude, discard_reports
+    from pytest_vlmcomp.cli.concluding import conclude
     from pytest_vlmcomp.gate.baseline import check_names, points_of
+    from pytest_vlmcomp.gate.comparing import Comparison
     from pytest_vlmcomp.gate.folder import load_files
     from pytest_vlmcomp.gate.gating import gate_run
     from pytest_vlmcomp.results.merge import merge_runs
     from pytest_vlmcomp.results.names import metric_names
     from pytest_vlmcomp.results.run import Gating
-    from pytest_vlmcomp.results.store import read_run, write_run
+    from pytest_vlmcomp.results.store import REPORTS, read_run, remove_files, write_run
 
     if args.out.resolve() in {folder.resolve() for folder in args.runs}:
         raise UsageError(f"--out {args.out} would overwrite a shard. Choose another folder.")
@@ -76,21 +70,19 @@ def run(args: argparse.Namespace) -> int:
             raise UsageError(f"The shards differ in {option}: {found}. Give merge the one to use.")
         return values.pop() if given is None else given
 
-    limit = args.no_worse_than and points_of("--no-worse-than", args.no_worse_than)
     gating = Gating(
-        setting("baseline_dir", args.baseline_dir),
-        setting("baseline", args.baseline),
-        strict=args.strict or any(gating.strict for gating in told),
-        no_worse_than=setting("no_worse_than", limit),
+        setting("baseline_dir", args.vlm_baseline_dir),
+        setting("baseline", args.vlm_baseline),
+        strict=args.vlm_strict or any(gating.strict for gating in told),
+        no_worse_than=setting("no_worse_than", points_of("--no-worse-than", args.no_worse_than)),
         against=setting("against"),
         # Shards are never judged, so only merge's own option turns the gate off.
         is_off=args.vlm_no_gate,
-        update=args.update,
+        update=args.vlm_update_baseline,
         accept=args.vlm_accept,
         defaulted=told[0].defaulted,
     )
     merged = replace(merged, gating=gating)
-    unloaded = dict.fromkeys([*BUILT_IN, *(name.partition("/")[0] for name in merged.left_out)])
     loaded = [load_files(part.baseline_name, part.mode.name, gating) for part in merged.runs]
     is_lost = told[0].found_baseline and not any(files.exists for files in loaded)
     if is_lost and not (gating.update or gating.is_off):
@@ -107,7 +99,8 @@ def run(args: argparse.Namespace) -> int:
             )
             for benchmark, subsets in part.subset_names.items()
         }
-        check_names(files.baseline, files.yaml_path, dict.fromkeys(files.record) | unloaded | known)
-    discard_reports(args.out)
+        others = [*files.record, *(name.partition("/")[0] for name in merged.left_out)]
+        check_names(files.baseline, files.yaml_path, dict.fromkeys(others) | known)
+    remove_files(args.out, *REPORTS)
     write_run(merged, args.out)
-    return conclude(merged, gate_run(merged, gating), args.out, args.verbose)
+    return conclude(Comparison(merged, gate_run(merged, gating)), args.out, args.verbose)

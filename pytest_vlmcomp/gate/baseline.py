@@ -7,20 +7,18 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
+from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.examples.example import ProtocolName
 from pytest_vlmcomp.files.yaml_files import read_yaml
 from pytest_vlmcomp.results.names import TOTAL, is_among
 
 FORMAT = 1
-KnownMetrics = Mapping[str, Collection[str] | None]
-"""Each benchmark that exists, to its metrics' names, or to None if it was not loaded."""
-
 T = TypeVar("T")
 
 # Three digits after a comma could be thousands, so a decimal comma takes at most two.
 _NUMBER = re.compile(r"([-+]?(?:\d+(?:\.\d*|,\d{1,2})?|\.\d+))\s*(%|points?)?")
-_LOOKS_MEANT = re.compile(r"[^.]*shot.*\.ya?ml(\.txt)?", re.IGNORECASE)
+_MISNAMED = re.compile(r"[^.]*shot.*\.ya?ml(\.txt)?", re.IGNORECASE)
 _MODE_FILE = re.compile(r"(0-shot(\+.+)?|[1-9]\d*-shot-.+)\.yaml")
 _COUNT = re.compile(r"\d+|\d{1,3}(?:[,_\s]\d{3})+")
 
@@ -37,9 +35,9 @@ def parse_points(value: object) -> float:
     return float(value)
 
 
-def points_of(option: str, value: object) -> float:
+def points_of(option: str, value: object) -> float | None:
     try:
-        return parse_points(value)
+        return None if value is None else parse_points(value)
     except ValueError as error:
         raise UsageError(f"{option}: {error}.") from error
 
@@ -66,7 +64,7 @@ def _parse_scorer(value: object) -> object:
 
 
 def _by_name(value: object) -> object:
-    """One value for all is filed under the empty name."""
+    """A single value that applies to everything is kept under the empty name."""
     return value if isinstance(value, dict) else {"": value}
 
 
@@ -109,6 +107,13 @@ class Baseline(BaseModel):
         """The metrics and benchmarks that a threshold or a limit names."""
         return list(filter(None, self.thresholds | self.max_drop | self.no_worse_than))
 
+    @property
+    def names(self) -> Iterator[tuple[str, str]]:
+        """Each metric or benchmark that the file names, after the key that it stands under."""
+        for key in ("thresholds", "rows", "max_drop", "no_worse_than", "scorer"):
+            may_be_for_all = key not in ("thresholds", "rows")
+            yield from ((key, name) for name in getattr(self, key) if name or not may_be_for_all)
+
     def no_worse_than_of(self, metric: str, is_total: bool) -> float | None:
         return _limit_of(self.no_worse_than, metric, is_total)
 
@@ -119,7 +124,7 @@ class Baseline(BaseModel):
         """The command line's limit replaces those for totals. Other metrics keep their own."""
         if limit is None:
             return self
-        kept = {name: own for name, own in self.no_worse_than.items() if _names_a_part(name)}
+        kept = {name: own for name, own in self.no_worse_than.items() if _is_not_a_total(name)}
         return self.model_copy(update={"no_worse_than": {"": limit, **kept}})
 
     def scorer_of(self, metric: str) -> str | None:
@@ -142,45 +147,35 @@ def read_baseline(path: Path, has_record: bool = True) -> Baseline | None:
         tolerance = fields.pop("tolerance")
         # Without a record a tolerance did nothing, and it always gave way to no_worse_than.
         for name, value in tolerance.items() if has_record else ():
-            if file.no_worse_than_of(name, is_total=not _names_a_part(name)) is None:
+            if file.no_worse_than_of(name, is_total=not _is_not_a_total(name)) is None:
                 fields["no_worse_than"] = {**fields["no_worse_than"], name: value}
         return Baseline.model_construct(**fields)
-    # Beside a record, thresholds in a misnamed file would be lost without a word.
+    # Beside a record, thresholds in a misnamed file would be ignored silently.
     for other in sorted(path.parent.glob("*")):
-        if _LOOKS_MEANT.fullmatch(other.name) and not _MODE_FILE.fullmatch(other.name):
+        if _MISNAMED.fullmatch(other.name) and not _MODE_FILE.fullmatch(other.name):
             raise UsageError(
                 f"{other} would be ignored. Name it after its mode: this run reads {path.name}."
             )
     return None
 
 
-def check_names(baseline: Baseline, path: Path, known: KnownMetrics) -> None:
+def check_names(
+    baseline: Baseline, path: Path, loaded: Mapping[str, Collection[str] | None]
+) -> None:
+    """Refuse an unknown metric. `loaded` has each benchmark's metrics, or None if it exists but
+    was not loaded. Any metric is accepted for those, and for a built-in that is not listed."""
+    known = dict.fromkeys(BUILT_IN) | dict(loaded)
+    unloaded = {benchmark for benchmark, names in known.items() if names is None}
     metrics = {name for names in known.values() for name in names or ()}
-    for key, name in names_in(baseline):
-        benchmark, slash, rest = name.partition("/")
-        may_be_benchmark = key not in ("thresholds", "rows")
-        if is_among(name, metrics) or (may_be_benchmark and name in known):
+    for key, name in baseline.names:
+        benchmark, _, rest = name.partition("/")
+        benchmarks = set() if key in ("thresholds", "rows") else set(known)
+        if is_among(name, metrics) or name in benchmarks or (rest and benchmark in unloaded):
             continue
-        if rest and benchmark in known and known[benchmark] is None:
-            continue
-        unloaded = {
-            f"{other}/{rest or 'all'}"
-            for other, names in known.items()
-            if names is None and (not slash or benchmark not in known)
-        }
-        choices = (
-            {m for m in metrics if "*" not in m}
-            | unloaded
-            | (set(known) if may_be_benchmark else set())
-        )
+        choices = benchmarks | {metric for metric in metrics if "*" not in metric}
+        if not rest or benchmark not in known:
+            choices |= {f"{other}/{rest or TOTAL}" for other in unloaded}
         raise UsageError(f"{path}: {key}: {unknown_name('metric', name, choices)}")
-
-
-def names_in(baseline: Baseline) -> Iterator[tuple[str, str]]:
-    for key in ("thresholds", "rows"):
-        yield from ((key, name) for name in getattr(baseline, key))
-    for key in ("max_drop", "no_worse_than", "scorer"):
-        yield from ((key, name) for name in getattr(baseline, key) if name)
 
 
 def _limit_of(limits: Mapping[str, float], metric: str, is_total: bool) -> float | None:
@@ -192,7 +187,7 @@ def _limit_of(limits: Mapping[str, float], metric: str, is_total: bool) -> float
     return min((v for v in (limits.get(metric), of_total) if v is not None), default=None)
 
 
-def _names_a_part(name: str) -> bool:
+def _is_not_a_total(name: str) -> bool:
     return name.partition("/")[2] not in ("", TOTAL)
 
 

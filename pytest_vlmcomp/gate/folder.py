@@ -9,7 +9,6 @@ from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.gate.baseline import Baseline, read_baseline
 from pytest_vlmcomp.gate.record import Record
 from pytest_vlmcomp.gate.record_file import read_record
-from pytest_vlmcomp.gate.scope import gated_names
 from pytest_vlmcomp.results.run import Gating
 from pytest_vlmcomp.wording import seen_from
 
@@ -25,10 +24,6 @@ class BaselineFiles:
     record: Record
     exists: bool
     """At least one of the two files is there."""
-
-    @property
-    def gated(self) -> list[str]:
-        return gated_names(self.baseline, self.record)
 
 
 def folder_of(model_baseline: str, gating: Gating) -> Path:

@@ -9,8 +9,8 @@ from pathlib import Path
 from pytest_vlmcomp.gate.baseline import Baseline
 from pytest_vlmcomp.gate.folder import RECORD, BaselineFiles, load_files, modes_in
 from pytest_vlmcomp.gate.judging import judge
-from pytest_vlmcomp.gate.record import Record, record_of, recorded_subset
-from pytest_vlmcomp.gate.scope import is_left_out, judge_absent
+from pytest_vlmcomp.gate.record import Record, RecordedSubset, record_of, recorded_subset
+from pytest_vlmcomp.gate.scope import gated_names, is_left_out, judge_absent
 from pytest_vlmcomp.gate.updating import update_records
 from pytest_vlmcomp.gate.verdict import Judgement, Verdict, failure
 from pytest_vlmcomp.results.run import Gating, ModeRun, Run, parts_of_mode
@@ -54,68 +54,69 @@ def judge_by_run(
         text = f"the base, {base.model}, has no score for {counted(lacking, 'row')}."
         verdict = failure("baseline", "incomplete", text)
         return Judgement(candidate.model, candidate.mode.name, base.model, (verdict,))
-    return _judgement(run, candidate, base.model, baseline, record_of(base), strict)
+    record = record_of(base)
+    judgement = _judgement(run, candidate, base.model, baseline, record, strict)
+    return _with_gaps(judgement, candidate, record, strict)
 
 
 def _by_record(run: Run, mode_run: ModeRun, files: BaselineFiles, gating: Gating) -> Judgement:
     # In CI, a misspelt name in a project that gates must not pass for lack of a baseline.
     is_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
     must_gate = gating.strict or (is_ci and any(Path(gating.baseline_dir).glob(f"*/*{RECORD}")))
-    strict = gating.strict or (must_gate and not files.exists)
-    judgement = _judgement(
-        run, mode_run, files.name, files.baseline, files.record, strict, must_gate, files.exists
-    )
-    if not files.exists:
+    strict = gating.strict if files.exists else must_gate
+    judgement = _judgement(run, mode_run, files.name, files.baseline, files.record, strict)
+    if files.exists:
+        judgement = _with_gaps(judgement, mode_run, files.record, must_gate)
+    else:
         text = f"there is neither {files.yaml_path} nor {files.record_path.name}."
-        judgement = judgement.with_verdict(_no_baseline(f"{text} {_HOW_TO_RECORD}", must_gate))
-    return replace(
-        judgement, verdicts=(*_modes_not_run(run, mode_run, files, gating), *judgement.verdicts)
-    )
+        judgement = judgement.with_verdict(_no_baseline(text, must_gate))
+    not_run = _modes_not_run(run, mode_run, files, gating)
+    return replace(judgement, verdicts=(*not_run, *judgement.verdicts))
 
 
 def _judgement(
-    run: Run,
-    mode_run: ModeRun,
-    name: str,
-    baseline: Baseline,
-    record: Record,
-    strict: bool,
-    must_gate: bool = False,
-    has_baseline: bool = True,
+    run: Run, mode_run: ModeRun, name: str, baseline: Baseline, record: Record, strict: bool
 ) -> Judgement:
     absent, left_out = judge_absent(run, mode_run, baseline, record, strict)
-    verdicts = [*judge(mode_run, baseline, record), *absent]
-    judged = {verdict.name for verdict in verdicts}
-    unrecorded = [
-        f"{section.benchmark}/{section.subset}"
-        for section in mode_run.sections
-        if not recorded_subset(record, section)
-        and judged.isdisjoint(f"{section.benchmark}/{m.name}" for m in section.measures)
-    ]
-    if has_baseline and not verdicts:
-        text = f"{name} gates nothing that this run scored. {_HOW_TO_RECORD}"
-        verdicts.append(failure("baseline", "incomplete", f"{text} Or add --vlm-no-gate."))
-    elif record and unrecorded:
-        text = f"{name} has no record of {some(unrecorded, 3)}. {_HOW_TO_RECORD}"
-        verdicts.append(_no_baseline(text, strict or must_gate))
+    subsets = list(filter(None, (recorded_subset(record, s) for s in mode_run.sections)))
     notes = [f"Source of the thresholds: {baseline.source}"] if baseline.source else []
-    notes += _model_changes(mode_run, record)
+    if mode_run.model_facts:  # A run that scored nothing never looked at its model.
+        notes += filter(None, (_model_changes(subset, mode_run) for subset in subsets))
     if left_out:
         notes.append(f"Left out of this run, so not gated: {some(left_out, 3)}.")
-    subsets = list(filter(None, (recorded_subset(record, s) for s in mode_run.sections)))
     made = dict.fromkeys(", ".join(filter(None, (each.model, each.made))) for each in subsets)
     return Judgement(
         mode_run.model,
         mode_run.mode.name,
         name,
-        tuple(verdicts),
+        (*judge(mode_run, baseline, record), *absent),
         tuple(dict.fromkeys(notes)),
         record_made="; ".join(made) or None,
         base_spec=next((each.spec for each in subsets if each.spec), None),
     )
 
 
+def _with_gaps(judgement: Judgement, run: ModeRun, record: Record, must_gate: bool) -> Judgement:
+    """Adds a verdict if the baseline gates none of what ran, or only some of it."""
+    judged = {verdict.name for verdict in judgement.verdicts}
+    if not judged:
+        text = f"{judgement.baseline} gates nothing that this run scored. {_HOW_TO_RECORD}"
+        verdict = failure("baseline", "incomplete", f"{text} Or add --vlm-no-gate.")
+        return judgement.with_verdict(verdict)
+    unrecorded = [
+        f"{section.benchmark}/{section.subset}"
+        for section in run.sections
+        if not recorded_subset(record, section)
+        and judged.isdisjoint(f"{section.benchmark}/{m.name}" for m in section.measures)
+    ]
+    if record and unrecorded:
+        text = f"{judgement.baseline} has no record of {some(unrecorded, 3)}."
+        return judgement.with_verdict(_no_baseline(text, must_gate))
+    return judgement
+
+
 def _no_baseline(text: str, fails: bool) -> Verdict:
+    text = f"{text} {_HOW_TO_RECORD}"
     if fails:
         why = "That fails under --vlm-strict, and in CI once a project has a record."
         return failure(
@@ -124,22 +125,17 @@ def _no_baseline(text: str, fails: bool) -> Verdict:
     return Verdict("baseline", "skipped", "no baseline", f"baseline: {text}")
 
 
-def _model_changes(run: ModeRun, record: Record) -> Iterator[str]:
-    """These differences are what is being judged, so they are shown and fail nothing."""
-    now = {"model": run.model, **run.model_facts}
-    for section in run.sections:
-        # A run that scored nothing never looked at its model.
-        if run.model_facts and (recorded := recorded_subset(record, section)):
-            then = {"model": recorded.model, **recorded.model_facts}
-            changes = [
-                f"{key} {then.get(key, 'none')} -> {now.get(key, 'none')}"
-                for key in then | now
-                if then.get(key) != now.get(key)
-            ]
-            if changes:
-                # Digests and commits are cut as git cuts them.
-                text = re.sub(r"\b([0-9a-f]{12})[0-9a-f]{28,}\b", r"\1", "; ".join(changes))
-                yield f"Changed from the base: {text}."
+def _model_changes(recorded: RecordedSubset, run: ModeRun) -> str:
+    """A note on how the models differ. That is what is being judged, so it fails nothing."""
+    old, new = ({"model": each.model, **each.model_facts} for each in (recorded, run))
+    changes = [
+        f"{key} {old.get(key, 'none')} -> {new.get(key, 'none')}"
+        for key in old | new
+        if old.get(key) != new.get(key)
+    ]
+    # Digests and commits are shortened as git shortens them.
+    text = re.sub(r"\b([0-9a-f]{12})[0-9a-f]{28,}\b", r"\1", "; ".join(changes))
+    return f"Changed from the base: {text}." if text else ""
 
 
 def _modes_not_run(
@@ -155,7 +151,8 @@ def _modes_not_run(
         is_due = "shots" not in differing or mode in modes_in(folder, [RECORD])
         if mode in ran or not is_due or not differing <= set(gating.defaulted):
             continue
-        for name in load_files(files.name, mode, gating).gated:
+        other = load_files(files.name, mode, gating)
+        for name in gated_names(other.baseline, other.record):
             if not is_left_out(name.partition("/")[0], run) and not is_left_out(name, run):
                 text = (
                     f"the baseline gates it in the mode {mode}, which this run does not have.\n"

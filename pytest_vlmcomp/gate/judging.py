@@ -1,4 +1,4 @@
-"""The rule: from a run's metrics, their limits and a base, to verdicts. Read it from the top."""
+"""The gate's rule: from a run's metrics, their limits and a base, to verdicts."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -81,7 +81,7 @@ def judge(run: ModeRun, baseline: Baseline, base: Record, is_common: bool = Fals
 def metrics_with_limits(
     run: ModeRun, baseline: Baseline, base: Record
 ) -> Iterator[list[tuple[Measurement, Limits]]]:
-    """Each benchmark's metrics."""
+    """For each benchmark, its metrics, each with the limits that it must meet."""
     measurements, recorded = measurements_of(run), accuracies_in(base)
     for benchmark in dict.fromkeys(measured.benchmark for measured in measurements):
         parts = [measured for measured in measurements if measured.benchmark == benchmark]
@@ -150,7 +150,7 @@ def _verdict(
         lines = [f"{measured.name}: {answer}: {figures}.", _flips(measured, change)]
         if limits.must_prove and not measured.decided_early:
             if reason == "undecided":
-                lines += _ways_forward(pairs, change, limits.loss)
+                lines += _advice_when_undecided(pairs, change, limits.loss)
             elif reason in _PASSES and (assumption := _assumption(pairs, limits.loss)):
                 lines.append(assumption)
     if measured.decided_early:
@@ -171,7 +171,7 @@ def _verdict(
 def _against_base(
     measured: Measurement, limits: Limits, pairs: Pairs, change: Change, is_significant: bool
 ) -> tuple[str, str]:
-    """The reason, and the answer in words."""
+    """The verdict, such as `no worse`, and the same as a phrase for its message."""
     drop, most, least = change.old - change.new, -change.worst, -change.interval[1]
     limit = points(limits.loss)
     if limits.max_drop is not None:
@@ -226,7 +226,7 @@ def _flips(measured: Measurement, change: Change) -> str:
     ) + (f" Broken: {broken}." if broken else "")
 
 
-def _ways_forward(pairs: Pairs, change: Change, limit: float) -> Iterator[str]:
+def _advice_when_undecided(pairs: Pairs, change: Change, limit: float) -> Iterator[str]:
     ruled_out = math.ceil(10 * -change.worst) / 10
     yield (
         f"These rows rule out a loss of {points(ruled_out)}. To accept that, add "

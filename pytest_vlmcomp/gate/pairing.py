@@ -1,4 +1,4 @@
-"""Setting a metric beside its base, row by row. Every change that is shown is made here."""
+"""Pairing a metric's rows with the base's. Every change that is shown is computed here."""
 
 from dataclasses import replace
 

@@ -1,10 +1,9 @@
-"""The record is the recipe: what the user does not give defaults to how the record was made."""
+"""Options that the user does not give default to those that the record was made with."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from pytest_vlmcomp.gate.baseline import names_in
 from pytest_vlmcomp.gate.folder import RECORD, BaselineFiles, folder_of, load_files, modes_in
 from pytest_vlmcomp.gate.record import RecordedSubset, accuracies_in
 from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS
@@ -46,11 +45,13 @@ def with_recipes(request: Request, given: Collection[str]) -> Request:
     for model, baseline_name in request.baseline_names.items():
         if model == gating.against:
             continue
-        modes = dict(_files(baseline_name, request.settings.shots, gating))
-        own[model] = _recipes(modes, given)
-        gated |= {
-            name.partition("/")[0] for f in modes.values() for _, name in names_in(f.baseline)
+        modes = {
+            mode: load_files(baseline_name, mode, gating)
+            for mode in modes_in(folder_of(baseline_name, gating))
+            if _shots(mode) in request.settings.shots
         }
+        own[model] = _recipes(modes, given)
+        gated |= {name.partition("/")[0] for f in modes.values() for _, name in f.baseline.names}
         subsets = [s for f in modes.values() for b in f.record.values() for s in b.subsets.values()]
         if subsets:
             recorded.append(model)
@@ -71,14 +72,6 @@ def with_recipes(request: Request, given: Collection[str]) -> Request:
         recipes=recipes,
         gated=frozenset(gated),
     )
-
-
-def _files(
-    name: str, shots: Collection[int], gating: Gating
-) -> Iterator[tuple[str, BaselineFiles]]:
-    for mode in modes_in(folder_of(name, gating)):
-        if _shots(mode) in shots:
-            yield mode, load_files(name, mode, gating)
 
 
 def _recipes(modes: dict[str, BaselineFiles], given: Collection[str]) -> dict[str, Recipe]:

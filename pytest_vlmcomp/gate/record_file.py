@@ -3,13 +3,10 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import quote, unquote
-
-from pydantic import TypeAdapter
 
 from pytest_vlmcomp.files.redaction import redact
 from pytest_vlmcomp.files.storage import digest_of, write_text
@@ -20,7 +17,7 @@ from pytest_vlmcomp.gate.record import (
     RecordedBenchmark,
     RecordedSubset,
 )
-from pytest_vlmcomp.results.versioned import read_versioned, reading
+from pytest_vlmcomp.results.versioned import Fields, fields_of, parse, read_versioned, reading
 
 FORMAT = 3
 _REMEDY = "Restore it, or delete it and record again with --vlm-update-baseline."
@@ -33,10 +30,9 @@ def write_record(record: Record, path: Path) -> None:
     benchmarks = {
         name: {
             "total": benchmark.total,
-            "reference": benchmark.reference,
-            "subset_names": benchmark.subset_names,
+            **fields_of(benchmark, "subsets"),
             "subsets": {
-                key: _fields(f"{name}/{key}", subset)
+                key: _packed(f"{name}/{key}", subset)
                 for key, subset in sorted(benchmark.subsets.items())
             },
         }
@@ -55,18 +51,11 @@ def read_record(path: Path) -> Record | None:
 @lru_cache(maxsize=8)
 def _parsed(path: Path, content: bytes) -> Record:
     """`content` only keys the cache: a run reads its record several times."""
-    names, subsets = TypeAdapter(tuple[str, ...]), TypeAdapter(RecordedSubset)
-    return {
-        name: RecordedBenchmark(
-            names.validate_python(entry["subset_names"]),
-            {
-                key: _checked(f"{name}/{key}", subsets.validate_python(_unpacked(fields)), fields)
-                for key, fields in entry["subsets"].items()
-            },
-            str(entry.get("reference", "")),
-        )
-        for name, entry in read_versioned(path, FORMAT)["benchmarks"].items()
-    }
+    record = {}
+    for name, entry in read_versioned(path, FORMAT)["benchmarks"].items():
+        subsets = {key: _unpacked(f"{name}/{key}", own) for key, own in entry["subsets"].items()}
+        record[name] = parse(RecordedBenchmark, entry | {"subsets": subsets})
+    return record
 
 
 def pack_ids(ids: Iterable[str]) -> list[str]:
@@ -102,72 +91,56 @@ def unpack_ids(words: Iterable[str], count: int) -> list[str]:
     return ids
 
 
-def _fields(name: str, subset: RecordedSubset) -> dict[str, Any]:
+def _packed(name: str, subset: RecordedSubset) -> Fields:
+    if margins := subset.margins and fields_of(subset.margins):
+        for key in ("captions", "images"):
+            margins[key] = _lines([f"{margin:g}" for margin in margins[key]], 10)
     return {
-        "accuracy": dict(subset.accuracy),
-        "made": subset.made,
-        "model": subset.model,
-        "spec": subset.spec,
-        "model_facts": dict(subset.model_facts),
-        "method": asdict(subset.method),
-        "rules": asdict(subset.rules),
-        "has_main": subset.has_main,
-        "limit": subset.limit,
-        "seed": subset.seed,
-        "digest": subset.digest,
+        "accuracy": subset.accuracy,
+        **fields_of(subset, "ids", "outcomes", "contents", "margins"),
         "checksum": _checksum(name, subset, {}),
-        "ids": [" ".join(words) for words in _pieces(pack_ids(subset.ids), 8)],
+        "ids": _lines(pack_ids(subset.ids), 8),
         "outcomes": list(_pieces(subset.outcomes, 50)),
         "contents": list(_pieces("".join(subset.contents), 25 * CONTENT_CHARACTERS)),
-        "margins": subset.margins
-        and {
-            "unit": subset.margins.unit,
-            "captions": _lines(subset.margins.captions),
-            "images": _lines(subset.margins.images),
-        },
+        "margins": margins,
     }
 
 
-def _lines(margins: Iterable[float]) -> list[str]:
-    return [" ".join(words) for words in _pieces([f"{margin:g}" for margin in margins], 10)]
-
-
-def _unpacked(fields: dict[str, Any]) -> dict[str, Any]:
+def _unpacked(name: str, fields: Fields) -> RecordedSubset:
     outcomes, contents = "".join(fields["outcomes"]), "".join(fields["contents"])
     if not set(outcomes) <= set(MARKS):
         raise ValueError(f"an outcome is not one of {', '.join(MARKS)}")
     if len(contents) != CONTENT_CHARACTERS * len(outcomes):
         raise ValueError("its contents do not match its outcomes")
-    words = (word for line in fields["ids"] for word in line.split(" "))
     if margins := fields.get("margins"):
-        columns = {key: " ".join(margins[key]).split() for key in ("captions", "images")}
-        margins = margins | {key: list(map(float, words)) for key, words in columns.items()}
-    return {
-        **fields,
-        # An earlier release could store a password among the loading options.
-        "model_facts": {key: redact(fact) for key, fact in fields["model_facts"].items()},
-        "margins": margins,
-        "ids": unpack_ids(words, len(outcomes)),
-        "outcomes": outcomes,
-        "contents": list(_pieces(contents, CONTENT_CHARACTERS)),
-    }
-
-
-def _checked(name: str, subset: RecordedSubset, fields: dict[str, Any]) -> RecordedSubset:
+        for key in ("captions", "images"):
+            margins[key] = " ".join(margins[key]).split()
+    fields.update(
+        # A record of format 1 or 2 may have a password among its loading options.
+        model_facts={key: redact(fact) for key, fact in fields["model_facts"].items()},
+        ids=unpack_ids((word for line in fields["ids"] for word in line.split(" ")), len(outcomes)),
+        outcomes=outcomes,
+        contents=list(_pieces(contents, CONTENT_CHARACTERS)),
+    )
+    subset = parse(RecordedSubset, fields)
     if fields["checksum"] != _checksum(name, subset, fields):
         raise ValueError(f"{name} does not match its checksum, as after an edit or a git merge")
     return subset
 
 
-def _checksum(name: str, subset: RecordedSubset, fields: dict[str, Any]) -> str:
+def _checksum(name: str, subset: RecordedSubset, fields: Fields) -> str:
     """Ties the accuracies, which people read, to the rows, which the gate judges by.
 
-    In formats 1 and 2 it also covers two fields that are no longer used.
+    In formats 1 and 2 it also covers `group_sizes` and `scores`.
     """
     parts = dict(subset.accuracy), fields.get("group_sizes", {}), subset.ids, subset.outcomes
     if margins := subset.margins:
         name += f" {fields.get('scores', '')} {margins.unit} {margins.captions} {margins.images}"
     return digest_of([name, *parts])[:16]
+
+
+def _lines(words: list[str], per_line: int) -> list[str]:
+    return [" ".join(line) for line in _pieces(words, per_line)]
 
 
 def _pieces(items: Items, size: int) -> Iterator[Items]:

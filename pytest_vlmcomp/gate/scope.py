@@ -1,9 +1,12 @@
 """What a baseline gates and a run does not have. It fails, unless the command line left it out."""
 
+from dataclasses import replace
+
 from pytest_vlmcomp.gate.baseline import Baseline
 from pytest_vlmcomp.gate.record import Record, accuracies_in
 from pytest_vlmcomp.gate.verdict import Verdict, failure
-from pytest_vlmcomp.results.names import TOTAL, has_separate_total, is_among, possible_metrics
+from pytest_vlmcomp.results.measurements import measurements_of
+from pytest_vlmcomp.results.names import TOTAL, is_among, possible_metrics
 from pytest_vlmcomp.results.run import ModeRun, Run
 
 _NOT_IN_RUN = (
@@ -20,7 +23,7 @@ def gated_names(baseline: Baseline, record: Record) -> list[str]:
 def judge_absent(
     run: Run, mode_run: ModeRun, baseline: Baseline, record: Record, strict: bool
 ) -> tuple[list[Verdict], list[str]]:
-    """Failures for what is due and for data that cannot be had, and the names left out."""
+    """Failures for gated metrics and data that the run lacks, and what was left out on purpose."""
     verdicts, left_out = [], []
     unexplained, present = dict(mode_run.unavailable), _names_in(mode_run)
     for name in gated_names(baseline, record):
@@ -58,19 +61,14 @@ def is_left_out(name: str, run: Run) -> bool:
 
 
 def _names_in(run: ModeRun) -> set[str]:
-    """The run's benchmarks and metrics."""
-    names = {f"{s.benchmark}/{measure.name}" for s in run.sections for measure in s.measures}
-    for benchmark in {section.benchmark for section in run.sections}:
-        names.add(benchmark)
-        subsets = run.subset_names.get(benchmark, ())
-        pooled = {s.subset for s in run.sections if s.benchmark == benchmark and s.main.is_main}
-        if has_separate_total(subsets) and set(subsets) <= pooled:
-            names.add(f"{benchmark}/{TOTAL}")
-    return names
+    """The run's benchmarks and metrics. Their names do not depend on the rows."""
+    empty = tuple(replace(section, outcomes=(), pending=()) for section in run.sections)
+    metrics = measurements_of(replace(run, sections=empty))
+    return {name for metric in metrics for name in (metric.name, metric.benchmark)}
 
 
 def _absent_subsets(metric: str, run: Run, mode_run: ModeRun, record: Record) -> list[str]:
-    """The subsets without a section that the metric may come from, as `benchmark/subset`."""
+    """The subsets that the metric may come from and that did not run, as `benchmark/subset`."""
     benchmark, _, rest = metric.partition("/")
     recorded = record[benchmark].subsets if benchmark in record else {}
     named = [name.partition("/") for name in (*run.left_out, *mode_run.unavailable)]
@@ -84,7 +82,7 @@ def _absent_subsets(metric: str, run: Run, mode_run: ModeRun, record: Record) ->
         sources = subsets
     elif not sources:
         sources = {name for name in subsets if is_among(metric, possible_metrics(benchmark, name))}
-        # `swap_att` is a subset of its own before it is a measure of `swap`.
+        # `swap_att` could be a subset, or a measure of the subset `swap`. The longest name wins.
         sources = set(sorted(filter(rest.startswith, sources))[-1:]) or sources
     ran = {section.subset for section in mode_run.sections if section.benchmark == benchmark}
     return [f"{benchmark}/{name}" for name in sorted(sources - ran)]

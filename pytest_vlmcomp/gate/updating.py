@@ -61,11 +61,11 @@ def update_records(run: Run, gating: Gating) -> tuple[Judgement, ...]:
 def _check(
     run: Run, mode_run: ModeRun, files: BaselineFiles, gating: Gating
 ) -> tuple[list[Verdict], str | None]:
-    """The verdicts to show, and why the run must not be recorded, if it must not."""
+    """The verdicts to show, and the reason not to record the run, if there is one."""
     thresholds = files.baseline.model_copy(update={"max_drop": {}, "no_worse_than": {}})
     verdicts = judge(mode_run, thresholds, {})
     verdicts += judge_absent(run, mode_run, thresholds, {}, gating.strict)[0]
-    if objection := _unsound(run, mode_run, files) or _first_failure(verdicts):
+    if objection := _why_unfit_to_record(run, mode_run, files) or _first_failure(verdicts):
         return verdicts, objection
     if gating.accept:
         return verdicts, None
@@ -76,7 +76,7 @@ def _check(
 def _against_old_record(
     run: ModeRun, files: BaselineFiles, gating: Gating
 ) -> tuple[list[Verdict], str | None]:
-    """Other weights must pass on the rows in common, lest a candidate become its own baseline."""
+    """Other weights must pass on the rows in common, or a bad candidate would become the base."""
     facts, common = run.model_facts, in_common(files.record, run, same_method=True)
     compared = {(section.benchmark, section.subset) for section in common.sections}
     replaced = {
@@ -101,12 +101,12 @@ def _against_old_record(
 
 
 def _is_one_model(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
-    """Only the device or library versions differ. Such a change needs no proof."""
+    """True if only the device or library versions differ. Such a change needs no proof."""
     settings = "dtype", "processor_options"
     return same_weights(old, new) and all(old.get(name) == new.get(name) for name in settings)
 
 
-def _unsound(run: Run, mode_run: ModeRun, files: BaselineFiles) -> str | None:
+def _why_unfit_to_record(run: Run, mode_run: ModeRun, files: BaselineFiles) -> str | None:
     if run.stopped:
         return f"the run ended early ({run.stopped})."
     if run.failed_items:

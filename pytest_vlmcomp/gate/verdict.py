@@ -6,10 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from pydantic import TypeAdapter
-
 from pytest_vlmcomp.files.storage import write_text
-from pytest_vlmcomp.results.versioned import read_versioned, reading
+from pytest_vlmcomp.results.versioned import fields_of, parse, read_versioned, reading
 
 FORMAT = 2
 VERDICTS = "verdicts.json"
@@ -90,7 +88,7 @@ def failure(name: str, reason: str, text: str) -> Verdict:
 
 
 def write_judgements(judgements: Sequence[Judgement], folder: Path) -> None:
-    entries = TypeAdapter(tuple[Judgement, ...]).dump_python(tuple(judgements))
+    entries = list(map(fields_of, judgements))
     for verdict in (verdict for entry in entries for verdict in entry["verdicts"]):
         if change := verdict["change"]:
             change["worst"] = change["interval"][0]
@@ -109,4 +107,4 @@ def read_judgements(folder: Path) -> tuple[Judgement, ...]:
                 verdict["status"] = "passed"
             if (change := verdict["change"]) and change.get("worst") is not None:
                 change["interval"][0] = change["worst"]
-        return TypeAdapter(tuple[Judgement, ...]).validate_python(entries)
+        return parse(tuple[Judgement, ...], entries)

@@ -47,7 +47,7 @@ class Pairs:
     heaviest_row: float = 0.0
     """The weight of the heaviest case together with its copies, where there are copies."""
     may_be_one_model: bool = False
-    """Nothing shows that the weights differ."""
+    """True unless the two runs are known to have different weights."""
 
     @property
     def images(self) -> int:
@@ -91,7 +91,7 @@ def bound_of(pairs: Pairs) -> Bound:
             cautious = min(cautious, upper_bound(by_image, max(imagined, outright)))
     if is_unharmed(pairs):
         loss = min(loss, 0.0)
-    # Whatever the margins say, these rows did lose what they lost.
+    # The bound is never below the drop that these rows show.
     return Bound(max(pairs.drop, loss), max(pairs.drop, cautious))
 
 
@@ -139,7 +139,7 @@ def images_to_decide(pairs: Pairs, limit: float) -> int | None:
         fails_above = max(limit, _Z * later_error)
         outlooks = [NormalDist(pairs.drop, later_error)]
         outlooks.append(NormalDist(pairs.drop, math.hypot(error, later_error)))
-        # Under a fifth, since the spread that these rows show is uncertain too.
+        # 15% undecided, not 20%, since the spread that these rows show is uncertain too.
         if all(each.cdf(fails_above) - each.cdf(passes_below) <= 0.15 for each in outlooks):
             images = max(FEWEST_IMAGES, math.ceil(times * pairs.images))
             return int(images + -images % 10 ** max(0, len(str(images)) - 2))

@@ -52,7 +52,7 @@ def change_interval(
 
 
 def _student(count: int, miss: float) -> float:
-    """A few values tell their own spread badly. This widens its square to Student's quantile."""
+    """The factor on a variance that turns the normal quantile into Student's, for few values."""
     from scipy.special import stdtrit
 
     return float(stdtrit(count - 1, miss / 2) / NormalDist().inv_cdf(miss / 2)) ** 2

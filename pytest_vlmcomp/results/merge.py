@@ -6,7 +6,6 @@ from dataclasses import asdict, replace
 from itertools import islice
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.results.names import id_order
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import ModeRun, Run, Section
@@ -37,28 +36,22 @@ def merge_runs(runs: Sequence[Run]) -> Run:
 
 
 def _in_order(runs: Sequence[Run]) -> list[Run]:
-    if not runs:
-        raise UsageError("There are no shards to merge.")
-    numbered: dict[int, Run] = {}
-    counts = set()
+    shards: dict[tuple[int, int], Run] = {}
     for position, run in enumerate(runs, 1):
         if run.shard is None:
             raise UsageError(f"Run {position} of those given was not made with --vlm-shard.")
-        index, count = run.shard
-        counts.add(count)
-        if len(counts) > 1:
-            raise UsageError(
-                f"The shards come from different splits: of {min(counts)} and of {max(counts)}."
-            )
-        if index in numbered:
-            raise UsageError(f"Shard {index}/{count} is given twice.")
-        numbered[index] = run
-    absent = (f"{index}/{count}" for index in range(1, count + 1) if index not in numbered)
+        if run.shard in shards:
+            raise UsageError(f"Shard {run.shard[0]}/{run.shard[1]} is given twice.")
+        shards[run.shard] = run
+    count, *others = sorted({count for _, count in shards})
+    if others:
+        raise UsageError(f"The shards come from different splits: of {count} and of {others[-1]}.")
+    absent = (f"{index}/{count}" for index in range(1, count + 1) if (index, count) not in shards)
     if missing := list(islice(absent, 10)):
-        rest = count - len(numbered) - len(missing)
+        rest = count - len(shards) - len(missing)
         more = f" and {rest:,} more" if rest > 0 else ""
         raise UsageError(f"Missing shards: {', '.join(missing)}{more}.")
-    return [numbered[index] for index in range(1, count + 1)]
+    return [shards[shard] for shard in sorted(shards)]
 
 
 def _merge_modes(runs: Sequence[ModeRun]) -> ModeRun:
@@ -76,14 +69,14 @@ def _merge_modes(runs: Sequence[ModeRun]) -> ModeRun:
         ],
     )
     # A shard that scored no row may never have looked at its model.
-    witness = next(filter(_has_scores, runs), runs[0])
-    _require_same(where, [(run if _has_scores(run) else witness).model_facts for run in runs])
+    scored = next(filter(_has_scores, runs), runs[0])
+    _require_same(where, [(run if _has_scores(run) else scored).model_facts for run in runs])
     usage: Counter[str] = Counter()
     for run in runs:
         usage.update(run.usage)
     sections = zip(*(run.sections for run in runs), strict=True)
     return replace(
-        witness,
+        scored,
         sections=tuple(_merge_sections(parts, where) for parts in sections),
         scoring_seconds=sum(run.scoring_seconds for run in runs),
         usage=dict(usage),
@@ -125,11 +118,11 @@ def _has_scores(run: ModeRun) -> bool:
 
 
 def _rows(section: Section) -> dict[str, object]:
-    return {example.id: _without_paths(example) for example in section.examples}
-
-
-def _without_paths(example: Example) -> object:
-    return replace(example, images=tuple(replace(image, location="") for image in example.images))
+    """The examples by id, without the paths of their images, which differ between machines."""
+    return {
+        row.id: replace(row, images=tuple(replace(image, location="") for image in row.images))
+        for row in section.examples
+    }
 
 
 def _require_same(where: str, shards: Sequence[Mapping[str, object]]) -> None:

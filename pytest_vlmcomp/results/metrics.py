@@ -143,7 +143,10 @@ def chance_of(guessing: Guessing, across: Across, shape: Shape) -> float:
 
 @cache
 def _all_win(losers: tuple[frozenset[Cell], ...]) -> float:
-    """Given each winner's losers: the highest of them all must be a winner, and so on down."""
+    """The chance that random scores put each winner above its losers, given each one's losers.
+
+    The highest score must be a winner's. With that one removed, the same holds for the rest.
+    """
     if not losers:
         return 1.0
     ways = sum(

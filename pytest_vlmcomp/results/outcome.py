@@ -30,7 +30,7 @@ class Outcome:
 
     @property
     def image_keys(self) -> tuple[str, ...]:
-        """Equal for two images if they are one file, or copies of it."""
+        """A key for each image. Copies of one file have the same key."""
         return self.image_digests or tuple(image.name for image in self.example.images)
 
     @property

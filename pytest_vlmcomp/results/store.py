@@ -2,26 +2,25 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import TypeAdapter
-
-from pytest_vlmcomp.errors import UsageError, VlmcompError
+from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.examples.measure import Shape, usual_measures
 from pytest_vlmcomp.files.storage import replacing, write_text
-from pytest_vlmcomp.results.lines import (
-    Line,
-    example_from,
-    example_line,
-    outcome_from,
-    outcome_line,
-)
 from pytest_vlmcomp.results.metrics import breakdown, metrics_of
+from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import ModeRun, Run, Section
-from pytest_vlmcomp.results.versioned import read_versioned, reading
+from pytest_vlmcomp.results.versioned import (
+    Fields,
+    cause_of,
+    fields_of,
+    parse,
+    read_versioned,
+    reading,
+)
 
 FORMAT = 2
 RESULTS, PENDING, SUMMARY = "results.jsonl", "pending.jsonl", "summary.json"
@@ -29,73 +28,93 @@ REPORTS = "verdicts.json", "summary.md", "results.csv", "report.html"
 """What later steps put beside a run."""
 _REMEDY = "Run the evaluation again; cached scores are reused."
 
-Parsed = TypeVar("Parsed")
-
 
 def write_run(run: Run, folder: Path) -> None:
-    summary = json.dumps(_summary(run), indent=2) + "\n"
-    # The summary goes first and comes back last, so that a kill never leaves a mix of two runs.
-    try:
-        (folder / SUMMARY).unlink(missing_ok=True)
-    except OSError as error:
-        raise VlmcompError(f"Could not write to {folder}: {error.strerror or error}") from error
-    _write_lines(folder / RESULTS, run, lambda section: map(outcome_line, section.outcomes))
-    _write_lines(folder / PENDING, run, lambda section: map(example_line, section.pending))
-    write_text(folder / SUMMARY, summary)
+    summary = {"format": FORMAT, **fields_of(run, "runs"), "runs": list(map(_summary, run.runs))}
+    # The summary is removed first and written last, so that a kill never leaves a mix of two runs.
+    remove_files(folder, SUMMARY)
+    _write_lines(folder / RESULTS, run, lambda section: map(_outcome_line, section.outcomes))
+    _write_lines(folder / PENDING, run, lambda section: map(_line, section.pending))
+    write_text(folder / SUMMARY, json.dumps(summary, indent=2) + "\n")
 
 
 def clear_run(folder: Path) -> None:
-    """Make the folder, and take an earlier run out of it, lest its files pass for the next's."""
+    """Make the folder, and remove an earlier run from it, so that the two cannot be confused."""
+    has_run = (folder / SUMMARY).exists() and (folder / RESULTS).exists()
+    remove_files(folder, *((SUMMARY, RESULTS, PENDING, *REPORTS) if has_run else ()))
+
+
+def remove_files(folder: Path, *names: str) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if (folder / SUMMARY).exists() and (folder / RESULTS).exists():
-            for name in (SUMMARY, RESULTS, PENDING, *REPORTS):
-                (folder / name).unlink(missing_ok=True)
+        for name in names:
+            (folder / name).unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"Cannot write results to {folder}: {error.strerror}.") from error
 
 
 def read_run(folder: Path) -> Run:
+    """The metrics and other derived figures in the files are ignored, and computed again."""
     if not (folder / SUMMARY).is_file():
         raise UsageError(f"{folder} is not the folder of a finished run: it has no {SUMMARY}.")
     with reading(folder / SUMMARY, _REMEDY):
         summary = read_versioned(folder / SUMMARY, FORMAT)
-        outline = _outline(summary)
-        counts = [
-            [
-                (section["tried"], section["not_tried"], section["rules"].get("paired_prefix", ""))
-                for section in entry["sections"]
-            ]
-            for entry in summary["runs"]
+        entries = [
+            (number, entry)
+            for number, mode_run in enumerate(summary["runs"])
+            for entry in mode_run["sections"]
         ]
-    outcomes = _read_lines(folder / RESULTS, outcome_from)
-    any_pending = any(pending for entry in counts for _, pending, _ in entry)
-    pending = _read_lines(folder / PENDING, example_from) if any_pending else {}
-
-    def filled(number: int, section: Section, stored: tuple[int, int, str]) -> Section:
-        key = number, section.benchmark, section.subset
-        tried, left = tuple(outcomes.get(key, ())), tuple(pending.get(key, ()))
-        ids = {outcome.example.id for outcome in tried} | {example.id for example in left}
-        if (len(tried), len(left)) != stored[:2] or len(ids) != len(tried) + len(left):
-            raise UsageError(
-                f"{folder} is damaged: its rows of {section.benchmark}/{section.subset} are not "
-                f"those that {SUMMARY} counts. {_REMEDY}"
-            )
-        section = replace(section, outcomes=tried, pending=left)
-        if section.measures:
-            return section
-        # Format 1 named no measures.
-        shape = section.examples[0].shape if ids else Shape(1, 2)
-        return replace(section, measures=usual_measures(section.subset, shape, stored[2]))
-
-    runs = []
-    for number, run in enumerate(outline.runs):
-        pairs = zip(run.sections, counts[number], strict=True)
-        runs.append(replace(run, sections=tuple(filled(number, *pair) for pair in pairs)))
-    return replace(outline, runs=tuple(runs))
+        outcomes = _read_lines(folder / RESULTS, _outcome_from)
+        has_pending = any(entry["not_tried"] for _, entry in entries)
+        pending = _read_lines(folder / PENDING, _example_from) if has_pending else defaultdict(list)
+        for number, entry in entries:
+            key = number, entry["benchmark"], entry["subset"]
+            _add_rows(entry, outcomes[key], pending[key], folder)
+        # A mode's settings stand beside its name.
+        runs = [{**mode_run, "mode": mode_run} for mode_run in summary["runs"]]
+        return parse(Run, {**summary, "runs": runs})
 
 
-def _write_lines(path: Path, run: Run, lines_of: Callable[[Section], Iterable[Line]]) -> None:
+def _add_rows(entry: Fields, tried: list[Outcome], pending: list[Example], folder: Path) -> None:
+    examples = [*(outcome.example for outcome in tried), *pending]
+    is_repeated = len({example.id for example in examples}) < len(examples)
+    if is_repeated or (len(tried), len(pending)) != (entry["tried"], entry["not_tried"]):
+        raise UsageError(
+            f"{folder} is damaged: its rows of {entry['benchmark']}/{entry['subset']} are not "
+            f"those that {SUMMARY} counts. {_REMEDY}"
+        )
+    entry.update(outcomes=tried, pending=pending)
+    if "measures" not in entry:  # Format 1 named no measures.
+        shape = examples[0].shape if examples else Shape(1, 2)
+        prefix = entry["rules"].get("paired_prefix", "")
+        entry["measures"] = usual_measures(entry["subset"], shape, prefix)
+
+
+def _line(row: Example | Outcome) -> Fields:
+    return fields_of(row, with_defaults=False)
+
+
+def _outcome_line(outcome: Outcome) -> Fields:
+    fields = _line(outcome)
+    return {**fields.pop("example"), "correct": outcome.correct, "content": "", **fields}
+
+
+def _example_from(line: Fields) -> Example:
+    if not line["images"] or not line["captions"]:
+        raise ValueError("an example needs an image and a caption")
+    return parse(Example, line)
+
+
+def _outcome_from(line: Fields) -> Outcome:
+    outcome = parse(Outcome, {**line, "example": _example_from(line)})
+    widths = [len(line["captions"])] * len(line["images"])
+    for scores in (outcome.scores, outcome.blind_scores):
+        if scores is not None and list(map(len, scores)) != widths:
+            raise ValueError("the scores do not match the images and captions")
+    return outcome
+
+
+def _write_lines(path: Path, run: Run, lines_of: Callable[[Section], Iterable[Fields]]) -> None:
     encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
     with replacing(path) as file:
         for number, mode_run in enumerate(run.runs):
@@ -108,103 +127,47 @@ def _write_lines(path: Path, run: Run, lines_of: Callable[[Section], Iterable[Li
                     "shots": mode_run.mode.shots,
                     "demos": mode_run.mode.demos,
                     "scorer": section.method.scorer,
-                    "benchmark": section.benchmark,
-                    "subset": section.subset,
                 }
-                opening = encode(shared).removesuffix("}")
-                file.writelines(f"{opening},{encode(line)[1:]}\n" for line in lines_of(section))
+                place = {"benchmark": section.benchmark, "subset": section.subset}
+                file.writelines(encode(shared | line | place) + "\n" for line in lines_of(section))
 
 
-def _read_lines(
-    path: Path, parse: Callable[[Line], Parsed]
-) -> Mapping[tuple[int, str, str], list[Parsed]]:
-    rows: dict[tuple[int, str, str], list[Parsed]] = defaultdict(list)
+def _read_lines(path: Path, row_from: Callable[[Fields], Any]) -> dict[object, list[Any]]:
+    """The rows by the number of their run, their benchmark and their subset."""
+    rows: dict[object, list[Any]] = defaultdict(list)
     with reading(path, _REMEDY), path.open(encoding="utf-8") as file:
         for number, text in enumerate(file, 1):
             try:
                 line = json.loads(text)
-                rows[line["run"], line["benchmark"], line["subset"]].append(parse(line))
+                rows[line["run"], line["benchmark"], line["subset"]].append(row_from(line))
             except (ValueError, KeyError, TypeError) as error:
-                raise ValueError(f"line {number} is not a result ({error})") from error
+                raise ValueError(f"line {number} is not a result ({cause_of(error)})") from error
     return rows
 
 
-def _summary(run: Run) -> dict[str, Any]:
-    return {
-        "format": FORMAT,
-        "started": run.started,
-        "commit": run.commit,
-        "shard": run.shard,
-        "stopped": run.stopped,
-        "failed_items": run.failed_items,
-        "left_out": run.left_out,
-        "selection": run.selection,
-        "options": run.options,
-        "gating": asdict(run.gating),
-        "runs": [_mode_summary(mode_run) for mode_run in run.runs],
-    }
-
-
-def _mode_summary(run: ModeRun) -> dict[str, Any]:
+def _summary(run: ModeRun) -> Fields:
     outcomes = [outcome for section in run.sections for outcome in section.outcomes]
     return {
         "model": run.model,
         "mode": run.mode.name,
-        **asdict(run.mode),
-        "scoring_seconds": run.scoring_seconds,
+        **fields_of(run.mode),
         "scored": sum(outcome.is_scored for outcome in outcomes),
         "cached": sum(outcome.cached for outcome in outcomes),
         "truncated": sum(outcome.details.get("truncated", 0) for outcome in outcomes),
-        "usage": dict(run.usage),
-        "metrics": {
-            metric.name: {key: value for key, value in asdict(metric).items() if key != "name"}
-            for metric in metrics_of(run)
-            if metric.n  # Without rows there is no accuracy, and 0 would pass for one.
-        },
-        "baseline_name": run.baseline_name,
-        "preset": run.preset,
-        "spec": run.spec,
-        "references": dict(run.references),
-        "without_eval_file": run.without_eval_file,
-        "model_facts": dict(run.model_facts),
-        "notes": run.notes,
-        "subset_names": dict(run.subset_names),
-        "unavailable": dict(run.unavailable),
-        "sections": [_section_summary(section) for section in run.sections],
+        # Without rows there is no accuracy, and 0 would look like one.
+        "metrics": {each.name: fields_of(each, "name") for each in metrics_of(run) if each.n},
+        **fields_of(run, "mode", "sections"),
+        "sections": list(map(_section_summary, run.sections)),
     }
 
 
-def _section_summary(section: Section) -> dict[str, Any]:
+def _section_summary(section: Section) -> Fields:
     return {
-        "benchmark": section.benchmark,
-        "subset": section.subset,
+        **fields_of(section, "outcomes", "pending"),
         "tried": len(section.outcomes),
         "not_tried": len(section.pending),
-        "limit": section.limit,
-        "seed": section.seed,
-        "is_sample": section.is_sample,
-        "decided_early": section.decided_early,
-        "source": section.source,
-        "rules": asdict(section.rules),
-        "measures": list(map(asdict, section.measures)),
-        "method": asdict(section.method),
         "breakdown": {
             name: {"accuracy": accuracy, "n": rows}
             for name, (accuracy, rows) in breakdown(section).items()
         },
     }
-
-
-def _outline(summary: dict[str, Any]) -> Run:
-    """The run without its rows. Derived figures are ignored, and computed again when needed."""
-    runs = [
-        {
-            **entry,
-            "mode": {**entry, "shots": entry["shots"]},
-            "sections": [
-                {"measures": (), **section, "outcomes": ()} for section in entry["sections"]
-            ],
-        }
-        for entry in summary["runs"]
-    ]
-    return TypeAdapter(Run).validate_python({**summary, "runs": runs})

@@ -5,6 +5,7 @@ import pytest
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.gate.baseline import check_names, read_baseline
 from pytest_vlmcomp.gate.folder import load_files
+from pytest_vlmcomp.gate.scope import gated_names
 from pytest_vlmcomp.results.run import Gating, Mode
 from pytest_vlmcomp.scoring.choosing import scorers
 from tests.support.project import ROOT
@@ -177,4 +178,4 @@ def test_a_scorer_needs_no_quotes(read, line, scorer):
 
 def test_the_quickstart_baseline_opens():
     files = load_files("quickstart", "5-shot-drawn", Gating(str(ROOT / "baselines")))
-    assert files.gated == ["shapes/objects"]
+    assert gated_names(files.baseline, files.record) == ["shapes/objects"]
