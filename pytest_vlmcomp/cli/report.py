@@ -31,9 +31,9 @@ def run(args: argparse.Namespace) -> int:
     from pytest_vlmcomp.errors import UsageError
     from pytest_vlmcomp.files.storage import write_text
     from pytest_vlmcomp.gate.verdict import read_judgements
-    from pytest_vlmcomp.reports.conditions import run_names
     from pytest_vlmcomp.reports.html import render_page
     from pytest_vlmcomp.reports.thumbnails import Pictures
+    from pytest_vlmcomp.reports.view import run_names
     from pytest_vlmcomp.results.store import read_run
 
     folders = run_names(args.folders)

@@ -35,10 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from pytest_vlmcomp.reports import estimate_tables, formats
-    from pytest_vlmcomp.reports.conditions import conditions_of, run_names
     from pytest_vlmcomp.reports.estimates import choose_metrics, estimate_metric, group_draws
     from pytest_vlmcomp.reports.plots import write_plot
     from pytest_vlmcomp.reports.table import Table
+    from pytest_vlmcomp.reports.view import conditions_of, run_names
     from pytest_vlmcomp.results.store import read_run
 
     runs = {name: (read_run(folder), ()) for name, folder in run_names(args.folders).items()}

@@ -1,7 +1,7 @@
 """Each condition's accuracy and its change from a reference, averaged over its draws."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
@@ -12,66 +12,36 @@ import numpy as np
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.gate.pairing import changes_between
 from pytest_vlmcomp.gate.verdict import Change
-from pytest_vlmcomp.reports.conditions import Condition, finding_of, on_common_rows
 from pytest_vlmcomp.reports.published import published_for
-from pytest_vlmcomp.reports.table import SAMPLE_MARK, early_stop_notes
+from pytest_vlmcomp.reports.table import SAMPLE_MARK
+from pytest_vlmcomp.reports.view import Condition, finding_of, row_key
 from pytest_vlmcomp.results.intervals import accuracy_interval, change_interval
 from pytest_vlmcomp.results.measurements import Flags, Floats, Labels
-from pytest_vlmcomp.results.run import Mode, ModeRun, Section
+from pytest_vlmcomp.results.run import Mode
 from pytest_vlmcomp.wording import some
 
 BEST = "best"
 
-
-@dataclass(frozen=True, eq=False)
-class ConditionGroup:
-    """A condition, or several that differ only in their draw of the demonstrations."""
-
-    label: str
-    draws: tuple[Condition, ...]
-
-    @property
-    def run(self) -> ModeRun:
-        return self.draws[0].view.run
-
-    @property
-    def mode(self) -> Mode:
-        return replace(self.run.mode, draw=None)
-
-    def has(self, metric: str) -> bool:
-        return all(draw.has(metric) for draw in self.draws)
-
-    def cases(self, metric: str) -> tuple[Flags, Floats, Labels]:
-        """Whether each case is right in each draw, and its weight and cluster, in a fixed order."""
-        right = []
-        for draw in self.draws:
-            measured = draw.measurements[metric]
-            examples = [row.example for row in measured.outcomes]
-            keys = [f"{each.subset}/{each.case_in(measured.measure)}" for each in examples]
-            order = sorted(range(len(keys)), key=keys.__getitem__)
-            right.append(measured.right[order])
-        return np.array(right), measured.weights[order], measured.clusters[order]
-
-    def by_draw(self, metric: str) -> tuple[float, ...]:
-        return tuple(draw.measurements[metric].accuracy for draw in self.draws)
-
-    def sections(self, metric: str) -> tuple[Section, ...]:
-        return self.draws[0].measurements[metric].sections
+Draws = Sequence[Condition]
+"""A condition, or several that differ only in their draw of the demonstrations."""
+Groups = Mapping[str, Draws]
+"""By label."""
 
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
     """One group's accuracy in percent, and its change from the reference in points."""
 
-    group: ConditionGroup
+    label: str
+    model: str
+    mode: Mode
     accuracy: float
     interval: tuple[float, float]
-    by_draw: tuple[float, ...]
+    by_draw: Sequence[float]
     change: float
     change_interval: tuple[float, float]
     finding: str
-    """`better`, `worse`, or empty if chance could explain the change."""
-    differs_in: tuple[str, ...]
+    differs_in: Sequence[str]
     published: tuple[float, str] | None
     """The published accuracy, and a note on its source."""
 
@@ -82,53 +52,35 @@ class MetricEstimates:
     n: int
     clusters: int
     reference: Estimate
-    lines: tuple[Estimate, ...]
-    is_ranked: bool
+    lines: Sequence[Estimate]
     is_total: bool
     marks: str
-    notes: tuple[str, ...]
-
-    def is_best(self, line: Estimate) -> bool:
-        """True if it has the highest accuracy as printed, unless all have the same."""
-        figures = {round(each.accuracy, 1) for each in self.lines}
-        return len(figures) > 1 and round(line.accuracy, 1) == max(figures)
+    notes: Sequence[str]
 
 
-def group_draws(conditions: Sequence[Condition]) -> list[ConditionGroup]:
-    draws: dict[tuple[str, str], list[Condition]] = {}
+def group_draws(conditions: Sequence[Condition]) -> Groups:
+    draws = defaultdict(list)
     for each in conditions:
-        run = each.view.run
-        name = f"{run.model} {replace(run.mode, draw=None).name}"
-        draws.setdefault((each.run_name, name), []).append(each)
+        name = f"{each.run.model} {replace(each.run.mode, draw=None).name}"
+        draws[each.run_name, name].append(each)
     uses = Counter(name for _, name in draws)
-    groups = []
+    groups = {}
     for (run_name, name), own in draws.items():
         # An interrupted study has draws that were never started.
         started = [draw for draw in own if any(map(draw.has, draw.measurements))]
-        label = f"{run_name}: {name}" if uses[name] > 1 else name
-        groups.append(ConditionGroup(label, tuple(started or own)))
+        groups[f"{run_name}: {name}" if uses[name] > 1 else name] = started or own
     return groups
 
 
-def short_labels(groups: Sequence[ConditionGroup]) -> tuple[str, list[str]]:
-    """The model or mode that all groups share, and their labels without it."""
-    labels = [group.label for group in groups]
-    models, modes = zip(*(label.rsplit(" ", 1) for label in labels), strict=True)
-    for common, own in ((models, modes), (modes, models)):
-        if len(set(common)) == 1:
-            return common[0], list(own)
-    return "", labels
-
-
-def choose_metrics(groups: Sequence[ConditionGroup], patterns: Sequence[str]) -> list[str]:
+def choose_metrics(groups: Groups, patterns: Sequence[str]) -> list[str]:
     """By default, each benchmark's total, or all its metrics if a condition has no total."""
     known = {
         name: measured
-        for group in groups
-        for name, measured in group.draws[0].measurements.items()
-        if group.has(name)
+        for draws in groups.values()
+        for name, measured in draws[0].measurements.items()
+        if all(draw.has(name) for draw in draws)
     }
-    having = {name: {each for each in groups if each.has(name)} for name in known}
+    having = {name: set(_having(groups, name)) for name in known}
     chosen: list[str] = []
     for pattern in patterns:
         if not (found := [name for name in known if fnmatchcase(name, pattern)]):
@@ -143,115 +95,147 @@ def choose_metrics(groups: Sequence[ConditionGroup], patterns: Sequence[str]) ->
     return list(dict.fromkeys(chosen))
 
 
-def find_group(groups: Sequence[ConditionGroup], text: str) -> ConditionGroup:
-    """The group that has this label, or the only one with this run, model or mode."""
+def estimate_metric(
+    groups: Groups, metric: str, against: str | None, with_published: bool
+) -> MetricEstimates:
+    """`against` is `best`, a condition's name, or None for the first that has the metric."""
+    having = _having(groups, metric)
+    base = next(iter(having)) if against is None or against == BEST else _find(groups, against)
+    if base not in having:
+        raise UsageError(f"{base} has no {metric}. Choose metrics that it has with --metric.")
+    # Draws are paired by their number, since conditions with one seed draw alike.
+    most = min((len(draws) for draws in having.values() if len(draws) > 1), default=1)
+    used = [draw for draws in having.values() for draw in draws[:most]]
+    rows = [draw.measurements[metric].rows for draw in used]
+    common = set.intersection(*({row_key(row) for row in own if row.is_scored} for own in rows))
+    cut = {label: [_cut(d, metric, common) for d in having[label][:most]] for label in having}
+    if len(_having(cut, metric)) < len(cut):
+        raise UsageError(
+            f"The conditions scored no row of {metric} in common. Run them on the same data, "
+            "with the same --vlm-limit and --vlm-seed."
+        )
+    by_draw = {label: [draw.measurements[metric].accuracy for draw in cut[label]] for label in cut}
+    labels, comparisons = list(cut), max(1, len(cut) - 1)
+    as_reference, as_unclear = "reference", "unclear"
+    if against == BEST:
+        labels.sort(key=lambda label: -fmean(by_draw[label]))
+        # Any of them could have come first, so every pair counts.
+        base, comparisons = labels[0], max(1, len(labels) * comparisons // 2)
+        as_reference, as_unclear = "best", "may be best"
+    lines = {}
+    for label in labels:
+        first, bounds, finding = having[label][0], (0.0, 0.0), as_reference
+        if label != base:
+            bounds, finding = _compare(cut[base], cut[label], metric, comparisons)
+        lines[label] = Estimate(
+            label,
+            first.run.model,
+            replace(first.run.mode, draw=None),
+            accuracy=fmean(by_draw[label]),
+            interval=accuracy_interval(*_cases(cut[label], metric)),
+            by_draw=by_draw[label],
+            change=fmean(by_draw[label]) - fmean(by_draw[base]),
+            change_interval=bounds,
+            finding=finding or as_unclear,
+            differs_in=_differences(having[base][0], first, metric),
+            published=_published(first, metric) if with_published else None,
+        )
+    notes = list(_method_notes(having, comparisons, against == BEST, most))
+    measured = cut[base][0].measurements[metric]
+    n, is_cut, is_sample = len(measured.right), False, False
+    for draw in used:
+        own = draw.measurements[metric]
+        notes += draw.early_stops([metric])
+        is_cut |= len(own.right) + (0 if own.decided_early else own.pending) > n
+        is_sample |= any(section.is_sample for section in own.sections)
+    if is_cut:
+        notes.append(
+            f"WARNING: {measured.benchmark} is cut to the rows that every condition scored "
+            "with the same content. Some have more."
+        )
+    if lacking := [label for label in groups if label not in having]:
+        notes.append(f"Left out where they have no scored row: {some(lacking)}.")
+    clusters, is_total = len(np.unique(measured.clusters)), used[0].measurements[metric].is_total
+    marks = SAMPLE_MARK if is_cut or is_sample else ""
+    return MetricEstimates(
+        metric, n, clusters, lines[base], [*lines.values()], is_total, marks, notes
+    )
+
+
+def _having(groups: Groups, metric: str) -> Groups:
+    return {label: own for label, own in groups.items() if all(draw.has(metric) for draw in own)}
+
+
+def _find(groups: Groups, text: str) -> str:
+    """The text if it is a label, or else that of the only group with this run, model or mode."""
+    if text in groups:
+        return text
     words = {word.rstrip(":") for word in text.split()}
-    found = [each for each in groups if each.label == text] or [
-        each for each in groups if words <= {each.draws[0].run_name, each.run.model, each.mode.name}
+    found = [
+        label
+        for label, (first, *_) in groups.items()
+        if words <= {first.run_name, first.run.model, replace(first.run.mode, draw=None).name}
     ]
     if len(found) != 1:
-        labels = some([repr(each.label) for each in found or groups], 20)
+        labels = some([repr(label) for label in found or groups], 20)
         fits = "fits several conditions" if found else "names no condition"
         raise UsageError(f"--against {text!r} {fits}. Give {BEST}, or one of: {labels}.")
     return found[0]
 
 
-def estimate_metric(
-    groups: Sequence[ConditionGroup], metric: str, against: str | None, with_published: bool
-) -> MetricEstimates:
-    """`against` is `best`, a condition's name, or None for the first that has the metric."""
-    having = [each for each in groups if each.has(metric)]
-    named = having[0] if against in (None, BEST) else find_group(groups, str(against))
-    if named not in having:
-        raise UsageError(
-            f"{named.label} has no {metric}. Choose metrics that it has with --metric."
-        )
-    # Draws are paired by their number, since conditions with one seed draw alike.
-    most = min((len(each.draws) for each in having if len(each.draws) > 1), default=1)
-    conditions = [draw for each in having for draw in each.draws[:most]]
-    common = on_common_rows(conditions, metric)
-    if not all(each.has(metric) for each in common):
-        raise UsageError(
-            f"The conditions scored no row of {metric} in common. Run them on the same data, "
-            "with the same --vlm-limit and --vlm-seed."
-        )
-    remaining = iter(common)
-    cut = {g: replace(g, draws=tuple(next(remaining) for _ in g.draws[:most])) for g in having}
-    accuracy = {each: fmean(cut[each].by_draw(metric)) for each in having}
-    comparisons = max(1, len(having) - 1)
-    if against == BEST:
-        having.sort(key=lambda each: -accuracy[each])
-        # Any of them could have come first, so every pair counts.
-        named, comparisons = having[0], max(1, len(having) * comparisons // 2)
-    lines = {
-        each: Estimate(
-            each,
-            accuracy[each],
-            accuracy_interval(*cut[each].cases(metric)),
-            cut[each].by_draw(metric),
-            accuracy[each] - accuracy[named],
-            *_bounds_and_finding(cut[named], cut[each], metric, comparisons),
-            tuple(_differences(named, each, metric)),
-            _published(each, metric) if with_published else None,
-        )
-        for each in having
-    }
-    measured, metrics = common[0].measurements[metric], [c.view.metrics[metric] for c in conditions]
-    n = len(measured.right)
-    notes = list(_method_notes(having, comparisons, against == BEST, most))
-    for each, own in zip(conditions, metrics, strict=True):
-        notes += early_stop_notes(each.label, [own])
-    if (largest := max(own.n if own.decided_early else own.expected for own in metrics)) > n:
-        notes.append(
-            f"WARNING: {metric.partition('/')[0]} is cut to the rows that every condition scored "
-            "with the same content. Some have more."
-        )
-    if lacking := [each.label for each in groups if each not in having]:
-        notes.append(f"Left out where they have no scored row: {some(lacking)}.")
-    is_sample = largest > n or any(each.is_sample for each in metrics)
-    return MetricEstimates(
-        metric=metric,
-        n=n,
-        clusters=len(np.unique(measured.clusters)),
-        reference=lines[named],
-        lines=tuple(lines.values()),
-        is_ranked=against == BEST,
-        is_total=metrics[0].is_total,
-        marks=SAMPLE_MARK if is_sample else "",
-        notes=tuple(notes),
-    )
+def _cut(condition: Condition, metric: str, keys: set[tuple[str, ...]]) -> Condition:
+    """Keep only these rows. The others become pending, so a bundle that loses one is left out."""
+    measured = condition.measurements[metric]
+    if len(measured.rows) == len(keys):
+        return condition
+    sections = []
+    for section in measured.sections:
+        kept = tuple(row for row in section.outcomes if row_key(row) in keys)
+        rest = tuple(row.example for row in section.outcomes if row_key(row) not in keys)
+        if kept:
+            sections.append(replace(section, outcomes=kept, pending=section.pending + rest))
+    subsets = {measured.benchmark: tuple(section.subset for section in sections)}
+    run = replace(condition.run, sections=tuple(sections), subset_names=subsets)
+    return replace(condition, run=run)
 
 
-def _bounds_and_finding(
-    old: ConditionGroup, new: ConditionGroup, metric: str, comparisons: int
+def _cases(draws: Draws, metric: str) -> tuple[Flags, Floats, Labels]:
+    """Whether each case is right in each draw, and its weight and cluster, in a fixed order."""
+    right = []
+    for measured in (draw.measurements[metric] for draw in draws):
+        examples = [row.example for row in measured.outcomes]
+        keys = [f"{each.subset}/{each.case_in(measured.measure)}" for each in examples]
+        order = sorted(range(len(keys)), key=keys.__getitem__)
+        right.append(measured.right[order])
+    return np.array(right), measured.weights[order], measured.clusters[order]
+
+
+def _compare(
+    old: Draws, new: Draws, metric: str, comparisons: int
 ) -> tuple[tuple[float, float], str]:
-    """The gate's bounds for one pair of runs. With draws, an interval that covers them too."""
-    if old is new:
-        return (0.0, 0.0), ""
-    if not (change := _changes(old.draws[0], new.draws[0]).get(metric)):
+    """The bounds and the finding: the gate's for one pair of runs, or an interval over draws."""
+    if not (change := _changes(old[0], new[0]).get(metric)):
         raise UsageError(f"The protocols of these conditions work out {metric} by different rules.")
-    if len(old.draws) == len(new.draws) == 1:
+    if len(old) == len(new) == 1:
         return change.interval, finding_of(change, comparisons)
-    low, high = change_interval(old.cases(metric)[0], *new.cases(metric), comparisons)
+    low, high = change_interval(_cases(old, metric)[0], *_cases(new, metric), comparisons)
     return (low, high), "worse" if high < 0 else "better" if low > 0 else ""
 
 
 @cache
 def _changes(old: Condition, new: Condition) -> dict[str, Change]:
-    return changes_between(old.view.run, new.view.run)
+    return changes_between(old.run, new.run)
 
 
-def _published(group: ConditionGroup, metric: str) -> tuple[float, str] | None:
-    published = published_for(group.run.preset, group.mode)
-    stopped_early = any(section.decided_early for section in group.sections(metric))
-    if not published or metric not in published.scores or stopped_early:
+def _published(condition: Condition, metric: str) -> tuple[float, str] | None:
+    published = published_for(condition.run.preset, replace(condition.run.mode, draw=None))
+    sections = condition.measurements[metric].sections
+    if not published or metric not in published.scores or any(s.decided_early for s in sections):
         return None
-    return published.scores[metric], published.note(group.sections(metric))
+    return published.scores[metric], published.note(sections)
 
 
-def _method_notes(
-    groups: Sequence[ConditionGroup], comparisons: int, is_ranked: bool, draws: int
-) -> Iterator[str]:
+def _method_notes(groups: Groups, comparisons: int, is_ranked: bool, draws: int) -> Iterator[str]:
     if comparisons > 1:
         why = ": every pair, since any could have come first" if is_ranked else ""
         yield f"Tests are at 5%, corrected for {comparisons} comparisons a metric{why}."
@@ -259,24 +243,23 @@ def _method_notes(
         yield "Tests are at 5%."
     if draws > 1:
         yield f"With {draws} draws, a figure is their mean, and its bounds are corrected too."
-    if any(len(each.draws) > draws for each in groups):
+    if any(len(own) > draws for own in groups.values()):
         yield f"Only the first {draws} draws are used, since one condition has no more."
-    if any(each.mode.shots and len(each.draws) == 1 for each in groups):
+    if any(own[0].run.mode.shots and len(own) == 1 for own in groups.values()):
         yield "With one draw, the luck of the demonstrations is not measured: see --vlm-draws."
 
 
-def _differences(old: ConditionGroup, new: ConditionGroup, metric: str) -> Iterator[str]:
-    """What differs between two groups, leaving out differences that others imply."""
-    methods = [[section.method for section in each.sections(metric)] for each in (old, new)]
+def _differences(old: Condition, new: Condition, metric: str) -> list[str]:
+    """What differs between two conditions, leaving out differences that others imply."""
 
     def method_differs(field: str) -> bool:
-        return len({frozenset(getattr(method, field) for method in own) for own in methods}) > 1
+        sections = (each.measurements[metric].sections for each in (old, new))
+        return len({frozenset(getattr(s.method, field) for s in own) for own in sections}) > 1
 
-    a, b = old.mode, new.mode
+    a, b = old.run.mode, new.run.mode
     facts = sorted({fact for fact, _ in old.run.model_facts.items() ^ new.run.model_facts.items()})
     if old.run.model != new.run.model:
         facts = ["model", *(fact for fact in facts if fact in ("device", "dtype", "quantize"))]
-    yield from facts
     found = {
         "shots": a.shots != b.shots,
         "demonstrations": bool(a.demos and b.demos and a.demos != b.demos),
@@ -289,4 +272,4 @@ def _differences(old: ConditionGroup, new: ConditionGroup, metric: str) -> Itera
     found["prompt"] = a.prompt != b.prompt or (method_differs("prompts") and not explained)
     if not any(found[what] for what in ("shots", "selection", "ablation", "protocol")):
         found["demonstrations"] |= method_differs("demonstrations")
-    yield from (what for what, differs in found.items() if differs)
+    return facts + [what for what, differs in found.items() if differs]

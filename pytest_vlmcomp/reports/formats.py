@@ -6,13 +6,11 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
-from tabulate import DataRow, Line, TableFormat, simple_separated_format, tabulate
+from tabulate import TableFormat, simple_separated_format, tabulate
 from wcwidth import wcswidth
 
 from pytest_vlmcomp.reports.printable import one_line, shortened
-from pytest_vlmcomp.reports.table import Best, Table
-
-Rows = Sequence[Sequence[str]]
+from pytest_vlmcomp.reports.table import Best, Rows, Table
 
 WIDTH = 100
 _WIDEST_TABLE = 110
@@ -20,7 +18,6 @@ _LATEX_WIDTH = 78
 """Characters of small type that fit across a page of LaTeX's `article` class."""
 _LATEX_NAME_WIDTH = 20
 """Longer names wrap."""
-_LONGEST_TEXT = 2000
 _MARKS = "*!+-"
 """What may follow a figure."""
 # Text in which GitHub finds no markup, link, mention or emoji.
@@ -34,10 +31,6 @@ _LATEX_ESCAPES = str.maketrans(
     | {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", '"': r"\texttt{\char34}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}"}
 )
-# tabulate's own booktabs format escapes every cell, so it could not set one in bold.
-_LATEX_ROW = DataRow("", "&", r"\\")
-_TOP_RULE, _MID_RULE = Line(r"\toprule", "", "", ""), Line(r"\midrule", "", "", "")
-_BOOKTABS = TableFormat(_TOP_RULE, _MID_RULE, None, None, _LATEX_ROW, _LATEX_ROW, 1, None)
 
 
 def to_text(table: Table, ansi: bool = False) -> str:
@@ -69,8 +62,7 @@ def to_latex(table: Table) -> str:
     headings = [re.sub(r"(?<=\w)[/_]", "\n", heading) for heading in table.header]
     rows = [headings, *table.rows]
     blocks = _blocks(rows, _LATEX_WIDTH, 2, _LATEX_NAME_WIDTH) if table.is_grid else [rows]
-    alignments = _alignments(table)[: len(blocks[0][0])]
-    columns = [alignment[0] for alignment in alignments]
+    columns = [alignment[0] for alignment in _alignments(table)[: len(blocks[0][0])]]
     if max(len(row[0]) for row in rows) > _LATEX_NAME_WIDTH:
         columns[0] = f"p{{{_LATEX_NAME_WIDTH / 2}em}}"
     caption = " ".join([f"{table.title}.", *table.footnotes])
@@ -83,8 +75,8 @@ def to_latex(table: Table) -> str:
         rf"\begin{{tabular}}{{{''.join(columns)}}}",
     ]
     for header, *body in blocks:
-        cells = [list(map(_latex_cell, row)) for row in body]
-        lines.append(_tabulate(cells, alignments, _BOOKTABS, list(map(_latex_heading, header))))
+        lines += [r"\toprule", " & ".join(map(_latex_heading, header)) + r" \\", r"\midrule"]
+        lines += [" & ".join(map(_latex_cell, row)) + r" \\" for row in body]
     lines += [r"\bottomrule", r"\end{tabular}", rf"\caption{{{_latex(caption)}}}", r"\end{table}"]
     return "\n".join(lines)
 
@@ -93,7 +85,7 @@ def wrapped(notes: Iterable[str], indent: str = "") -> str:
     """Wrap notes for a terminal. Options, paths and addresses stay whole, so they can be copied."""
     return "\n".join(
         textwrap.fill(
-            one_line(line),
+            line,
             WIDTH,
             initial_indent="  " if number else indent,
             subsequent_indent="  ",
@@ -101,20 +93,25 @@ def wrapped(notes: Iterable[str], indent: str = "") -> str:
             break_on_hyphens=False,
         )
         for note in notes
-        for number, line in enumerate(shortened(note, _LONGEST_TEXT).split("\n"))
+        for number, line in enumerate(shortened(note).split("\n"))
     )
 
 
 def inline(text: str) -> str:
     """Users' text for Markdown. Only in a code span does GitHub leave `@name` or `#12` alone."""
-    text = one_line(shortened(text.strip(), _LONGEST_TEXT))
+    text = one_line(shortened(text.strip()))
     if _PLAIN_MARKDOWN.fullmatch(text):
         return text
-    ticks = backticks_for(text, 1)
+    ticks = _backticks(text, 1)
     return f"{ticks} {text} {ticks}"
 
 
-def backticks_for(text: str, fewest: int) -> str:
+def fenced(text: str) -> str:
+    ticks = _backticks(text, 3)
+    return f"{ticks}text\n{text}\n{ticks}"
+
+
+def _backticks(text: str, fewest: int) -> str:
     """A Markdown code delimiter that is longer than any run of backticks in the text."""
     longest = max(map(len, re.findall("`+", text)), default=0)
     return "`" * max(fewest, longest + 1)
@@ -130,7 +127,10 @@ def _tabulate(
 
 
 def _alignments(table: Table) -> list[str]:
-    return ["left" if table.aligns_left(column) else "right" for column in range(len(table.header))]
+    return [
+        "left",
+        *("left" if name in table.word_columns else "right" for name in table.header[1:]),
+    ]
 
 
 def _blocks(rows: Rows, width: int, gap: int, widest_name: int = WIDTH) -> list[Rows]:

@@ -1,109 +1,88 @@
 """Every example of a page as data for its script, and which pictures the page needs most."""
 
 import math
-from collections.abc import Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import numpy as np
 
+from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.examples.measure import Across, Shape, contests
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.gate.verdict import Change
-from pytest_vlmcomp.reports.conditions import Condition, row_key
-from pytest_vlmcomp.reports.printable import printable, shortened
+from pytest_vlmcomp.reports.printable import shortened
+from pytest_vlmcomp.reports.view import Condition, row_key
 from pytest_vlmcomp.results.measurements import Floats, Measurement
 from pytest_vlmcomp.results.outcome import Outcome
 
 Data = dict[str, Any]
 
-_LONGEST_TEXT = 2000
-_PICTURED_IN_EACH_SELECTION = 4
+_PICTURED_IN_EACH_VIEW = 4
 _BROKEN, _FIXED, _WRONG, _RIGHT = range(4)
 
 
-def page_text(text: str) -> str:
-    is_plain = len(text) <= _LONGEST_TEXT and text.isprintable()
-    return text if is_plain else printable(shortened(text, _LONGEST_TEXT))
-
-
-class PackedExample(NamedTuple):
-    """The script reads these fields by position."""
-
-    benchmark: str
-    subset: str
-    id: str
-    captions: list[str]
-    images: list[int]
-    labels: list[str]
-    shape: int
-
-
-@dataclass(slots=True)
 class Gallery:
-    """Each row, picture and shape is stored once, and referred to by its number."""
+    """Each example, picture and shape is stored once, and referred to by its number."""
 
-    conditions: list[Data] = field(default_factory=list)
-    rows: list[PackedExample] = field(default_factory=list)
-    numbers: dict[tuple[str, ...], int] = field(default_factory=dict)
-    pictures: dict[Picture, int] = field(default_factory=dict)
-    shapes: dict[Shape, int] = field(default_factory=dict)
-
-    def add(self, condition: Condition) -> None:
-        outcomes = [row for section in condition.view.run.sections for row in section.outcomes]
-        numbers = {id(outcome): self._number(outcome) for outcome in outcomes}
-        scores: list[str | None] = [None] * len(self.rows)
-        remarks = {}
-        for outcome, number in zip(outcomes, numbers.values(), strict=True):
-            cells: tuple[float, ...] = sum(outcome.scores or (), ())
-            scores[number] = ("%#.4g " * len(cells)) % cells
-            if outcome.details or outcome.error:
-                remarks[number] = _remarks(outcome)
-        self.conditions.append(
-            {
-                "label": page_text(condition.label),
-                "scores": scores,
-                "remarks": remarks,
-                "listings": list(_listings(condition, numbers)),
-            }
-        )
+    def __init__(self, conditions: Sequence[Condition]) -> None:
+        self.examples: list[Example] = []
+        self._numbers: dict[tuple[str, ...], int] = {}
+        self._conditions = list(map(self._add, conditions))
+        self.pictures: dict[Picture, int] = {}
+        self._images = [
+            [self.pictures.setdefault(picture, len(self.pictures)) for picture in example.images]
+            for example in self.examples
+        ]
 
     def data(self) -> Data:
+        shapes: dict[Shape, int] = {}
+        columns = [  # Columns compress better than rows. The script reads them by position.
+            [shortened(each.benchmark) for each in self.examples],
+            [shortened(each.subset) for each in self.examples],
+            [shortened(each.id) for each in self.examples],
+            [list(map(shortened, each.captions)) for each in self.examples],
+            self._images,
+            [[shortened(tag) for tag in (each.group, *each.tags) if tag] for each in self.examples],
+            [shapes.setdefault(each.shape, len(shapes)) for each in self.examples],
+        ]
         return {
-            "conditions": self.conditions,
-            "columns": list(zip(*self.rows, strict=True)),  # Columns compress better than rows.
-            "pictures": [page_text(picture.name) for picture in self.pictures],
-            "shapes": list(map(_shape, self.shapes)),
+            "conditions": self._conditions,
+            "columns": columns,
+            "pictures": [shortened(picture.name) for picture in self.pictures],
+            "shapes": list(map(_shape, shapes)),
         }
 
     def pictures_by_need(self, withheld: Container[str]) -> list[int]:
         """Picture numbers in order of need: a few for each view, then broken examples first."""
-        listings = [listing for each in self.conditions for listing in each["listings"]]
-        firsts = {_key(listing): listing for listing in reversed(listings)}
-        cases = [case for listing in listings for case in listing["cases"]]
-        priorities = [_priorities(listing, firsts[_key(listing)]) for listing in listings]
-        order = np.argsort(np.concatenate([[], *priorities]), kind="stable").tolist()
-        rows = [self.rows[number] for place in order for number in cases[place]]
-        return list({n: None for row in rows if row.benchmark not in withheld for n in row.images})
+        firsts: dict[tuple[str, bool], Data] = {}
+        cases, priorities = [], []
+        for listing in (listing for each in self._conditions for listing in each["listings"]):
+            first = firsts.setdefault((listing["metrics"][0], listing["isCounted"]), listing)
+            cases += listing["cases"]
+            priorities += _priorities(listing, first).tolist()
+        order = np.argsort(priorities, kind="stable").tolist()
+        rows = [n for at in order for n in cases[at] if self.examples[n].benchmark not in withheld]
+        return list(dict.fromkeys(picture for row in rows for picture in self._images[row]))
+
+    def _add(self, condition: Condition) -> Data:
+        numbers = {id(outcome): self._number(outcome) for outcome in condition.outcomes}
+        scores: list[str | None] = [None] * len(self.examples)
+        remarks = {}
+        for outcome, number in zip(condition.outcomes, numbers.values(), strict=True):
+            cells: tuple[float, ...] = sum(outcome.scores or (), ())
+            scores[number] = ("%#.4g " * len(cells)) % cells
+            if outcome.details or outcome.error:
+                remarks[number] = _remarks(outcome)
+        label, listings = shortened(condition.label), list(_listings(condition, numbers))
+        return {"label": label, "scores": scores, "remarks": remarks, "listings": listings}
 
     def _number(self, outcome: Outcome) -> int:
-        example = outcome.example
         # A row whose image is missing has no digest of its captions.
-        key = row_key(outcome) if outcome.content else (*row_key(outcome), *example.captions)
-        number = self.numbers.setdefault(key, len(self.rows))
-        if number == len(self.rows):
-            self.rows.append(
-                PackedExample(
-                    page_text(example.benchmark),
-                    page_text(example.subset),
-                    page_text(example.id),
-                    list(map(page_text, example.captions)),
-                    [self.pictures.setdefault(p, len(self.pictures)) for p in example.images],
-                    [page_text(label) for label in (example.group, *example.tags) if label],
-                    self.shapes.setdefault(example.shape, len(self.shapes)),
-                )
-            )
+        key = row_key(outcome) + (() if outcome.content else outcome.example.captions)
+        number = self._numbers.setdefault(key, len(self.examples))
+        if number == len(self.examples):
+            self.examples.append(outcome.example)
         return number
 
 
@@ -134,16 +113,15 @@ def _remarks(outcome: Outcome) -> Data:
     if details.get("truncated"):
         notes.append("A caption was cut at the model's context length.")
     quotes = [outcome.error, *(f"Reply: {reply}" for reply in details.get("replies", ()))]
-    return {"notes": " ".join(notes), "quotes": [page_text(quote) for quote in quotes if quote]}
+    return {"notes": " ".join(notes), "quotes": [shortened(quote) for quote in quotes if quote]}
 
 
 def _listings(condition: Condition, numbers: Mapping[int, int]) -> Iterator[Data]:
     """The cases of each measure of each subset, and the subset's rows that do not count."""
-    judgement = condition.view.judgement
-    changes = {v.name: v.change for v in (judgement.verdicts if judgement else ()) if v.change}
-    own = {f"{s.benchmark}/{m.name}" for s in condition.view.run.sections for m in s.measures}
+    changes = {v.name: v.change for v in condition.judgement.verdicts if v.change}
+    own = {f"{s.benchmark}/{m.name}" for s in condition.run.sections for m in s.measures}
     totals = [name for name in {**condition.measurements, **changes} if name not in own]
-    for section in condition.view.run.sections:
+    for section in condition.run.sections:
         for measure in section.measures:
             measured = condition.measurements[f"{section.benchmark}/{measure.name}"]
             names = [measured.name]
@@ -152,7 +130,7 @@ def _listings(condition: Condition, numbers: Mapping[int, int]) -> Iterator[Data
             rows = [numbers[id(row)] for row in measured.rows]
             bounds = [*measured.starts.tolist(), len(rows)]
             listing = {
-                "metrics": list(map(page_text, names)),
+                "metrics": list(map(shortened, names)),
                 "subset": f"{section.benchmark}/{section.subset}",
                 "isMain": measure == section.main,
                 "isCounted": True,
@@ -192,12 +170,11 @@ def _rounded(margins: Iterable[float]) -> list[float | None]:
     return [float(f"{m:.3g}") if math.isfinite(m) else None for m in margins]
 
 
-def _key(listing: Data) -> tuple[str, bool]:
-    return listing["metrics"][0], listing["isCounted"]
-
-
 def _priorities(listing: Data, first: Data) -> Floats:
-    """A sort key for each case, lowest for those whose cards come first in a view."""
+    """A sort key for each case, lowest for the cards that a view shows first.
+
+    Without a baseline, changes are from `first`: the same listing in the first condition.
+    """
     right, margins = np.array(listing["right"], bool), np.array(listing["margins"], float)
     earlier = {"right": listing.get("was"), "margins": listing.get("before", 0.0)}
     if "was" not in listing:
@@ -210,5 +187,5 @@ def _priorities(listing: Data, first: Data) -> Floats:
     order = np.lexsort((np.where(kinds == _FIXED, -rise, rise), kinds))
     places = np.empty(len(order))
     places[order] = np.arange(len(order)) - np.searchsorted(kinds[order], kinds[order])
-    leads = (places < _PICTURED_IN_EACH_SELECTION) & (kinds != _RIGHT)
+    leads = (places < _PICTURED_IN_EACH_VIEW) & (kinds != _RIGHT)
     return np.where(leads, -1, kinds) + places / (places + 1)

@@ -6,9 +6,9 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from importlib.resources import files
 
@@ -17,14 +17,12 @@ from markupsafe import Markup
 
 from pytest_vlmcomp.gate.pairing import changes_between
 from pytest_vlmcomp.gate.verdict import Change
-from pytest_vlmcomp.reports.breakdown_tables import breakdown_tables
-from pytest_vlmcomp.reports.conditions import Condition, Runs, conditions_of, finding_of
-from pytest_vlmcomp.reports.gallery import Gallery, page_text
-from pytest_vlmcomp.reports.mode_summary import check_table, mode_notes
+from pytest_vlmcomp.reports import summary, view
+from pytest_vlmcomp.reports.gallery import Gallery
+from pytest_vlmcomp.reports.printable import shortened
 from pytest_vlmcomp.reports.side_by_side import side_by_side
-from pytest_vlmcomp.reports.table import Best, early_stop_notes, explain_marks, marks
+from pytest_vlmcomp.reports.table import Best, explain_marks, marks
 from pytest_vlmcomp.reports.thumbnails import Pictures, make_thumbnails
-from pytest_vlmcomp.reports.view import ModeView, explain_commands, findings, headline
 from pytest_vlmcomp.results.significance import FALSE_ALARM_RATE
 
 FORMAT = 2
@@ -58,24 +56,24 @@ class Axis:
         return f"{(value - self.low) / (self.high - self.low):.2%}"
 
 
-def render_page(runs: Runs, pictures: Pictures = "free", size: int = 10_000_000) -> str:
+def render_page(runs: view.Runs, pictures: Pictures = "free", size: int = 10_000_000) -> str:
     """Every example is on the page. Pictures fill it to `size`, with at least a quarter of it."""
-    conditions = conditions_of(runs)
-    gallery = Gallery()
-    for condition in conditions:
-        gallery.add(condition)
-    headlines = {name: headline(*judged) for name, judged in runs.items()}
-    templates = _templates()
+    conditions = view.conditions_of(runs)
+    gallery, templates = Gallery(conditions), _templates()
+    failed = (number for number, each in enumerate(conditions) if each.judgement.failed)
     with ThreadPoolExecutor() as pool:  # gzip releases the GIL.
-        packing = pool.submit(_packed, gallery.data() | {"first": _first_shown(conditions)})
-        body, data = _figures(templates, runs, conditions), packing.result()
+        packing = pool.submit(
+            _packed, gallery.data() | {"first": next(failed, len(conditions) - 1)}
+        )
+        body, data = _figures(templates, conditions), packing.result()
     style, script = _asset("report.css"), _asset("words.js", "search.js", "cards.js", "examples.js")
     room = size - _FRAME_BYTES - sum(len(part.encode()) for part in (body, data, style, script))
     addresses, left_out = make_thumbnails(gallery, pictures, max(room, size // 4))
+    headlines = [(name, run, *view.headline(run, judged)) for name, (run, judged) in runs.items()]
     return templates.get_template("report.html.jinja").render(
         format=FORMAT,
-        status=_status({each.status for each in headlines.values()}),
-        runs=[(name, run, headlines[name]) for name, (run, _) in runs.items()],
+        status=_overall({status for _, _, status, _ in headlines}),
+        runs=headlines,
         sections=[*re.findall(r'<section id="(\w+)"', body), "examples"],
         body=Markup(body),
         left_out=left_out,
@@ -90,100 +88,79 @@ def render_page(runs: Runs, pictures: Pictures = "free", size: int = 10_000_000)
     )
 
 
-def _figures(templates: jinja2.Environment, runs: Runs, conditions: list[Condition]) -> str:
+def _figures(templates: jinja2.Environment, conditions: Sequence[view.Condition]) -> str:
     """Everything above the examples, which can be read without JavaScript."""
-    metrics = [metric for each in conditions for metric in each.view.metrics.values() if metric.n]
+    rows = max(1, sum(len(each.outcomes) for each in conditions))
+    most = min(MOST_REFERENCES, max(1, MOST_PAIRED_ROWS // rows))
+    references = conditions[:most] if len(conditions) > 1 else []
+    metrics = [metric for each in conditions for metric in each.metrics.values() if metric.n]
     return templates.get_template("figures.html.jinja").render(
         conditions=conditions,
         judged=[
-            (number, each, tuple(finding.verdict for finding in findings([each.view])))
+            (number, each, tuple(verdict for _, verdict in view.worst_first([each])))
             for number, each in enumerate(conditions)
-            if each.view.judgement
+            if each.judgement.verdicts
         ],
-        compared=[
-            [[] if new is old else _changes(old, new) for new in conditions]
-            for old in _references(conditions)
-        ],
-        commands=[
-            command
-            for name, (run, _) in runs.items()
-            for command in explain_commands(run, [c.view for c in conditions if c.run_name == name])
-        ],
-        early_stops=[
-            note
-            for each in conditions
-            for note in early_stop_notes(each.label, each.view.metrics.values())
-        ],
-        footnotes=explain_marks(marks(metrics)),
-        tables=[*side_by_side(list(map(_relabelled, conditions))), *breakdown_tables(conditions)],
+        compared=[[_changes(old, new) for new in conditions] for old in references],
+        commands=view.explain_commands(conditions),
+        early_stops=[note for each in conditions for note in each.early_stops(each.metrics)],
+        footnotes=explain_marks(marks(*metrics)),
+        tables=[*side_by_side(conditions), *summary.breakdown_tables(conditions)],
     )
 
 
-def _references(conditions: list[Condition]) -> list[Condition]:
-    if len(conditions) < 2:
-        return []
-    rows = sum(len(section.outcomes) for c in conditions for section in c.view.run.sections)
-    return conditions[: min(MOST_REFERENCES, max(1, MOST_PAIRED_ROWS // max(1, rows)))]
-
-
-def _changes(old: Condition, new: Condition) -> list[tuple[str, Change | None]]:
+def _changes(old: view.Condition, new: view.Condition) -> list[tuple[str, Change | None]]:
     """Each metric that both have, with its change if the two can be compared."""
-    changes = changes_between(old.view.run, new.view.run)
-    shared = [name for name in new.measurements if old.has(name) and new.has(name)]
-    return [(name, changes.get(name)) for name in shared]
+    if old is new:
+        return []
+    changes = changes_between(old.run, new.run)
+    return [(name, changes.get(name)) for name in new.metrics if old.has(name) and new.has(name)]
+
+
+def _notes(condition: view.Condition) -> list[str]:
+    """The gate's own notes are left out, since they stand under its verdicts."""
+    remarks = summary.remarks([condition], with_gate=False)
+    return [*summary.details(condition.run), summary.cost_line([condition]), *remarks]
 
 
 def _evidence(change: Change, conditions: int) -> str:
-    """The gate's test is one-sided and uncorrected. What only that one shows is `borderline`."""
+    """`borderline` is what only the gate's one-sided, uncorrected test shows."""
     if not change.broken and not change.fixed:
         return "same"
     is_borderline = min(change.p_value, change.p_gain) <= FALSE_ALARM_RATE
-    return finding_of(change, conditions - 1) or ("borderline" if is_borderline else "chance")
+    return view.finding_of(change, conditions - 1) or ("borderline" if is_borderline else "chance")
 
 
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("pytest_vlmcomp.reports", "page"),
         autoescape=True,
-        finalize=lambda value: page_text(value) if type(value) is str else value,
+        finalize=lambda value: shortened(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     templates.filters |= {
-        "text": page_text,
+        "text": shortened,
         "evidence": _evidence,
         "commas": "{:,}".format,
-        "signed": _signed,
+        "signed": lambda points: (
+            f"{points:+.1f}".replace("-", "\N{MINUS SIGN}") if points else "0.0"
+        ),
         "time": lambda text: f"{datetime.fromisoformat(text):%Y-%m-%d %H:%M %Z}",
     }
     templates.tests["best"] = lambda cell: isinstance(cell, Best)
-    helpers = check_table, mode_notes, marks, replace, Axis
-    templates.globals |= {helper.__name__: helper for helper in helpers}
+    templates.globals |= {"summary": summary, "notes_of": _notes, "marks": marks, "Axis": Axis}
     return templates
 
 
-def _signed(points: float, digits: int = 1) -> str:
-    return f"{points or 0:{'+' if points else ''}.{digits}f}".replace("-", "\N{MINUS SIGN}")
-
-
-def _status(statuses: set[str]) -> str:
+def _overall(statuses: set[str]) -> str:
+    """The result of several runs together."""
     if "failed" in statuses:
         return "failed"
     if len(statuses) == 1:
         return statuses.pop()
     return "partly gated" if statuses & {"passed", "partly gated"} else "not gated"
-
-
-def _first_shown(conditions: list[Condition]) -> int:
-    failed = (n for n, c in enumerate(conditions) if c.view.judgement and c.view.judgement.failed)
-    return next(failed, len(conditions) - 1)
-
-
-def _relabelled(condition: Condition) -> ModeView:
-    run = condition.view.run
-    model = condition.label.removesuffix(f" {run.mode.name}")
-    return replace(condition.view, run=replace(run, model=model))
 
 
 def _packed(data: object) -> str:

@@ -4,26 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pytest_vlmcomp.gate.verdict import Judgement
-from pytest_vlmcomp.reports.formats import backticks_for, inline, to_markdown, wrapped
-from pytest_vlmcomp.reports.mode_summary import (
-    check_table,
-    cost_line,
-    details,
-    remarks,
-    run_title,
-    score_table,
-)
+from pytest_vlmcomp.reports import summary, view
+from pytest_vlmcomp.reports.formats import fenced, inline, to_markdown, wrapped
 from pytest_vlmcomp.reports.printable import one_line
 from pytest_vlmcomp.reports.side_by_side import side_by_side
 from pytest_vlmcomp.reports.table import Table
-from pytest_vlmcomp.reports.view import (
-    Finding,
-    ModeView,
-    explain_commands,
-    findings,
-    headline,
-    view_modes,
-)
 from pytest_vlmcomp.results.run import Run
 
 COMMENT_BYTES = 60_000
@@ -37,58 +22,46 @@ _ROWS_SHOWN = 100
 
 def render_markdown(run: Run, judgements: Sequence[Judgement], limit: int = COMMENT_BYTES) -> str:
     """At most `limit` bytes. A block that does not fit is left out whole, so none is left open."""
-    kept: list[str] = []
+    blocks, kept = list(_blocks(run, judgements)), []
     room = limit - len(_CUT) - 1
-    is_cut = False
-    for block in _blocks(run, judgements):
+    for block in blocks:
         if (size := len(block.encode()) + 2) <= room:
             kept.append(block)
             room -= size
-        elif kept:
-            is_cut = True
-        else:
+        elif not kept:
             return ""
-    return "\n\n".join([*kept, _CUT] if is_cut else kept) + "\n"
+    return "\n\n".join(kept if kept == blocks else [*kept, _CUT]) + "\n"
 
 
 def _blocks(run: Run, judgements: Sequence[Judgement]) -> Iterator[str]:
-    """Most needed first."""
-    views = view_modes(run, judgements)
-    result = headline(run, judgements)
-    yield f"{_FORMAT}\n## vlmcomp: {result.status}\n\n{inline(result.detail)}"
-    is_long = sum(len(view.metrics) for view in views) > _ROWS_SHOWN
-    if (table := score_table(views, is_brief=is_long, failures_first=True)).rows:
-        yield f"{inline(run_title(views))}:\n\n{_table(table)}"
-    told = [
-        finding
-        for finding in findings(views)
-        if finding.verdict.status != "passed" or finding.verdict.no_worse_than is not None
-    ]
-    yield from map(_finding, told[:_MESSAGES_SHOWN])
-    if len(told) > _MESSAGES_SHOWN:
-        yield f"{len(told) - _MESSAGES_SHOWN:,} more verdicts are in the report."
-    if commands := explain_commands(run, views)[:_MESSAGES_SHOWN]:
-        lines = "\n".join(map(one_line, commands))
-        yield f"To find the cause:\n\n{_fenced(lines)}"
-    if notes := wrapped(remarks(views)):
-        yield _fenced(notes)
-    yield from (_folded(table.title, _table(table)) for table in side_by_side(views))
-    yield from map(_mode, views)
+    """The most important comes first."""
+    conditions = view.conditions_of({"": (run, judgements)})
+    status, detail = view.headline(run, judgements)
+    yield f"{_FORMAT}\n## vlmcomp: {status}\n\n{inline(detail)}"
+    is_long = sum(len(each.metrics) for each in conditions) > _ROWS_SHOWN
+    if (table := summary.score_table(conditions, is_long, failures_first=True)).rows:
+        yield f"{inline(summary.title(conditions))}:\n\n{_table(table)}"
+    messages = []
+    for condition, verdict in view.worst_first(conditions):
+        if verdict.status != "passed" or verdict.no_worse_than is not None:
+            name = f"{condition.label}, {verdict.name}" if len(conditions) > 1 else verdict.name
+            text = wrapped([verdict.message.removeprefix(f"{verdict.name}: ")])
+            messages.append(f"**{verdict.status.capitalize()}:** {inline(name)}\n\n{fenced(text)}")
+    yield from messages[:_MESSAGES_SHOWN]
+    if len(messages) > _MESSAGES_SHOWN:
+        yield f"{len(messages) - _MESSAGES_SHOWN:,} more verdicts are in the report."
+    if commands := "\n".join(map(one_line, view.explain_commands(conditions)[:_MESSAGES_SHOWN])):
+        yield f"To find the cause:\n\n{fenced(commands)}"
+    if notes := wrapped(summary.remarks(conditions)):
+        yield fenced(notes)
+    yield from (_collapsed(table.title, _table(table)) for table in side_by_side(conditions))
+    for each in conditions:
+        table = summary.check_table(each, each.has_record)
+        notes = fenced(wrapped([summary.cost_line([each]), *summary.details(each.run)]))
+        yield _collapsed(each.label, f"{_table(table)}\n\n{notes}" if table.rows else notes)
 
 
-def _finding(finding: Finding) -> str:
-    verdict = finding.verdict
-    message = wrapped([verdict.message.removeprefix(f"{verdict.name}: ")])
-    return f"**{verdict.status.capitalize()}:** {inline(finding.name)}\n\n{_fenced(message)}"
-
-
-def _mode(view: ModeView) -> str:
-    table = check_table(view)
-    notes = _fenced(wrapped([cost_line([view]), *details(view.run)]))
-    return _folded(view.label, f"{_table(table)}\n\n{notes}" if table.rows else notes)
-
-
-def _folded(title: str, body: str) -> str:
+def _collapsed(title: str, body: str) -> str:
     """The blank lines make GitHub read the title as Markdown, where a code span keeps it text."""
     return f"<details><summary>\n\n{inline(title)}\n\n</summary>\n\n{body}\n\n</details>"
 
@@ -98,8 +71,3 @@ def _table(table: Table) -> str:
         footnotes = (*table.footnotes, f"{more:,} more rows were left out.")
         table = replace(table, rows=table.rows[:_ROWS_SHOWN], footnotes=footnotes)
     return to_markdown(table)
-
-
-def _fenced(text: str) -> str:
-    ticks = backticks_for(text, 3)
-    return f"{ticks}text\n{text}\n{ticks}"

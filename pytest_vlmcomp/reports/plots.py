@@ -3,14 +3,15 @@
 import io
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pytest_vlmcomp.errors import UsageError, needing
 from pytest_vlmcomp.files.storage import write_bytes
-from pytest_vlmcomp.reports.estimates import Estimate, MetricEstimates, short_labels
+from pytest_vlmcomp.reports.estimate_tables import short_labels
+from pytest_vlmcomp.reports.estimates import Estimate, MetricEstimates
 from pytest_vlmcomp.reports.printable import one_line
 
 _FORMATS = ("png", "svg", "pdf")
@@ -43,22 +44,23 @@ def write_plot(found: Sequence[MetricEstimates], path: Path) -> None:
 
 
 def _draw(axes: Any, estimates: MetricEstimates) -> None:
-    common, labels = short_labels([line.group for line in estimates.lines])
+    common, labels = short_labels(estimates.lines)
+    lines = {labels[line.label]: line for line in estimates.lines}
     size = f"{estimates.n:,} rows (a sample)" if estimates.marks else f"{estimates.n:,} rows"
     title = filter(None, [estimates.metric, common, size])
     axes.set_title(one_line(", ".join(title)), loc="left")
-    for along, curves in (_by_step(estimates, labels), _by_shots(estimates, labels)):
+    for along, curves in (_by_step(lines), _by_shots(lines)):
         if any(len(points) > 1 for points in curves.values()):
             return _draw_curves(axes, curves, along)
-    return _draw_forest(axes, estimates, labels)
+    return _draw_forest(axes, lines, labels[estimates.reference.label])
 
 
-def _by_step(estimates: MetricEstimates, labels: Sequence[str]) -> tuple[str, Curves]:
+def _by_step(lines: Mapping[str, Estimate]) -> tuple[str, Curves]:
     """A model without a step in its name, such as the base model, has the place -1."""
     curves: Curves = {}
     along = "training step"
-    for label, line in zip(labels, estimates.lines, strict=True):
-        if step := _STEP.fullmatch(line.group.run.model):
+    for label, line in lines.items():
+        if step := _STEP.fullmatch(line.model):
             curves.setdefault(label.replace(step[0], step[1]), {})[int(step[3])] = line
             along = "epoch" if step[2] == "epoch" else along
         else:
@@ -66,13 +68,12 @@ def _by_step(estimates: MetricEstimates, labels: Sequence[str]) -> tuple[str, Cu
     return along, curves
 
 
-def _by_shots(estimates: MetricEstimates, labels: Sequence[str]) -> tuple[str, Curves]:
+def _by_shots(lines: Mapping[str, Estimate]) -> tuple[str, Curves]:
     """Each curve starts from the 0-shot mode that has the same model, prompt and scorer."""
     curves: Curves = {}
-    lines = dict(zip(labels, estimates.lines, strict=True))
-    unused = {label: line for label, line in lines.items() if not line.group.mode.shots}
+    unused = {label: line for label, line in lines.items() if not line.mode.shots}
     for label, line in lines.items():
-        mode = line.group.mode
+        mode = line.mode
         if mode.shots:
             points = curves.setdefault(label.replace(f"{mode.shots}-shot-", "", 1), {})
             points[mode.shots] = line
@@ -87,9 +88,9 @@ def _draw_curves(axes: Any, curves: Curves, along: str) -> None:
     places = sorted({place for points in curves.values() for place in points} - {-1})
     # Different points of one place stand side by side, so that no interval hides another.
     gap = (places[-1] - places[0]) * min(0.02, 0.1 / len(curves))
-    shifts: dict[object, float] = {}
+    shifts: dict[str, float] = {}
     for place in places:
-        here = dict.fromkeys(points[place].group for points in curves.values() if place in points)
+        here = dict.fromkeys(points[place].label for points in curves.values() if place in points)
         shifts |= {each: gap * (n - (len(here) - 1) / 2) for n, each in enumerate(here)}
     handles = []
     for number, points in enumerate(curves.values()):
@@ -100,7 +101,7 @@ def _draw_curves(axes: Any, curves: Curves, along: str) -> None:
             continue
         lines = [points[place] for place in sorted(points)]
         handle = axes.errorbar(
-            [place + shifts[points[place].group] for place in sorted(points)],
+            [place + shifts[points[place].label] for place in sorted(points)],
             [line.accuracy for line in lines],
             _error_bars([(line.accuracy, line.interval) for line in lines]),
             marker=_MARKERS[number % len(_MARKERS)],
@@ -120,17 +121,16 @@ def _draw_curves(axes: Any, curves: Curves, along: str) -> None:
         axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
-def _draw_forest(axes: Any, estimates: MetricEstimates, labels: Sequence[str]) -> None:
-    for place, line in enumerate(estimates.lines):
+def _draw_forest(axes: Any, lines: Mapping[str, Estimate], reference: str) -> None:
+    for place, line in enumerate(lines.values()):
         errors = _error_bars([(line.change, line.change_interval)])
         color = {"worse": "C3", "better": "C0"}.get(line.finding, "dimgray")
         axes.errorbar([line.change], [place], xerr=errors, marker="o", color=color, capsize=2)
     axes.axvline(0, color="dimgray", linewidth=0.8)
-    lines = zip(labels, estimates.lines, strict=True)
-    axes.set_yticks(range(len(labels)), [f"{one_line(a)}  {b.accuracy:.1f}%" for a, b in lines])
-    reference = one_line(labels[estimates.lines.index(estimates.reference)])
-    axes.set(xlabel=f"points from {reference}, with corrected 95% interval")
-    axes.set_ylim(len(labels) - 0.5, -0.5)
+    labels = [f"{one_line(label)}  {line.accuracy:.1f}%" for label, line in lines.items()]
+    axes.set_yticks(range(len(lines)), labels)
+    axes.set(xlabel=f"points from {one_line(reference)}, with corrected 95% interval")
+    axes.set_ylim(len(lines) - 0.5, -0.5)
 
 
 def _error_bars(points: Sequence[tuple[float, tuple[float, float]]]) -> list[list[float]]:

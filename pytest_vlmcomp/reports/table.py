@@ -1,9 +1,13 @@
 """A table of figures, before it is laid out as text, Markdown, LaTeX or HTML."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_vlmcomp.results.metrics import Metric
+from pytest_vlmcomp.results.names import TOTAL
+
+Rows = Sequence[Sequence[str]]
 
 SAMPLE_MARK = "*"
 PARTIAL_MARK = "!"
@@ -19,53 +23,102 @@ class Best(str):
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    header: tuple[str, ...]
-    rows: tuple[tuple[str, ...], ...]
-    footnotes: tuple[str, ...] = ()
+    header: Sequence[str]
+    rows: Rows
+    footnotes: Sequence[str] = ()
     title: str = ""
-    word_columns: tuple[str, ...] = ()
+    word_columns: Container[str] = ("model", "mode", "verdict", "finding")
     """Headers of the columns, besides the first, that hold words and align left."""
     is_grid: bool = False
     """True if the columns are independent, so that a wide table can continue underneath."""
 
-    def aligns_left(self, column: int) -> bool:
-        return column == 0 or self.header[column] in self.word_columns
+
+@dataclass(frozen=True, slots=True)
+class GridRow:
+    label: str
+    scores: Mapping[str, tuple[float, str]]
+    """By metric, the accuracy and the marks that follow it."""
+    published: Mapping[str, float]
+    source: str = ""
+    """The footnote for the published figures."""
 
 
-def without_empty_columns(
-    header: Sequence[str], rows: Sequence[Sequence[str]]
-) -> tuple[tuple[str, ...], tuple[tuple[str, ...], ...]]:
-    kept = [column for column in range(len(header)) if any(row[column] for row in rows)]
-    return (
-        tuple(header[column] for column in kept),
-        tuple(tuple(row[column] for column in kept) for row in rows),
-    )
+def tabulated(columns: Iterable[str], rows: Sequence[Mapping[str, str]]) -> tuple[list[str], Rows]:
+    """A header and cells from rows that are keyed by column. Empty columns are left out."""
+    header = [column for column in columns if any(row.get(column) for row in rows)]
+    return header, [[row.get(column, "") for column in header] for row in rows]
 
 
-def percent(value: float | None) -> str:
-    return "" if value is None else f"{value:.1f}"
+def percent(value: float | None, suffix: str = "") -> str:
+    return "" if value is None else f"{value:.1f}{suffix}"
 
 
-def marks(metrics: Iterable[Metric]) -> str:
+def is_best(accuracy: float, among: Iterable[float]) -> bool:
+    """True for the highest accuracy as printed, unless all are the same."""
+    figures = {round(each, 1) for each in among}
+    return len(figures) > 1 and round(accuracy, 1) == max(figures)
+
+
+def marks(*metrics: Metric) -> str:
     """The marks that follow a figure made from these metrics."""
-    metrics = list(metrics)
     is_sample = any(metric.is_sample for metric in metrics)
     is_partial = any(not (metric.is_whole or metric.decided_early) for metric in metrics)
     return (SAMPLE_MARK if is_sample else "") + (PARTIAL_MARK if is_partial else "")
 
 
-def score_cell(metric: Metric | None) -> str:
-    """Empty for a metric without rows, since its accuracy of 0 is not a measurement."""
-    return percent(metric.accuracy) + marks([metric]) if metric and metric.n else ""
+def explain_marks(used: str) -> list[str]:
+    return [f"{mark} {meaning}." for mark, meaning in _MEANINGS.items() if mark in used]
 
 
-def early_stop_notes(label: str, metrics: Iterable[Metric]) -> list[str]:
-    return [
-        f"{label}: {metric.name} was decided on {metric.n:,} of {metric.expected:,} rows."
-        for metric in metrics
-        if metric.decided_early
-    ]
+def grid(
+    title: str, rows: Sequence[GridRow], columns: Mapping[str, str], unequal: Container[str] = ()
+) -> Table:
+    """Conditions by metrics, given each metric's heading. Those in `unequal` get no best figure."""
+    header = ["condition"]
+    cells: dict[tuple[int, str], str] = {}
+    for metric, heading in columns.items():
+        scores = {n: row.scores[metric] for n, row in enumerate(rows) if metric in row.scores}
+        rivals = [accuracy for accuracy, _ in scores.values() if metric not in unequal]
+        # A mark that every cell would have stands once, in the heading.
+        shared = SAMPLE_MARK if all(SAMPLE_MARK in own for _, own in scores.values()) else ""
+        header.append(heading + shared)
+        for number, (accuracy, own) in scores.items():
+            cell = percent(accuracy, own.replace(shared, ""))
+            cells[number, metric] = Best(cell) if is_best(accuracy, rivals) else cell
+    body = []
+    sources: dict[str, int] = {}
+    for number, row in enumerate(rows):
+        body.append([row.label, *(cells.get((number, metric), "") for metric in columns)])
+        if row.published:
+            label = f"  published ({sources.setdefault(row.source, len(sources) + 1)})"
+            # Not rounded again, since the paper has figures such as 0.01.
+            body.append([label, *(str(row.published.get(metric, "")) for metric in columns)])
+    benchmark, *others = {metric.partition("/")[0] for metric in columns}
+    footnotes = _legend(columns)
+    if not others and columns == short_headings(list(columns)):
+        title, footnotes = f"{title} on {benchmark}", []
+    footnotes += explain_marks("".join(own for row in rows for _, own in row.scores.values()))
+    footnotes += [f"({number}) {source}" for source, number in sources.items()]
+    return Table(header, body, footnotes, title, word_columns=(), is_grid=True)
 
 
-def explain_marks(used: str) -> tuple[str, ...]:
-    return tuple(f"{mark} {meaning}." for mark, meaning in _MEANINGS.items() if mark in used)
+def short_headings(metrics: Sequence[str]) -> dict[str, str]:
+    """Each metric's name, without its benchmark's where that leaves no doubt."""
+    benchmarks, subsets = zip(*(metric.split("/", 1) for metric in metrics), strict=True)
+    if len(set(benchmarks)) == 1:
+        return dict(zip(metrics, subsets, strict=True))
+    return {
+        metric: subset if subset != TOTAL and subsets.count(subset) == 1 else metric
+        for metric, subset in zip(metrics, subsets, strict=True)
+    }
+
+
+def _legend(columns: Mapping[str, str]) -> list[str]:
+    """A footnote that says which benchmark each shortened heading belongs to."""
+    headings = defaultdict(list)
+    for metric, heading in columns.items():
+        if heading != metric:
+            benchmark, subset = metric.split("/", 1)
+            headings[benchmark].append(subset if heading == subset else f"{heading}={subset}")
+    legend = " ".join(f"{name}: {', '.join(own)}." for name, own in headings.items())
+    return [legend] if legend else []

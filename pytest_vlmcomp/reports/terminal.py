@@ -1,4 +1,4 @@
-"""A run as plain text: one table, each finding once, then the verdict and what to run next."""
+"""A run as plain text: one table, each finding once, then the result and what to run next."""
 
 import shlex
 from collections import defaultdict
@@ -6,25 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_vlmcomp.gate.verdict import Judgement
+from pytest_vlmcomp.reports import summary, view
 from pytest_vlmcomp.reports.formats import to_text, wrapped
-from pytest_vlmcomp.reports.mode_summary import (
-    check_table,
-    cost_line,
-    details,
-    remarks,
-    run_title,
-    score_table,
-)
 from pytest_vlmcomp.reports.printable import for_log, one_line
 from pytest_vlmcomp.reports.side_by_side import side_by_side
-from pytest_vlmcomp.reports.view import (
-    Finding,
-    ModeView,
-    explain_commands,
-    findings,
-    headline,
-    view_modes,
-)
 from pytest_vlmcomp.results.run import Run
 from pytest_vlmcomp.wording import some
 
@@ -41,61 +26,60 @@ def render_run(
     command: str | None = None,
 ) -> str:
     """Starts with a title. `folder` holds the run's files, and `command` is the one that ran."""
-    views = view_modes(run, judgements)
-    result = headline(run, judgements)
-    is_long = len(views) > 1 and sum(len(view.metrics) for view in views) > _MOST_ROWS
-    is_gated = any(
-        v.recorded or v.change or v.threshold for w in views for v in w.verdicts.values()
-    )
-    is_brief = not verbose and (is_gated or is_long)
-    is_cached = any(row.cached for v in views for part in v.run.sections for row in part.outcomes)
-    costs = [cost_line(views)] if is_cached or not is_brief else []
+    conditions = view.conditions_of({"": (run, judgements)})
+    status, detail = view.headline(run, judgements)
+    is_long = len(conditions) > 1 and sum(len(each.metrics) for each in conditions) > _MOST_ROWS
+    is_brief = not verbose and (is_long or any(each.is_gated for each in conditions))
+    is_cached = any(row.cached for each in conditions for row in each.outcomes)
+    costs = [summary.cost_line(conditions)] if is_cached or not is_brief else []
     blocks = [
-        one_line(run_title(views)),
-        to_text(score_table(views, is_brief)) or "Nothing was run.",
-        *(f"\n{block}\n" for block in _further_blocks(views, verbose) if block),
-        wrapped(costs + remarks(views)),
-        *_findings(findings(views), verbose),
-        wrapped([f"{result.status.upper()}. {result.detail}"]),
-        *_next_steps(run, views, folder, command),
+        one_line(summary.title(conditions)),
+        to_text(summary.score_table(conditions, is_brief)) or "Nothing was run.",
+        *(f"\n{block}\n" for block in _further_tables(conditions, verbose) if block),
+        wrapped(costs + summary.remarks(conditions)),
+        *_findings(conditions, verbose),
+        wrapped([f"{status.upper()}. {detail}"]),
+        *map(one_line, _next_steps(run, conditions, folder, command)),
     ]
     return for_log("\n".join(filter(None, blocks)).replace("\n\n\n", "\n\n"))
 
 
-def _further_blocks(views: Sequence[ModeView], verbose: bool) -> Iterator[str]:
-    yield from map(to_text, side_by_side(views, only_published=not verbose))
-    for view in views:
-        if verbose or any(metric.blind is not None for metric in view.metrics.values()):
-            label = one_line(view.label) if len(views) > 1 else ""
-            notes = wrapped(details(view.run)) if verbose else ""
-            yield "\n".join(filter(None, [label, to_text(check_table(view)), notes]))
+def _further_tables(conditions: Sequence[view.Condition], verbose: bool) -> Iterator[str]:
+    yield from map(to_text, side_by_side(conditions, only_published=not verbose))
+    for each in conditions:
+        if verbose or any(metric.blind is not None for metric in each.metrics.values()):
+            label = one_line(each.label) if len(conditions) > 1 else ""
+            table = to_text(summary.check_table(each, each.has_record))
+            notes = wrapped(summary.details(each.run)) if verbose else ""
+            yield "\n".join(filter(None, [label, table, notes]))
 
 
-def _findings(found: Sequence[Finding], verbose: bool) -> Iterator[str]:
-    """Verdicts that say the same are said once. The table has said all of a plain pass."""
+def _findings(conditions: Sequence[view.Condition], verbose: bool) -> Iterator[str]:
+    """Verdicts with one cause are given once. A pass that needed no proof is only in the table."""
     alike = defaultdict(list)
-    for finding in found:
-        verdict = finding.verdict
+    for condition, verdict in view.worst_first(conditions):
         if verbose or verdict.status != "passed" or verdict.no_worse_than is not None:
-            # With no figures of its own, a reason has one cause and one fix for all its metrics.
-            is_own = verdict.reason not in ("incomplete", "not comparable", "no baseline")
+            name = f"{condition.label}, {verdict.name}" if len(conditions) > 1 else verdict.name
             text = verdict.message.removeprefix(f"{verdict.name}: ")
-            alike[verdict.status, text if verbose or is_own else _kind(text)].append(finding)
-    shown = list(alike.values())[: None if verbose else _FINDINGS_SHOWN]
-    for first, *others in shown:
-        verdict = first.verdict
-        answer, *rest = verdict.message.removeprefix(f"{verdict.name}: ").split("\n")
+            is_own = verdict.reason not in ("incomplete", "not comparable", "no baseline")
+            cause = text if verbose or is_own else _kind(text)
+            alike[verdict.status, cause].append((name, text, condition, verdict))
+    groups = list(alike.values())
+    shown = len(groups) if verbose else _FINDINGS_SHOWN
+    for (name, text, condition, verdict), *others in groups[:shown]:
+        answer, *rest = text.split("\n")
         also = f" and {len(others):,} more" if others else ""
         if verdict.status == "passed" and not verbose:
-            yield wrapped([f"{first.name}{also}: {answer}"])
+            yield wrapped([f"{name}{also}: {answer}"])
             yield wrapped([verdict.assumption or ""], indent="  ")
         else:
-            yield one_line(f"{verdict.status.upper()} {first.test_id}{also}")
+            test_id = view.gate_id(condition.judgement, verdict)
+            yield one_line(f"{verdict.status.upper()} {test_id}{also}")
             if "/" not in answer.partition(" ")[0]:  # A path must stay as it is.
                 answer = answer[:1].upper() + answer[1:]
             yield wrapped([answer, *rest], indent="  ")
-    if unshown := [each.name for group in list(alike.values())[len(shown) :] for each in group]:
-        yield wrapped([f"-v also gives the verdicts on {some(unshown, 2)}."])
+    if hidden := [name for group in groups[shown:] for name, *_ in group]:
+        yield wrapped([f"-v also gives the verdicts on {some(hidden, 2)}."])
 
 
 def _kind(message: str) -> str:
@@ -104,26 +88,24 @@ def _kind(message: str) -> str:
 
 
 def _next_steps(
-    run: Run, views: Sequence[ModeView], folder: Path | None, command: str | None
+    run: Run, conditions: Sequence[view.Condition], folder: Path | None, command: str | None
 ) -> Iterator[str]:
-    reasons = {verdict.reason for view in views for verdict in view.verdicts.values()}
-    where = one_line(shlex.quote(str(folder)))
+    where = shlex.quote(str(folder))
     if folder and run.shard and not run.stopped:
         yield f"To gate all shards: vlmcomp merge {where} OTHER_SHARDS --out DIR"
-    elif folder and len(views) > 1 and not any(v.judgement and v.judgement.failed for v in views):
+    elif folder and len(conditions) > 1 and not any(each.judgement.failed for each in conditions):
         yield f"To compare them: vlmcomp table {where}"
     elif folder:
         yield f"To see the examples: vlmcomp report {where}"
-    for explain in explain_commands(run, views)[:_FINDINGS_SHOWN]:
-        yield f"To find the cause: {one_line(explain)}"
+    for explain in view.explain_commands(conditions)[:_FINDINGS_SHOWN]:
+        yield f"To find the cause: {explain}"
     if command and "--vlm-update-baseline" not in command:
-        if run.stopped and any(part.outcomes for view in views for part in view.run.sections):
-            yield f"To resume: {one_line(command)}"
-        elif reasons == {"no baseline"} and _can_be_recorded(run):
-            yield f"To record it: {one_line(command)} --vlm-update-baseline"
-
-
-def _can_be_recorded(run: Run) -> bool:
-    records = {(part.baseline_name, part.mode) for part in run.runs}
-    is_partial = any(section.pending for part in run.runs for section in part.sections)
-    return len(records) == len(run.runs) and not (is_partial or run.failed_items)
+        reasons = {verdict.reason for each in conditions for verdict in each.verdicts.values()}
+        shares_a_record = len({(part.baseline_name, part.mode) for part in run.runs}) < len(
+            run.runs
+        )
+        is_partial = any(section.pending for part in run.runs for section in part.sections)
+        if run.stopped and any(each.outcomes for each in conditions):
+            yield f"To resume: {command}"
+        elif reasons == {"no baseline"} and not (shares_a_record or is_partial or run.failed_items):
+            yield f"To record it: {command} --vlm-update-baseline"

@@ -31,7 +31,7 @@ def make_thumbnails(
     """`data:` addresses by picture number, within `room` bytes, and notes on those left out."""
     if which == "none":
         return {}, ["Pictures were left out, as asked."]
-    benchmarks = {row.benchmark for row in gallery.rows}
+    benchmarks = {example.benchmark for example in gallery.examples}
     withheld = sorted(name for name in benchmarks if which != "all" and not may_republish(name))
     ranked = gallery.pictures_by_need(withheld)
     pictures = list(gallery.pictures)

@@ -1,149 +1,178 @@
-"""A run joined with its verdicts: what every report starts from."""
+"""A run's models and modes joined with their verdicts: what every report starts from."""
 
+import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from pathlib import Path
 
 from pytest_vlmcomp.files.redaction import redact_command
-from pytest_vlmcomp.gate.verdict import Judgement, Status, Verdict
-from pytest_vlmcomp.results.metrics import Metric, metrics_of
+from pytest_vlmcomp.gate.verdict import Change, Judgement, Verdict
+from pytest_vlmcomp.results.measurements import Measurement, measurements_of
+from pytest_vlmcomp.results.metrics import Metric, metric_of
+from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import ModeRun, Run
+from pytest_vlmcomp.results.significance import FALSE_ALARM_RATE
 from pytest_vlmcomp.scoring.choosing import is_contrastive
 
-WORST_FIRST: tuple[Status, ...] = ("failed", "skipped", "passed")
+Runs = Mapping[str, tuple[Run, Sequence[Judgement]]]
+"""Each run with its verdicts, by the name under which it is shown."""
+
+SEVERITY = {"failed": 0, "skipped": 1, "passed": 2}
 
 
-@dataclass(frozen=True, slots=True)
-class ModeView:
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """One model in one mode, in one run."""
+
+    label: str
     run: ModeRun
-    metrics: Mapping[str, Metric]
-    judgement: Judgement | None
+    judgement: Judgement
+    """Has no verdicts if the gate did not judge this condition."""
+    run_name: str
+    options: Sequence[str]
+    """The run's options that another command needs to find the same models and data."""
 
-    @property
-    def label(self) -> str:
-        return f"{self.run.model} {self.run.mode.name}"
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        return [outcome for section in self.run.sections for outcome in section.outcomes]
 
-    @property
+    @cached_property
+    def measurements(self) -> dict[str, Measurement]:
+        return {measured.name: measured for measured in measurements_of(self.run)}
+
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        return {name: metric_of(measured) for name, measured in self.measurements.items()}
+
+    @cached_property
     def verdicts(self) -> dict[str, Verdict]:
         """The worst verdict on each name, in the gate's order."""
         worst: dict[str, Verdict] = {}
-        for verdict in self.judgement.verdicts if self.judgement else ():
-            worst[verdict.name] = min(worst.get(verdict.name, verdict), verdict, key=severity)
+        for verdict in self.judgement.verdicts:
+            if SEVERITY[verdict.status] < SEVERITY[worst.setdefault(verdict.name, verdict).status]:
+                worst[verdict.name] = verdict
         return worst
 
+    @property
+    def has_record(self) -> bool:
+        return any(each.recorded is not None or each.change for each in self.verdicts.values())
 
-@dataclass(frozen=True, slots=True)
-class Headline:
-    status: Literal["failed", "passed", "partly gated", "not gated", "recorded"]
-    detail: str
+    @property
+    def is_gated(self) -> bool:
+        return self.has_record or any(each.threshold is not None for each in self.verdicts.values())
 
+    def has(self, metric: str) -> bool:
+        return metric in self.measurements and bool(self.measurements[metric].rows)
 
-@dataclass(frozen=True, slots=True)
-class Finding:
-    """A verdict, with what a reader needs beside it."""
-
-    name: str
-    """The verdict's, after its model and mode where a run has several."""
-    test_id: str
-    verdict: Verdict
-
-
-def view_modes(run: Run, judgements: Sequence[Judgement]) -> tuple[ModeView, ...]:
-    judged = {(judgement.model, judgement.mode): judgement for judgement in judgements}
-    return tuple(
-        ModeView(
-            mode_run,
-            {metric.name: metric for metric in metrics_of(mode_run)},
-            judged.get((mode_run.model, mode_run.mode.name)),
-        )
-        for mode_run in run.runs
-    )
+    def early_stops(self, metrics: Iterable[str]) -> list[str]:
+        """A note for each of these metrics whose scoring stopped once its verdict was certain."""
+        return [
+            f"{self.label}: {each.name} was decided on {len(each.right):,} of "
+            f"{len(each.right) + each.pending:,} rows."
+            for each in map(self.measurements.__getitem__, metrics)
+            if each.decided_early
+        ]
 
 
-def severity(verdict: Verdict) -> int:
-    return WORST_FIRST.index(verdict.status)
+def run_names(folders: Sequence[Path]) -> dict[str, Path]:
+    """Name each run by as little of its path as tells it apart, since reports are shared."""
+    places = {folder.resolve(): folder for folder in folders}
+    shared = os.path.commonpath([place.parent for place in places])
+    return {place.relative_to(shared).as_posix(): folder for place, folder in places.items()}
+
+
+def conditions_of(runs: Runs) -> list[Condition]:
+    """A label starts with the run's name only if several runs have that model and mode."""
+    uses = Counter((part.model, part.mode.name) for run, _ in runs.values() for part in run.runs)
+    conditions = []
+    for name, (run, judgements) in runs.items():
+        judged = {(judgement.model, judgement.mode): judgement for judgement in judgements}
+        for part in run.runs:
+            key = part.model, part.mode.name
+            label = (f"{name}: " if uses[key] > 1 else "") + " ".join(key)
+            judgement = judged.get(key, Judgement(*key, baseline="", verdicts=()))
+            conditions.append(Condition(label, part, judgement, name, run.options))
+    return conditions
+
+
+def row_key(outcome: Outcome) -> tuple[str, ...]:
+    """Equal for two outcomes only if they are of the same row with the same content."""
+    example = outcome.example
+    return example.benchmark, example.subset, example.id, outcome.content
+
+
+def finding_of(change: Change, comparisons: int) -> str:
+    """`better` or `worse` by a two-sided test, corrected for the comparisons. Otherwise empty."""
+    level = FALSE_ALARM_RATE / 2 / comparisons
+    return "worse" if change.p_value <= level else "better" if change.p_gain <= level else ""
 
 
 def gate_id(judgement: Judgement, verdict: Verdict) -> str:
     return f"gate::{judgement.model}::{judgement.mode}::{verdict.name}"
 
 
-def findings(views: Sequence[ModeView]) -> list[Finding]:
-    """Every verdict, worst first: by status, then totals, then the largest fall."""
-    ranked = []
-    for view in views:
-        if view.judgement is None:
-            continue
-        for verdict in view.judgement.verdicts:
-            name = f"{view.label}, {verdict.name}" if len(views) > 1 else verdict.name
-            metric, change = view.metrics.get(verdict.name), verdict.change
-            is_part = bool(metric and not metric.is_total)
-            rank = severity(verdict), is_part, change.new - change.old if change else 0.0
-            ranked.append((rank, Finding(name, gate_id(view.judgement, verdict), verdict)))
-    return [finding for _, finding in sorted(ranked, key=lambda pair: pair[0])]
+def worst_first(conditions: Sequence[Condition]) -> list[tuple[Condition, Verdict]]:
+    """Every verdict: by status, then totals before subsets, then the largest fall first."""
+
+    def rank(condition: Condition, verdict: Verdict) -> tuple[int, bool, float]:
+        metric, change = condition.metrics.get(verdict.name), verdict.change
+        is_subset = bool(metric and not metric.is_total)
+        return SEVERITY[verdict.status], is_subset, change.new - change.old if change else 0.0
+
+    pairs = [(each, verdict) for each in conditions for verdict in each.judgement.verdicts]
+    return sorted(pairs, key=lambda pair: rank(*pair))
 
 
-def headline(run: Run, judgements: Sequence[Judgement]) -> Headline:
-    """Says `passed` only when the gate judged every model and mode and skipped nothing."""
-    counts = Counter(verdict.status for each in judgements for verdict in each.verdicts)
-    listed = ", ".join(f"{counts[status]:,} {status}" for status in WORST_FIRST if counts[status])
-    detail = " ".join([f"Verdicts: {listed or 'none'}.", *_run_notes(run)])
-    has_unscored = any(
-        not outcome.is_scored
-        for mode_run in run.runs
-        for section in mode_run.sections
-        for outcome in section.outcomes
-    )
-    if counts["failed"] or run.failed_items or run.stopped or has_unscored:
-        unscored = " Some examples could not be scored." if has_unscored else ""
-        return Headline("failed", detail + unscored)
-    if any(verdict.reason == "recorded" for each in judgements for verdict in each.verdicts):
-        return Headline("recorded", "Later runs are judged by this one. Commit the baseline.")
-    if counts["skipped"] == counts.total():
-        return Headline("not gated", detail)
+def headline(run: Run, judgements: Sequence[Judgement]) -> tuple[str, str]:
+    """The result and its details. `passed` needs every model and mode judged, and no skip."""
+    verdicts = [verdict for each in judgements for verdict in each.verdicts]
+    counts = Counter[str](verdict.status for verdict in verdicts)
+    listed = ", ".join(f"{counts[status]:,} {status}" for status in SEVERITY if counts[status])
+    detail = f"Verdicts: {listed or 'none'}."
+    if run.stopped:
+        detail += f" The run stopped early: {run.stopped.rstrip('.')}."
+    if run.failed_items:
+        detail += f" Failed test items: {run.failed_items:,}."
+    if run.shard:
+        detail += f" This is shard {run.shard[0]} of {run.shard[1]}, and only the whole is gated."
+    sections = [section for part in run.runs for section in part.sections]
+    if not all(outcome.is_scored for section in sections for outcome in section.outcomes):
+        return "failed", f"{detail} Some examples could not be scored."
+    if counts["failed"] or run.failed_items or run.stopped:
+        return "failed", detail
+    if any(verdict.reason == "recorded" for verdict in verdicts):
+        return "recorded", "Later runs are judged by this one. Commit the baseline."
+    if not counts["passed"]:
+        return "not gated", detail
     judged = {(each.model, each.mode) for each in judgements if each.verdicts}
-    candidates = [each for each in run.runs if each.model != run.gating.against]
-    if counts["skipped"] or any((each.model, each.mode.name) not in judged for each in candidates):
-        return Headline("partly gated", detail)
-    return Headline("passed", detail)
+    due = {(part.model, part.mode.name) for part in run.runs if part.model != run.gating.against}
+    return "partly gated" if counts["skipped"] or due - judged else "passed", detail
 
 
-def explain_commands(run: Run, views: Sequence[ModeView]) -> list[str]:
-    """The command that looks for the cause of each model's worst loss."""
+def explain_commands(conditions: Sequence[Condition]) -> list[str]:
+    """The command that looks for the cause of each condition's worst loss."""
     commands = []
-    for view in views:
-        lost = [f.verdict for f in findings([view]) if f.verdict.status == "failed"]
-        losses = [v for v in lost if v.change and v.reason != "below threshold"]
-        if not (losses and view.judgement and view.run.spec):
+    for condition in conditions:
+        run, base = condition.run, condition.judgement.base_spec
+        failures = [each for _, each in worst_first([condition]) if each.status == "failed"]
+        losses = [each for each in failures if each.change and each.reason != "below threshold"]
+        if not (losses and run.spec):
             continue
         benchmark = losses[0].name.partition("/")[0]
-        base = view.judgement.base_spec
-        words = ["vlmcomp", "explain", base if base not in (None, view.run.spec) else "ORIGINAL"]
-        sections = [section for section in view.run.sections if section.benchmark == benchmark]
-        reference = view.run.references.get(benchmark, benchmark)
-        if reference == benchmark and len(sections) == 1 < len(view.run.subset_names[benchmark]):
+        sections = [section for section in run.sections if section.benchmark == benchmark]
+        reference = run.references.get(benchmark, benchmark)
+        if reference == benchmark and len(sections) == 1 < len(run.subset_names[benchmark]):
             reference += f"/{sections[0].subset}"
-        words += [view.run.spec, "--vlm-benchmark", reference]
-        if view.run.mode.shots:
-            words += ["--shots", str(view.run.mode.shots)]
+        original = base if base and base != run.spec else "ORIGINAL"
+        words = ["vlmcomp", "explain", original, run.spec, "--vlm-benchmark", reference]
+        if run.mode.shots:
+            words += ["--shots", str(run.mode.shots)]
         scorer, *others = {section.method.scorer for section in sections}
         if not others and not is_contrastive(scorer):
             words += ["--vlm-scorer", scorer]
-        if dtype := view.run.model_facts.get("dtype"):
+        if dtype := run.model_facts.get("dtype"):
             words += ["--vlm-dtype", dtype]
-        commands.append(redact_command([*map(str, words), *run.options]))
+        commands.append(redact_command([*words, *condition.options]))
     return list(dict.fromkeys(commands))
-
-
-def _run_notes(run: Run) -> list[str]:
-    notes = []
-    if run.stopped:
-        notes.append(f"The run stopped early: {run.stopped.rstrip('.')}.")
-    if run.failed_items:
-        notes.append(f"Failed test items: {run.failed_items:,}.")
-    if run.shard:
-        notes.append(
-            f"This is shard {run.shard[0]} of {run.shard[1]}, and only the whole is gated."
-        )
-    return notes

@@ -6,14 +6,14 @@ import pytest
 from pytest_vlmcomp.reports.published import published_figures
 from pytest_vlmcomp.reports.side_by_side import side_by_side
 from pytest_vlmcomp.reports.table import Best
-from pytest_vlmcomp.reports.view import view_modes
+from pytest_vlmcomp.reports.view import conditions_of
 from pytest_vlmcomp.results.run import Mode, Run
 from tests.support.reported import PAPER, paper_sections
 from tests.support.runs import CHOICE, COSINE, make_example, make_mode_run, make_section
 
 
 def tables(*mode_runs):
-    return side_by_side(view_modes(Run(mode_runs), ()))
+    return side_by_side(conditions_of({"run": (Run(mode_runs), ())}))
 
 
 def cells(table):
@@ -25,7 +25,7 @@ def test_the_papers_columns_and_average():
         make_mode_run(*paper_sections()), make_mode_run(*paper_sections("1100"), model="other")
     )
     assert " ".join(table.header) == "condition T I G AO AA RA RO RR SA SO C F VG-A VG-R Avg"
-    assert table.rows[0] == ("tiny 0-shot", "75.0", "50.0", "50.0", *["75.0"] * 11, "71.4")
+    assert table.rows[0] == ["tiny 0-shot", "75.0", "50.0", "50.0", *["75.0"] * 11, "71.4"]
     assert table.rows[1][-1] == "51.8"
 
 
@@ -113,8 +113,8 @@ def test_other_benchmarks_get_a_table_of_their_own():
         make_mode_run(make_section("10")),
         make_mode_run(make_section("11", is_sample=True), mode=Mode(1, "drawn")),
     )
-    assert table.header == ("condition", "cats", "all")
-    assert table.rows == (("tiny 0-shot", "50.0", "50.0"), ("tiny 1-shot-drawn", *["100.0*"] * 2))
+    assert table.header == ["condition", "cats", "all"]
+    assert table.rows == [["tiny 0-shot", "50.0", "50.0"], ["tiny 1-shot-drawn", *["100.0*"] * 2]]
     assert table.footnotes[0].startswith("* sample")
 
 
