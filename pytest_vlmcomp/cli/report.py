@@ -21,9 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     pictures = parser.add_mutually_exclusive_group()
     pictures.add_argument("--no-pictures", action="store_true", help="leave out every picture")
     pictures.add_argument(
-        "--restricted-pictures",
-        action="store_true",
-        help="include pictures that may not be republished",
+        "--restricted-pictures", action="store_true", help="include non-redistributable pictures"
     )
 
 

@@ -3,7 +3,6 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 HELP = "compare the models and modes of runs, with error bars; this is not a gate"
@@ -35,9 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from pytest_vlmcomp.reports import estimate_tables, formats
-    from pytest_vlmcomp.reports.estimates import choose_metrics, estimate_metric, group_draws
+    from pytest_vlmcomp.reports.estimates import MetricEstimates, choose_metrics, group_draws
     from pytest_vlmcomp.reports.plots import write_plot
-    from pytest_vlmcomp.reports.table import Table
     from pytest_vlmcomp.reports.view import conditions_of, run_names
     from pytest_vlmcomp.results.store import read_run
 
@@ -45,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     groups = group_draws(conditions_of(runs))
     by_default = ["*"] if args.format == "csv" or args.published else []
     found = [
-        estimate_metric(groups, metric, args.against, args.published)
+        MetricEstimates(groups, metric, args.against, args.published)
         for metric in choose_metrics(groups, args.metric or by_default)
     ]
     if args.published and not any(line.published for each in found for line in each.lines):
@@ -61,11 +59,12 @@ def run(args: argparse.Namespace) -> int:
         tables = [estimate_tables.detailed_table(each) for each in found]
     else:
         tables = [estimate_tables.grid_table(found)]
-    has_bold = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    layouts: dict[str, Callable[[Table], str]] = {
-        "text": lambda table: formats.to_text(table, ansi=has_bold),
-        "markdown": lambda table: f"{formats.inline(table.title)}\n\n{formats.to_markdown(table)}",
-        "latex": formats.to_latex,
-    }
-    print(*map(layouts[args.format], tables), sep="\n\n")
+    if args.format == "latex":
+        texts = [formats.to_latex(table) for table in tables]
+    elif args.format == "markdown":
+        texts = [f"{formats.inline(each.title)}\n\n{formats.to_markdown(each)}" for each in tables]
+    else:
+        has_bold = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        texts = [formats.to_text(table, ansi=has_bold) for table in tables]
+    print(*texts, sep="\n\n")
     return 0

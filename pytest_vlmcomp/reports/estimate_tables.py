@@ -44,7 +44,7 @@ def grid_table(found: Sequence[MetricEstimates]) -> table.Table:
     notes = [note for each in found for note in each.notes]
     if len(labels) > 1:
         references = dict.fromkeys(labels[each.reference.label] for each in found)
-        against = "the best" if found[0].reference.finding == "best" else " or ".join(references)
+        against = "the best" if found[0].is_ranked else " or ".join(references)
         notes.insert(0, f"Shown to be better (+) or worse (-) than {against}, on the same rows.")
     return replace(
         grid,
@@ -61,7 +61,7 @@ def detailed_table(estimates: MetricEstimates) -> table.Table:
         accuracy = table.percent(line.accuracy)
         row = {
             "condition": labels[line.label],
-            "accuracy": table.Best(accuracy) if _is_best(estimates, line) else accuracy,
+            "accuracy": table.Best(accuracy) if estimates.is_best(line) else accuracy,
             "interval": "({:.1f} to {:.1f})".format(*line.interval),
             "published": str(line.published[0]) if line.published else "",
             "finding": line.finding if len(labels) > 1 else "",
@@ -99,14 +99,14 @@ def to_csv(found: Sequence[MetricEstimates], with_published: bool) -> str:
             "against": for_spreadsheet(each.reference.label),
             "finding": line.finding,
             "differs_in": for_spreadsheet(", ".join(line.differs_in)),
-            "model": for_spreadsheet(line.model),
-            "mode": for_spreadsheet(line.mode.name),
-            "shots": line.mode.shots,
+            "model": for_spreadsheet(line.run.model),
+            "mode": for_spreadsheet(line.run.mode.name),
+            "shots": line.run.mode.shots,
             "draws": len(line.by_draw),
             "by_draw": " ".join(f"{accuracy:.4f}" for accuracy in line.by_draw),
             "sample": bool(each.marks),
             **({"published": line.published and line.published[0]} if with_published else {}),
-            "best": _is_best(each, line),
+            "best": each.is_best(line),
         }
         for each in found
         for line in each.lines
@@ -115,7 +115,3 @@ def to_csv(found: Sequence[MetricEstimates], with_published: bool) -> str:
     writer.writeheader()
     writer.writerows(records)
     return text.getvalue().rstrip("\n")
-
-
-def _is_best(estimates: MetricEstimates, line: Estimate) -> bool:
-    return table.is_best(line.accuracy, (each.accuracy for each in estimates.lines))

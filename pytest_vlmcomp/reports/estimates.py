@@ -13,11 +13,11 @@ from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.gate.pairing import changes_between
 from pytest_vlmcomp.gate.verdict import Change
 from pytest_vlmcomp.reports.published import published_for
-from pytest_vlmcomp.reports.table import SAMPLE_MARK
+from pytest_vlmcomp.reports.table import SAMPLE_MARK, is_best
 from pytest_vlmcomp.reports.view import Condition, finding_of, row_key
 from pytest_vlmcomp.results.intervals import accuracy_interval, change_interval
 from pytest_vlmcomp.results.measurements import Flags, Floats, Labels
-from pytest_vlmcomp.results.run import Mode
+from pytest_vlmcomp.results.run import ModeRun
 from pytest_vlmcomp.wording import some
 
 BEST = "best"
@@ -33,8 +33,7 @@ class Estimate:
     """One group's accuracy in percent, and its change from the reference in points."""
 
     label: str
-    model: str
-    mode: Mode
+    run: ModeRun
     accuracy: float
     interval: tuple[float, float]
     by_draw: Sequence[float]
@@ -46,23 +45,97 @@ class Estimate:
     """The published accuracy, and a note on its source."""
 
 
-@dataclass(frozen=True, slots=True)
 class MetricEstimates:
-    metric: str
-    n: int
-    clusters: int
-    reference: Estimate
-    lines: Sequence[Estimate]
-    is_total: bool
-    marks: str
-    notes: Sequence[str]
+    """Every group that has a metric, compared on the rows and draws that all of them have."""
+
+    def __init__(self, groups: Groups, metric: str, against: str | None, published: bool) -> None:
+        """`against` is `best`, a condition's name, or None for the first that has the metric."""
+        self.metric, self.is_ranked = metric, against == BEST
+        having = _having(groups, metric)
+        base = next(iter(having)) if against is None or against == BEST else _find(groups, against)
+        if base not in having:
+            raise UsageError(f"{base} has no {metric}. Choose metrics that it has with --metric.")
+        # Draws are paired by their number, since conditions with one seed draw alike.
+        most = min((len(draws) for draws in having.values() if len(draws) > 1), default=1)
+        used = [draw for draws in having.values() for draw in draws[:most]]
+        whole = [draw.measurements[metric] for draw in used]
+        common = set.intersection(*({row_key(r) for r in m.rows if r.is_scored} for m in whole))
+        cut = {label: [_cut(d, metric, common) for d in having[label][:most]] for label in having}
+        accuracies = {label: [d.measurements[metric].accuracy for d in cut[label]] for label in cut}
+        labels, self._comparisons = list(cut), max(1, len(cut) - 1)
+        if self.is_ranked:
+            labels.sort(key=lambda label: -fmean(accuracies[label]))
+            # Any of them could have come first, so every pair counts.
+            base, self._comparisons = labels[0], max(1, len(cut) * (len(cut) - 1) // 2)
+
+        self.lines = [
+            Estimate(
+                label,
+                having[label][0].run,
+                fmean(accuracies[label]),
+                accuracy_interval(*_cases(cut[label], metric)),
+                accuracies[label],
+                fmean(accuracies[label]) - fmean(accuracies[base]),
+                *self._bounds_and_finding(cut[base], cut[label]),
+                _differences(having[base][0], having[label][0], metric),
+                _published(having[label][0], metric) if published else None,
+            )
+            for label in labels
+        ]
+        self.reference = self.lines[labels.index(base)]
+
+        measured = cut[base][0].measurements[metric]
+        self.n, self.clusters = len(measured.right), len(np.unique(measured.clusters))
+        self.is_total = whole[0].is_total
+        is_cut = any(len(m.right) + (0 if m.decided_early else m.pending) > self.n for m in whole)
+        is_sample = any(section.is_sample for each in whole for section in each.sections)
+        self.marks = SAMPLE_MARK if is_cut or is_sample else ""
+
+        self.notes = list(self._method_notes(having, most))
+        self.notes += [note for draw in used for note in draw.early_stops([metric])]
+        if is_cut:
+            self.notes.append(
+                f"WARNING: {measured.benchmark} is cut to the rows that every condition scored "
+                "with the same content. Some have more."
+            )
+        if lacking := [label for label in groups if label not in having]:
+            self.notes.append(f"Left out where they have no scored row: {some(lacking)}.")
+
+    def is_best(self, line: Estimate) -> bool:
+        return is_best(line.accuracy, (each.accuracy for each in self.lines))
+
+    def _bounds_and_finding(self, old: Draws, new: Draws) -> tuple[tuple[float, float], str]:
+        """The gate's bounds for one pair of runs. With draws, an interval that covers them too."""
+        if old is new:
+            return (0.0, 0.0), "best" if self.is_ranked else "reference"
+        metric, unclear = self.metric, "may be best" if self.is_ranked else "unclear"
+        if not (change := _changes(old[0], new[0]).get(metric)):
+            raise UsageError(f"These conditions' protocols work out {metric} by different rules.")
+        if len(old) == len(new) == 1:
+            return change.interval, finding_of(change, self._comparisons) or unclear
+        low, high = change_interval(_cases(old, metric)[0], *_cases(new, metric), self._comparisons)
+        return (low, high), "worse" if high < 0 else "better" if low > 0 else unclear
+
+    def _method_notes(self, groups: Groups, draws: int) -> Iterator[str]:
+        if self._comparisons > 1:
+            why = ": every pair, since any could have come first" if self.is_ranked else ""
+            yield f"Tests are at 5%, corrected for {self._comparisons} comparisons a metric{why}."
+        elif len(groups) > 1:
+            yield "Tests are at 5%."
+        if draws > 1:
+            yield f"With {draws} draws, a figure is their mean, and its bounds are corrected too."
+        if any(len(own) > draws for own in groups.values()):
+            yield f"Only the first {draws} draws are used, since one condition has no more."
+        if any(own[0].run.mode.shots and len(own) == 1 for own in groups.values()):
+            yield "With one draw, the luck of the demonstrations is not measured: see --vlm-draws."
 
 
 def group_draws(conditions: Sequence[Condition]) -> Groups:
+    """In the groups, a mode has no draw number."""
     draws = defaultdict(list)
     for each in conditions:
-        name = f"{each.run.model} {replace(each.run.mode, draw=None).name}"
-        draws[each.run_name, name].append(each)
+        run = replace(each.run, mode=replace(each.run.mode, draw=None))
+        draws[each.run_name, f"{run.model} {run.mode.name}"].append(replace(each, run=run))
     uses = Counter(name for _, name in draws)
     groups = {}
     for (run_name, name), own in draws.items():
@@ -74,92 +147,20 @@ def group_draws(conditions: Sequence[Condition]) -> Groups:
 
 def choose_metrics(groups: Groups, patterns: Sequence[str]) -> list[str]:
     """By default, each benchmark's total, or all its metrics if a condition has no total."""
-    known = {
-        name: measured
-        for draws in groups.values()
-        for name, measured in draws[0].measurements.items()
-        if all(draw.has(name) for draw in draws)
-    }
-    having = {name: set(_having(groups, name)) for name in known}
+    known = {n: m for first, *_ in groups.values() for n, m in first.measurements.items()}
+    having = {name: set(own) for name in known if (own := _having(groups, name))}
     chosen: list[str] = []
     for pattern in patterns:
-        if not (found := [name for name in known if fnmatchcase(name, pattern)]):
-            raise unknown_name("metric", pattern, known)
+        if not (found := [name for name in having if fnmatchcase(name, pattern)]):
+            raise unknown_name("metric", pattern, having)
         chosen += found
-    for benchmark in () if patterns else dict.fromkeys(m.benchmark for m in known.values()):
-        own = [name for name in known if known[name].benchmark == benchmark]
+    for benchmark in () if patterns else dict.fromkeys(known[name].benchmark for name in having):
+        own = [name for name in having if known[name].benchmark == benchmark]
         everyone = set().union(*(having[name] for name in own))
         chosen += [name for name in own if known[name].is_total and having[name] == everyone] or own
     if not any(len(having[name]) >= min(2, len(groups)) for name in chosen):
         raise UsageError("No two of these conditions scored the same rows: they share no metric.")
     return list(dict.fromkeys(chosen))
-
-
-def estimate_metric(
-    groups: Groups, metric: str, against: str | None, with_published: bool
-) -> MetricEstimates:
-    """`against` is `best`, a condition's name, or None for the first that has the metric."""
-    having = _having(groups, metric)
-    base = next(iter(having)) if against is None or against == BEST else _find(groups, against)
-    if base not in having:
-        raise UsageError(f"{base} has no {metric}. Choose metrics that it has with --metric.")
-    # Draws are paired by their number, since conditions with one seed draw alike.
-    most = min((len(draws) for draws in having.values() if len(draws) > 1), default=1)
-    used = [draw for draws in having.values() for draw in draws[:most]]
-    rows = [draw.measurements[metric].rows for draw in used]
-    common = set.intersection(*({row_key(row) for row in own if row.is_scored} for own in rows))
-    cut = {label: [_cut(d, metric, common) for d in having[label][:most]] for label in having}
-    if len(_having(cut, metric)) < len(cut):
-        raise UsageError(
-            f"The conditions scored no row of {metric} in common. Run them on the same data, "
-            "with the same --vlm-limit and --vlm-seed."
-        )
-    by_draw = {label: [draw.measurements[metric].accuracy for draw in cut[label]] for label in cut}
-    labels, comparisons = list(cut), max(1, len(cut) - 1)
-    as_reference, as_unclear = "reference", "unclear"
-    if against == BEST:
-        labels.sort(key=lambda label: -fmean(by_draw[label]))
-        # Any of them could have come first, so every pair counts.
-        base, comparisons = labels[0], max(1, len(labels) * comparisons // 2)
-        as_reference, as_unclear = "best", "may be best"
-    lines = {}
-    for label in labels:
-        first, bounds, finding = having[label][0], (0.0, 0.0), as_reference
-        if label != base:
-            bounds, finding = _compare(cut[base], cut[label], metric, comparisons)
-        lines[label] = Estimate(
-            label,
-            first.run.model,
-            replace(first.run.mode, draw=None),
-            accuracy=fmean(by_draw[label]),
-            interval=accuracy_interval(*_cases(cut[label], metric)),
-            by_draw=by_draw[label],
-            change=fmean(by_draw[label]) - fmean(by_draw[base]),
-            change_interval=bounds,
-            finding=finding or as_unclear,
-            differs_in=_differences(having[base][0], first, metric),
-            published=_published(first, metric) if with_published else None,
-        )
-    notes = list(_method_notes(having, comparisons, against == BEST, most))
-    measured = cut[base][0].measurements[metric]
-    n, is_cut, is_sample = len(measured.right), False, False
-    for draw in used:
-        own = draw.measurements[metric]
-        notes += draw.early_stops([metric])
-        is_cut |= len(own.right) + (0 if own.decided_early else own.pending) > n
-        is_sample |= any(section.is_sample for section in own.sections)
-    if is_cut:
-        notes.append(
-            f"WARNING: {measured.benchmark} is cut to the rows that every condition scored "
-            "with the same content. Some have more."
-        )
-    if lacking := [label for label in groups if label not in having]:
-        notes.append(f"Left out where they have no scored row: {some(lacking)}.")
-    clusters, is_total = len(np.unique(measured.clusters)), used[0].measurements[metric].is_total
-    marks = SAMPLE_MARK if is_cut or is_sample else ""
-    return MetricEstimates(
-        metric, n, clusters, lines[base], [*lines.values()], is_total, marks, notes
-    )
 
 
 def _having(groups: Groups, metric: str) -> Groups:
@@ -171,11 +172,8 @@ def _find(groups: Groups, text: str) -> str:
     if text in groups:
         return text
     words = {word.rstrip(":") for word in text.split()}
-    found = [
-        label
-        for label, (first, *_) in groups.items()
-        if words <= {first.run_name, first.run.model, replace(first.run.mode, draw=None).name}
-    ]
+    parts = {label: {c.run_name, c.run.model, c.run.mode.name} for label, (c, *_) in groups.items()}
+    found = [label for label in groups if words <= parts[label]]
     if len(found) != 1:
         labels = some([repr(label) for label in found or groups], 20)
         fits = "fits several conditions" if found else "names no condition"
@@ -196,7 +194,12 @@ def _cut(condition: Condition, metric: str, keys: set[tuple[str, ...]]) -> Condi
             sections.append(replace(section, outcomes=kept, pending=section.pending + rest))
     subsets = {measured.benchmark: tuple(section.subset for section in sections)}
     run = replace(condition.run, sections=tuple(sections), subset_names=subsets)
-    return replace(condition, run=run)
+    if not (cut := replace(condition, run=run)).has(metric):
+        raise UsageError(
+            f"The conditions scored no row of {metric} in common. Run them on the same data, "
+            "with the same --vlm-limit and --vlm-seed."
+        )
+    return cut
 
 
 def _cases(draws: Draws, metric: str) -> tuple[Flags, Floats, Labels]:
@@ -210,43 +213,17 @@ def _cases(draws: Draws, metric: str) -> tuple[Flags, Floats, Labels]:
     return np.array(right), measured.weights[order], measured.clusters[order]
 
 
-def _compare(
-    old: Draws, new: Draws, metric: str, comparisons: int
-) -> tuple[tuple[float, float], str]:
-    """The bounds and the finding: the gate's for one pair of runs, or an interval over draws."""
-    if not (change := _changes(old[0], new[0]).get(metric)):
-        raise UsageError(f"The protocols of these conditions work out {metric} by different rules.")
-    if len(old) == len(new) == 1:
-        return change.interval, finding_of(change, comparisons)
-    low, high = change_interval(_cases(old, metric)[0], *_cases(new, metric), comparisons)
-    return (low, high), "worse" if high < 0 else "better" if low > 0 else ""
-
-
 @cache
 def _changes(old: Condition, new: Condition) -> dict[str, Change]:
     return changes_between(old.run, new.run)
 
 
 def _published(condition: Condition, metric: str) -> tuple[float, str] | None:
-    published = published_for(condition.run.preset, replace(condition.run.mode, draw=None))
+    published = published_for(condition.run.preset, condition.run.mode)
     sections = condition.measurements[metric].sections
     if not published or metric not in published.scores or any(s.decided_early for s in sections):
         return None
     return published.scores[metric], published.note(sections)
-
-
-def _method_notes(groups: Groups, comparisons: int, is_ranked: bool, draws: int) -> Iterator[str]:
-    if comparisons > 1:
-        why = ": every pair, since any could have come first" if is_ranked else ""
-        yield f"Tests are at 5%, corrected for {comparisons} comparisons a metric{why}."
-    elif len(groups) > 1:
-        yield "Tests are at 5%."
-    if draws > 1:
-        yield f"With {draws} draws, a figure is their mean, and its bounds are corrected too."
-    if any(len(own) > draws for own in groups.values()):
-        yield f"Only the first {draws} draws are used, since one condition has no more."
-    if any(own[0].run.mode.shots and len(own) == 1 for own in groups.values()):
-        yield "With one draw, the luck of the demonstrations is not measured: see --vlm-draws."
 
 
 def _differences(old: Condition, new: Condition, metric: str) -> list[str]:

@@ -66,11 +66,8 @@ def to_latex(table: Table) -> str:
     if max(len(row[0]) for row in rows) > _LATEX_NAME_WIDTH:
         columns[0] = f"p{{{_LATEX_NAME_WIDTH / 2}em}}"
     caption = " ".join([f"{table.title}.", *table.footnotes])
-    needs = r"\usepackage{booktabs}"
-    if max(caption + "".join(map("".join, rows))) >= "\u0180":
-        needs += ", and xelatex or lualatex with a font for its letters"
     lines = [
-        rf"\begin{{table}} % Needs {needs}",
+        r"\begin{table} % Needs \usepackage{booktabs}, and xelatex or lualatex for non-Latin text",
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
         rf"\begin{{tabular}}{{{''.join(columns)}}}",
     ]
@@ -127,10 +124,8 @@ def _tabulate(
 
 
 def _alignments(table: Table) -> list[str]:
-    return [
-        "left",
-        *("left" if name in table.word_columns else "right" for name in table.header[1:]),
-    ]
+    _, *others = table.header
+    return ["left", *("left" if name in table.word_columns else "right" for name in others)]
 
 
 def _blocks(rows: Rows, width: int, gap: int, widest_name: int = WIDTH) -> list[Rows]:

@@ -27,6 +27,7 @@ from pytest_vlmcomp.results.significance import FALSE_ALARM_RATE
 
 FORMAT = 2
 _FRAME_BYTES = 20_000
+"""Room for the page's header, controls and notes."""
 MOST_REFERENCES = 8
 """Each reference adds a row for every metric of every other condition."""
 MOST_PAIRED_ROWS = 500_000
@@ -60,11 +61,10 @@ def render_page(runs: view.Runs, pictures: Pictures = "free", size: int = 10_000
     """Every example is on the page. Pictures fill it to `size`, with at least a quarter of it."""
     conditions = view.conditions_of(runs)
     gallery, templates = Gallery(conditions), _templates()
-    failed = (number for number, each in enumerate(conditions) if each.judgement.failed)
+    failed = [number for number, each in enumerate(conditions) if each.judgement.failed]
+    examples = gallery.data() | {"first": failed[0] if failed else len(conditions) - 1}
     with ThreadPoolExecutor() as pool:  # gzip releases the GIL.
-        packing = pool.submit(
-            _packed, gallery.data() | {"first": next(failed, len(conditions) - 1)}
-        )
+        packing = pool.submit(_packed, examples)
         body, data = _figures(templates, conditions), packing.result()
     style, script = _asset("report.css"), _asset("words.js", "search.js", "cards.js", "examples.js")
     room = size - _FRAME_BYTES - sum(len(part.encode()) for part in (body, data, style, script))
@@ -144,9 +144,7 @@ def _templates() -> jinja2.Environment:
         "text": shortened,
         "evidence": _evidence,
         "commas": "{:,}".format,
-        "signed": lambda points: (
-            f"{points:+.1f}".replace("-", "\N{MINUS SIGN}") if points else "0.0"
-        ),
+        "signed": lambda n: f"{n:+.1f}".replace("-", "\N{MINUS SIGN}") if n else "0.0",
         "time": lambda text: f"{datetime.fromisoformat(text):%Y-%m-%d %H:%M %Z}",
     }
     templates.tests["best"] = lambda cell: isinstance(cell, Best)

@@ -3,10 +3,12 @@
 import io
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from pytest_vlmcomp.errors import UsageError, needing
 from pytest_vlmcomp.files.storage import write_bytes
@@ -14,17 +16,24 @@ from pytest_vlmcomp.reports.estimate_tables import short_labels
 from pytest_vlmcomp.reports.estimates import Estimate, MetricEstimates
 from pytest_vlmcomp.reports.printable import one_line
 
-_FORMATS = ("png", "svg", "pdf")
 _STEP = re.compile(r"(.*(checkpoint|ckpt|step|epoch))[-_=]?(\d+)")
 _MARKERS = "osD^vPX"
+_STYLE: Any = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "errorbar.capsize": 2,
+    "font.size": 9,
+    "text.parse_math": False,  # A name with a $ is not a formula.
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts, which are the default.
+}
 
 Curves = dict[str, dict[int, Estimate]]
-"""For each line of a plot, its points by their place along the axis."""
+"""For each line of a plot, its points by their number of shots or training step."""
 
 
 def write_plot(found: Sequence[MetricEstimates], path: Path) -> None:
     form = path.suffix.lower().removeprefix(".")
-    if form not in _FORMATS:
+    if form not in ("png", "svg", "pdf"):
         raise UsageError(f"--plot takes a file whose name ends in .png, .svg or .pdf, not {path}.")
     with needing("plot", "--plot"):
         from matplotlib import rc_context
@@ -33,9 +42,7 @@ def write_plot(found: Sequence[MetricEstimates], path: Path) -> None:
     across = math.ceil(math.sqrt(len(found) / 2))
     down = math.ceil(len(found) / across)
     height = max(3.6, 1.2 + 0.25 * max(len(estimates.lines) for estimates in found))
-    style: Any = {"axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
-    # Names are not formulas, and publishers refuse the Type 3 fonts that are the default.
-    with rc_context(style | {"text.parse_math": False, "pdf.fonttype": 42}):
+    with rc_context(_STYLE):
         figure = Figure((7.5 * across, height * down), layout="constrained")
         for place, estimates in enumerate(found, 1):
             _draw(figure.add_subplot(down, across, place), estimates)
@@ -55,12 +62,12 @@ def _draw(axes: Any, estimates: MetricEstimates) -> None:
     return _draw_forest(axes, lines, labels[estimates.reference.label])
 
 
-def _by_step(lines: Mapping[str, Estimate]) -> tuple[str, Curves]:
-    """A model without a step in its name, such as the base model, has the place -1."""
+def _by_step(lines: dict[str, Estimate]) -> tuple[str, Curves]:
+    """A model with no step in its name, such as the base model, is at -1 and drawn as a level."""
     curves: Curves = {}
     along = "training step"
     for label, line in lines.items():
-        if step := _STEP.fullmatch(line.model):
+        if step := _STEP.fullmatch(line.run.model):
             curves.setdefault(label.replace(step[0], step[1]), {})[int(step[3])] = line
             along = "epoch" if step[2] == "epoch" else along
         else:
@@ -68,12 +75,12 @@ def _by_step(lines: Mapping[str, Estimate]) -> tuple[str, Curves]:
     return along, curves
 
 
-def _by_shots(lines: Mapping[str, Estimate]) -> tuple[str, Curves]:
+def _by_shots(lines: dict[str, Estimate]) -> tuple[str, Curves]:
     """Each curve starts from the 0-shot mode that has the same model, prompt and scorer."""
     curves: Curves = {}
-    unused = {label: line for label, line in lines.items() if not line.mode.shots}
+    unused = {label: line for label, line in lines.items() if not line.run.mode.shots}
     for label, line in lines.items():
-        mode = line.mode
+        mode = line.run.mode
         if mode.shots:
             points = curves.setdefault(label.replace(f"{mode.shots}-shot-", "", 1), {})
             points[mode.shots] = line
@@ -88,29 +95,21 @@ def _draw_curves(axes: Any, curves: Curves, along: str) -> None:
     places = sorted({place for points in curves.values() for place in points} - {-1})
     # Different points of one place stand side by side, so that no interval hides another.
     gap = (places[-1] - places[0]) * min(0.02, 0.1 / len(curves))
-    shifts: dict[str, float] = {}
+    positions = {}
     for place in places:
         here = dict.fromkeys(points[place].label for points in curves.values() if place in points)
-        shifts |= {each: gap * (n - (len(here) - 1) / 2) for n, each in enumerate(here)}
+        positions |= {each: place + gap * (n - (len(here) - 1) / 2) for n, each in enumerate(here)}
     handles = []
     for number, points in enumerate(curves.values()):
-        color = f"C{number}"
+        color, marker = f"C{number}", _MARKERS[number % len(_MARKERS)]
         if -1 in points:
             handles.append(axes.axhline(points[-1].accuracy, color=color, ls="--", linewidth=1))
             axes.axhspan(*points[-1].interval, color=color, alpha=0.1, linewidth=0)
             continue
         lines = [points[place] for place in sorted(points)]
-        handle = axes.errorbar(
-            [place + shifts[points[place].label] for place in sorted(points)],
-            [line.accuracy for line in lines],
-            _error_bars([(line.accuracy, line.interval) for line in lines]),
-            marker=_MARKERS[number % len(_MARKERS)],
-            markersize=4,
-            linewidth=1.2,
-            capsize=2,
-            color=color,
-        )
-        handles.append(handle)
+        x, y = [positions[line.label] for line in lines], [line.accuracy for line in lines]
+        errors = np.abs(np.transpose([line.interval for line in lines]) - y)
+        handles.append(axes.errorbar(x, y, errors, marker=marker, ms=4, lw=1.2, color=color))
     if len(places) <= 12:
         axes.set_xticks(places)
     axes.set(xlabel=along, ylabel="accuracy in %, with 95% interval")
@@ -121,17 +120,13 @@ def _draw_curves(axes: Any, curves: Curves, along: str) -> None:
         axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
-def _draw_forest(axes: Any, lines: Mapping[str, Estimate], reference: str) -> None:
+def _draw_forest(axes: Any, lines: dict[str, Estimate], reference: str) -> None:
     for place, line in enumerate(lines.values()):
-        errors = _error_bars([(line.change, line.change_interval)])
+        errors = [[abs(line.change - end)] for end in line.change_interval]
         color = {"worse": "C3", "better": "C0"}.get(line.finding, "dimgray")
-        axes.errorbar([line.change], [place], xerr=errors, marker="o", color=color, capsize=2)
+        axes.errorbar([line.change], [place], xerr=errors, marker="o", color=color)
     axes.axvline(0, color="dimgray", linewidth=0.8)
     labels = [f"{one_line(label)}  {line.accuracy:.1f}%" for label, line in lines.items()]
     axes.set_yticks(range(len(lines)), labels)
     axes.set(xlabel=f"points from {one_line(reference)}, with corrected 95% interval")
     axes.set_ylim(len(lines) - 0.5, -0.5)
-
-
-def _error_bars(points: Sequence[tuple[float, tuple[float, float]]]) -> list[list[float]]:
-    return [[abs(value - ends[side]) for value, ends in points] for side in (0, 1)]

@@ -58,12 +58,12 @@ def _paper_table(conditions: Sequence[Condition], rows: Sequence[GridRow]) -> Ta
         unequal.add(_AVERAGE)
     notes = ["Avg: the mean of the 14 cells."] if _AVERAGE in columns else []
     # Under the paper's protocol, one column can hold tasks of different difficulty.
-    chances = {
-        name: [c.metrics[name].chance for c in conditions if c.has(name)] for name in columns
-    }
-    if uneven := [
-        columns[name] for name, own in chances.items() if own and max(own) - min(own) > 1
-    ]:
+    uneven = []
+    for name, heading in columns.items():
+        chances = [each.metrics[name].chance for each in conditions if each.has(name)]
+        if chances and max(chances) - min(chances) > 1:
+            uneven.append(heading)
+    if uneven:
         notes.append(f"Chance differs between rows in {', '.join(uneven)}: see -v or the report.")
     table = grid("In the paper's layout", rows, columns, unequal)
     return replace(table, footnotes=(*notes, *table.footnotes))

@@ -50,7 +50,9 @@ def score_table(
     if failures_first:
         rows.sort(key=lambda row: SEVERITY.get(row.get("status", ""), len(SEVERITY)))
     columns = ["metric"]
-    columns += [k for k in ("model", "mode") if len({getattr(c.run, k) for c in conditions}) > 1]
+    for column in ("model", "mode"):
+        if len({getattr(each.run, column) for each in conditions}) > 1:
+            columns.append(column)
     if any(each.has_record for each in conditions):
         columns += ["before", "after", "change", "at worst", "rows"]
     else:

@@ -101,11 +101,10 @@ def _next_steps(
         yield f"To find the cause: {explain}"
     if command and "--vlm-update-baseline" not in command:
         reasons = {verdict.reason for each in conditions for verdict in each.verdicts.values()}
-        shares_a_record = len({(part.baseline_name, part.mode) for part in run.runs}) < len(
-            run.runs
-        )
+        records = {(part.baseline_name, part.mode) for part in run.runs}
         is_partial = any(section.pending for part in run.runs for section in part.sections)
+        can_record = len(records) == len(run.runs) and not (is_partial or run.failed_items)
         if run.stopped and any(each.outcomes for each in conditions):
             yield f"To resume: {command}"
-        elif reasons == {"no baseline"} and not (shares_a_record or is_partial or run.failed_items):
+        elif reasons == {"no baseline"} and can_record:
             yield f"To record it: {command} --vlm-update-baseline"

@@ -22,7 +22,6 @@ _BYTES_PER_PIXEL = 0.17
 """The size of a thumbnail in base64, divided by the square of its longer side."""
 _FEWEST_BYTES = 8_000
 """Each picture counts as at least this many bytes, which limits how many are read."""
-_AT_ONCE = 16
 
 
 def make_thumbnails(
@@ -37,10 +36,8 @@ def make_thumbnails(
     pictures = list(gallery.pictures)
     addresses: dict[int, str] = {}
     unreadable = 0
-    made = data_addresses(
-        [pictures[number] for number in ranked[: math.ceil(room / _FEWEST_BYTES)]], room
-    )
-    for number, address in zip(ranked, made, strict=False):
+    wanted = [pictures[number] for number in ranked[: math.ceil(room / _FEWEST_BYTES)]]
+    for number, address in zip(ranked, data_addresses(wanted, room), strict=False):
         if address is None:
             unreadable += 1
         elif (room := room - len(f'"{number}": "{address}", ')) < 0:
@@ -61,12 +58,11 @@ def make_thumbnails(
 
 
 def data_addresses(pictures: Sequence[Picture], room: int) -> Iterator[str | None]:
-    """Few pictures get more pixels than many."""
+    """None for an unreadable picture. The fewer there are, the more pixels each gets."""
     side = math.isqrt(int(room / _BYTES_PER_PIXEL / max(1, len(pictures))))
     address_of = partial(_address, side=min(max(side, _SMALLEST_SIDE), _LARGEST_SIDE))
     with ThreadPoolExecutor(max_workers=4) as pool:
-        for start in range(0, len(pictures), _AT_ONCE):
-            yield from pool.map(address_of, pictures[start : start + _AT_ONCE])
+        yield from pool.map(address_of, pictures)
 
 
 def _address(picture: Picture, side: int) -> str | None:
