@@ -36,10 +36,8 @@ def grid_table(found: Sequence[MetricEstimates]) -> table.Table:
             each.metric: (line.accuracy, each.marks + _FINDING_MARKS.get(line.finding, ""))
             for each, line in own
         }
-        cited = {each.metric: line.published for each, line in own if line.published}
-        published = {metric: figure for metric, (figure, _) in cited.items()}
-        source = " ".join(dict.fromkeys(note for _, note in cited.values()))
-        rows.append(table.GridRow(short, scores, published, source))
+        published = {each.metric: line.published for each, line in own if line.published}
+        rows.append(table.GridRow(short, scores, published))
     grid = table.grid("Accuracy (%)", rows, table.short_headings([each.metric for each in found]))
     notes = [note for each in found for note in each.notes]
     if len(labels) > 1:

@@ -148,7 +148,7 @@ def group_draws(conditions: Sequence[Condition]) -> Groups:
 def choose_metrics(groups: Groups, patterns: Sequence[str]) -> list[str]:
     """By default, each benchmark's total, or all its metrics if a condition has no total."""
     known = {n: m for first, *_ in groups.values() for n, m in first.measurements.items()}
-    having = {name: set(own) for name in known if (own := _having(groups, name))}
+    having = {name: set(_having(groups, name)) for name in known if _having(groups, name)}
     chosen: list[str] = []
     for pattern in patterns:
         if not (found := [name for name in having if fnmatchcase(name, pattern)]):

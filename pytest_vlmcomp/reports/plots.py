@@ -95,7 +95,7 @@ def _draw_curves(axes: Any, curves: Curves, along: str) -> None:
     places = sorted({place for points in curves.values() for place in points} - {-1})
     # Different points of one place stand side by side, so that no interval hides another.
     gap = (places[-1] - places[0]) * min(0.02, 0.1 / len(curves))
-    positions = {}
+    positions: dict[str, float] = {}
     for place in places:
         here = dict.fromkeys(points[place].label for points in curves.values() if place in points)
         positions |= {each: place + gap * (n - (len(here) - 1) / 2) for n, each in enumerate(here)}

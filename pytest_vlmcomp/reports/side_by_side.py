@@ -45,10 +45,10 @@ def _paper_row(condition: Condition) -> GridRow:
         return GridRow(condition.label, scores, {})
     figures = {**published.scores, _AVERAGE: published.average}
     whole = [name for name, (_, marked) in scores.items() if not marked]
-    shown = {name: figure for name in whole if (figure := figures[name]) is not None}
     benchmarks = {name.partition("/")[0] for name in whole}
-    sections = [section for section in condition.run.sections if section.benchmark in benchmarks]
-    return GridRow(condition.label, scores, shown, published.note(sections))
+    note = published.note(each for each in condition.run.sections if each.benchmark in benchmarks)
+    shown = {name: (figure, note) for name in whole if (figure := figures[name]) is not None}
+    return GridRow(condition.label, scores, shown)
 
 
 def _paper_table(conditions: Sequence[Condition], rows: Sequence[GridRow]) -> Table:

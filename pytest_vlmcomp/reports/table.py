@@ -38,9 +38,8 @@ class GridRow:
     label: str
     scores: Mapping[str, tuple[float, str]]
     """By metric, the accuracy and the marks that follow it."""
-    published: Mapping[str, float]
-    source: str = ""
-    """The footnote for the published figures."""
+    published: Mapping[str, tuple[float, str]]
+    """By metric, the published accuracy and a note on its source."""
 
 
 def tabulated(columns: Iterable[str], rows: Sequence[Mapping[str, str]]) -> tuple[list[str], Rows]:
@@ -90,9 +89,11 @@ def grid(
     for number, row in enumerate(rows):
         body.append([row.label, *(cells.get((number, metric), "") for metric in columns)])
         if row.published:
-            label = f"  published ({sources.setdefault(row.source, len(sources) + 1)})"
+            source = " ".join(dict.fromkeys(note for _, note in row.published.values()))
+            label = f"  published ({sources.setdefault(source, len(sources) + 1)})"
             # Not rounded again, since the paper has figures such as 0.01.
-            body.append([label, *(str(row.published.get(metric, "")) for metric in columns)])
+            figures = {metric: str(figure) for metric, (figure, _) in row.published.items()}
+            body.append([label, *(figures.get(metric, "") for metric in columns)])
     benchmark, *others = {metric.partition("/")[0] for metric in columns}
     footnotes = _legend(columns)
     if not others and columns == short_headings(list(columns)):
