@@ -15,8 +15,6 @@ _LONGEST_TEXT = 2000
 
 def printable(text: str) -> str:
     """Spell out each character that could drive a terminal, as Python would: `\\x1b`."""
-    if text.isprintable():  # Nearly all text is, and this test is faster than the pattern.
-        return text
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -43,4 +41,5 @@ def shortened(text: str) -> str:
     """Printable, and cut to a length that a report can show."""
     if len(text) > _LONGEST_TEXT:
         text = f"{text[:_LONGEST_TEXT]}... ({len(text) - _LONGEST_TEXT:,} more characters)"
-    return printable(text)
+    # A large page has a million texts, and this test is faster than the pattern.
+    return text if text.isprintable() else printable(text)
