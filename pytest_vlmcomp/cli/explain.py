@@ -6,39 +6,37 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
 
-HELP = "find out why a candidate model's scores differ from its base's"
+from pytest_vlmcomp.reports.printable import for_log
 
-_OPTIONS = (
-    ("--vlm-benchmark", "benchmark", "NAME", "a benchmark, a table or retrieval:SOURCE"),
-    ("--vlm-data", "data_dir", "DIR", "official files already on disk"),
-    ("--vlm-scorer", "scorer", "NAME", "for generative models"),
-    ("--vlm-device", "device", "DEVICE", "cpu, mps, cuda or cuda:N"),
-    ("--vlm-dtype", "dtype", "DTYPE", "float32, bfloat16 or float16, for both models"),
-    ("--vlm-presets", "presets", "FILE", "default: evals/models.yaml"),
-    ("--vlm-base-url", "base_url", "URL", "for served models"),
-)
-_KEYWORDS = (*(o[1] for o in _OPTIONS), "shots", "seed", "photos", "trust_remote_code", "cache")
+HELP = "find out why a candidate model's scores differ from its base's"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("base", metavar="BASE", help="the good model, as --model takes it")
-    parser.add_argument("candidate", metavar="CANDIDATE", help="the model that got worse")
-    for flag, keyword, metavar, text in _OPTIONS:
-        parser.add_argument(flag, dest=keyword, metavar=metavar, help=text)
-    parser.add_argument("--shots", "--vlm-shots", type=int, metavar="N", help="demonstrations")
-    parser.add_argument("--photos", type=int, metavar="N", help="default: 8")
-    parser.add_argument("--vlm-seed", dest="seed", type=int, metavar="N", help="draws the photos")
-    parser.add_argument("--vlm-trust-remote-code", dest="trust_remote_code", action="store_true")
-    parser.add_argument("--vlm-no-cache", dest="cache", action="store_false")
-    parser.add_argument("--format", choices=("text", "json"), default="text")
+    """Each `dest` is a keyword of `explain`, which has the defaults."""
+    add = parser.add_argument
+    add("base", metavar="BASE", help="the good model, as --model takes it")
+    add("candidate", metavar="CANDIDATE", help="the model that got worse")
+    add("--vlm-benchmark", dest="benchmark", help="a name, a table or retrieval:SOURCE")
+    add("--vlm-data", dest="data_dir", help="official files already on disk")
+    add("--vlm-scorer", dest="scorer", help="for generative models")
+    add("--vlm-device", dest="device", help="cpu, mps, cuda or cuda:N")
+    add("--vlm-dtype", dest="dtype", help="float32, bfloat16 or float16, for both models")
+    add("--vlm-presets", dest="presets", help="default: evals/models.yaml")
+    add("--vlm-base-url", dest="base_url", help="for served models")
+    add("--shots", "--vlm-shots", type=int, metavar="N", help="demonstrations")
+    add("--photos", type=int, metavar="N", help="default: 8")
+    add("--vlm-seed", dest="seed", type=int, metavar="N", help="draws the photos")
+    add("--vlm-trust-remote-code", dest="trust_remote_code", action="store_true")
+    add("--vlm-no-cache", dest="cache", action="store_false")
+    add("--format", choices=("text", "json"), default="text")
 
 
 def run(args: argparse.Namespace) -> int:
-    from pytest_vlmcomp.explaining.api import explain
-    from pytest_vlmcomp.reports.printable import for_log
+    from pytest_vlmcomp.explaining.api import explain  # It imports torch.
 
-    given = {name: value for name in _KEYWORDS if (value := getattr(args, name)) is not None}
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    is_json = given.pop("format") == "json"
     with redirect_stdout(sys.stderr):  # What a model prints must not get into the JSON.
-        found = explain(args.base, args.candidate, **given)
-    print(json.dumps(asdict(found), indent=2) if args.format == "json" else for_log(str(found)))
+        found = explain(**given)
+    print(json.dumps(asdict(found), indent=2) if is_json else for_log(str(found)))
     return 0

@@ -20,7 +20,6 @@ _FIRST_BENCHMARK = "scenes"
 _FIRST_ROWS = "--vlm-benchmark scenes/objects --vlm-limit 60"
 _COMMAND = "pytest evals/ --model siglip"
 
-_STARTER = Path(__file__).with_name("starter")
 _WORKFLOW = ".github/workflows/vlmcomp.yml"
 _TEMPLATES = {
     "evals/models.yaml": "models.yaml",
@@ -30,16 +29,10 @@ _TEMPLATES = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "folder", nargs="?", type=Path, default=Path(), help="the project's root (default: here)"
-    )
-    parser.add_argument(
-        "--vlm-benchmark",
-        action="append",
-        choices=list(BUILT_IN),
-        metavar="NAME",
-        help=f"write this benchmark's eval file; repeatable (default: {_FIRST_BENCHMARK})",
-    )
+    add = parser.add_argument
+    add("folder", nargs="?", type=Path, default=Path(), help="the project's root (default: here)")
+    text = f"write this benchmark's eval file; repeatable (default: {_FIRST_BENCHMARK})"
+    add("--vlm-benchmark", action="append", choices=list(BUILT_IN), metavar="NAME", help=text)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -69,12 +62,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _filled(template: str, values: Mapping[str, str]) -> str:
-    text = (_STARTER / f"{template}.template").read_text(encoding="utf-8")
+    text = (Path(__file__).parent / "starter" / f"{template}.template").read_text(encoding="utf-8")
     return re.sub(r"@([A-Z]+)@", lambda match: values[match[1]], text)
 
 
 def _default_branches(folder: Path) -> list[str]:
-    """A workflow cannot ask for the default branch by that word."""
+    """A workflow's trigger must name the default branch, so it is read from the clone."""
     head = folder / ".git" / "refs" / "remotes" / "origin" / "HEAD"
     known = re.findall(r"origin/([\w./-]+)", head.read_text()) if head.is_file() else []
     return known or ["main", "master"]
@@ -95,18 +88,11 @@ def _create(path: Path, text: str) -> bool:
 
 def _install_url() -> str | None:
     """The pinned version-control URL of this copy, if a CI runner could fetch it."""
-    try:
-        record = metadata.distribution("pytest-vlmcomp").read_text("direct_url.json")
-    except metadata.PackageNotFoundError:
-        return None
+    record = metadata.distribution("pytest-vlmcomp").read_text("direct_url.json")
     origin = json.loads(record or "{}")
-    vcs = origin.get("vcs_info")
-    if not vcs:
-        return None
-    parts = urlsplit(origin["url"])
-    if parts.scheme not in ("https", "ssh") or re.fullmatch(
-        r"|localhost|::1|127\.[0-9.]+", parts.hostname or ""
-    ):
+    vcs, parts = origin.get("vcs_info"), urlsplit(origin.get("url", ""))
+    is_local = re.fullmatch(r"|localhost|::1|127\.[0-9.]+", parts.hostname or "")
+    if not vcs or is_local or parts.scheme not in ("https", "ssh"):
         return None
     # The workflow is committed, so a token in the URL must not reach it.
     user = f"{parts.username}@" if parts.scheme == "ssh" and parts.username else ""

@@ -2,22 +2,22 @@
 
 import argparse
 import io
+import pkgutil
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NoReturn
 
-from pytest_vlmcomp.discovery import declared_in
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.reports.printable import for_log
 from pytest_vlmcomp.runs.signals import sigterm_as_interrupt
 
-_NAMES = {"listing": "list"}
 _FAILED, _INTERRUPTED, _USAGE_ERROR = 1, 2, 4
 
 
 class _Once(argparse.Action):
-    """argparse would keep the last of an option's values without a word."""
+    """Refuses a second value, where argparse would silently keep the last."""
 
     given: object = None
 
@@ -40,19 +40,28 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Captions can be in any script.
-    parser = _Parser(prog="vlmcomp", description="Set up, compare and report pytest-vlmcomp runs.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, text in declared_in(__package__, "HELP").items():
-        module = import_module(f"{__package__}.{name}")
-        command = commands.add_parser(_NAMES.get(name, name), help=text, description=text)
-        command.set_defaults(run_command=module.run)
-        module.add_arguments(command)
+    words = list(sys.argv[1:] if argv is None else argv)
     try:
-        args = parser.parse_args(argv)
+        args = _parser_for(words).parse_args(words)
+        run = vars(args).pop("run_command")
         with sigterm_as_interrupt():
-            return int(args.run_command(args))
+            return int(run(args))
     except VlmcompError as error:
         print(for_log(f"ERROR: {error}"), file=sys.stderr)
         return _USAGE_ERROR if isinstance(error, UsageError) else _FAILED
     except (KeyboardInterrupt, BrokenPipeError):
         return _INTERRUPTED
+
+
+def _parser_for(words: list[str]) -> _Parser:
+    """If the first word is a subcommand, the others are not imported."""
+    parser = _Parser(prog="vlmcomp", description="Set up, compare and report pytest-vlmcomp runs.")
+    commands = parser.add_subparsers(required=True)
+    names = [found.name for found in pkgutil.iter_modules([str(Path(__file__).parent)])]
+    for name in [name for name in names if [name] == words[:1]] or names:
+        module = import_module(f"{__package__}.{name}")
+        if hasattr(module, "HELP"):
+            command = commands.add_parser(name, help=module.HELP, description=module.HELP)
+            command.set_defaults(run_command=module.run)
+            module.add_arguments(command)
+    return parser

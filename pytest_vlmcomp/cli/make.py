@@ -2,17 +2,20 @@
 
 import argparse
 import shlex
-from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from pytest_vlmcomp.authoring.negatives.candidates import Propose
+from pytest_vlmcomp.authoring.negatives.photos import Photos, read_photos, sample, split
+from pytest_vlmcomp.authoring.negatives.pipeline import add_rows
+from pytest_vlmcomp.authoring.negatives.proposing import propose_locally
+from pytest_vlmcomp.authoring.negatives.served import served_proposer
+from pytest_vlmcomp.authoring.negatives.table import MadeTable
 from pytest_vlmcomp.errors import UsageError, VlmcompError
+from pytest_vlmcomp.examples.example import words_of
+from pytest_vlmcomp.runs.request import ModelLookup
+from pytest_vlmcomp.tables.reference import TableRef
 from pytest_vlmcomp.wording import counted
-
-if TYPE_CHECKING:
-    from pytest_vlmcomp.authoring.negatives.candidates import Caption, Propose
-    from pytest_vlmcomp.authoring.negatives.photos import Photos
-    from pytest_vlmcomp.authoring.negatives.table import MadeTable
 
 HELP = "make a benchmark from photos and their true captions, by writing false ones"
 
@@ -36,36 +39,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pytest_vlmcomp.authoring.negatives import pipeline
-    from pytest_vlmcomp.authoring.negatives.photos import read_photos
-    from pytest_vlmcomp.authoring.negatives.table import MadeTable
-
     if args.limit is not None and args.limit < 1:
         raise UsageError(f"--limit must be at least 1, not {args.limit}.")
-    share = _train_share(args)
+    share, out = _train_share(args), args.out.expanduser()
     # A table refuses other options than its own, which keeps training photos out of a benchmark.
     maker = f"vlmcomp make --seed {args.seed}"
     maker += f" --writer {args.writer}" if args.writer else ""
     maker += f" --train-share {share}" if share else ""
-    benchmark = MadeTable(args.out.expanduser(), maker)
-    training = MadeTable(args.train.expanduser(), f"{maker} (for training)") if share else None
+    tables = [MadeTable(out, maker)]
+    if share:
+        tables.append(MadeTable(args.train.expanduser(), f"{maker} (for training)"))
     photos = read_photos(args.source, args.images)
     propose = _proposer(args, photos)
-
-    captions, faults = pipeline.readable(pipeline.sample(photos, args.limit, args.seed))
-    if faults and not captions:
-        raise UsageError(f"{faults[0]}\nNo photo can be read. Name their folder with --images DIR.")
-    if faults:
-        print(f"Left out {counted(len(faults), 'unreadable photo')}. {faults[0]}")
-    held_out, for_training = pipeline.split(captions, share, args.seed)
-    if not held_out or (training and not for_training):
-        raise UsageError("There are too few photos for both tables. Add some, or drop --train.")
-    _extend(benchmark, held_out, propose, _retrieval_command(args))
-    if training:
-        print()
-        _extend(training, for_training, propose, _retrieval_command(args))
-    print(f"\nThen run: pytest --vlm-benchmark {shlex.quote(str(benchmark.path))} --model MODEL")
-    print(f"To catch forgetting, add: --vlm-benchmark {shlex.quote(f'retrieval:{benchmark.path}')}")
+    sides = split(sample(photos, args.limit, args.seed), share, args.seed)
+    for table, captions in zip(tables, sides, strict=True):
+        new = [caption for caption in captions if not table.has_tried(caption)]
+        if not new:
+            print("No new captions.")
+        elif add_rows(table, new, propose) < len(new) / 2:
+            _suggest_retrieval(args)
+        if not table.path.exists():
+            raise VlmcompError(f"No caption gave a row, so {table.path} was not written.")
+        rows = counted(table.write_sheet(), "row")
+        print(f"{table.path} has {rows}. Review them in {table.sheet}.\n")
+    print(f"Then run: pytest --vlm-benchmark {shlex.quote(str(out))} --model MODEL")
+    print(f"To catch forgetting, add: --vlm-benchmark {shlex.quote(f'retrieval:{out}')}")
     return 0
 
 
@@ -83,46 +81,17 @@ def _train_share(args: argparse.Namespace) -> float:
     return share
 
 
-def _proposer(args: argparse.Namespace, photos: "Photos") -> "Propose":
-    from pytest_vlmcomp.authoring.negatives.proposing import LocalProposer
-    from pytest_vlmcomp.authoring.negatives.served import ServedProposer
-    from pytest_vlmcomp.runs.request import ModelLookup
-
-    if not args.writer:
-        return LocalProposer(photos.values(), args.seed).candidates
-    spec = ModelLookup(base_url=args.base_url).spec(args.writer)
-    return ServedProposer(spec, args.seed).candidates
+def _proposer(args: argparse.Namespace, photos: Photos) -> Propose:
+    if args.writer:
+        return served_proposer(ModelLookup(base_url=args.base_url).spec(args.writer), args.seed)
+    words = {word for captions in photos.values() for word in words_of(" ".join(captions))}
+    return partial(propose_locally, words, args.seed)
 
 
-def _retrieval_command(args: argparse.Namespace) -> str:
-    from pytest_vlmcomp.tables.reference import TableRef
-
+def _suggest_retrieval(args: argparse.Namespace) -> None:
     source = TableRef.of(args.source, images=args.images).text(Path.cwd())
     if args.train:  # The source holds the training photos too.
         source = "PHOTOS_THAT_YOU_DO_NOT_TRAIN_ON"
-    return f"pytest --vlm-benchmark {shlex.quote(f'retrieval:{source}')} --model MODEL"
-
-
-def _extend(
-    table: "MadeTable", captions: Sequence["Caption"], propose: "Propose", retrieval: str
-) -> None:
-    from pytest_vlmcomp.authoring.negatives import pipeline
-    from pytest_vlmcomp.authoring.negatives.parsing import load_parser
-
-    if new := [caption for caption in captions if not table.has_tried(caption)]:
-        # Either may raise, and should before a writer is paid.
-        table.read()
-        load_parser()
-        made = pipeline.make_rows(new, propose, table.rows())
-        print(*pipeline.summary(made), sep="\n")
-        used, rows = len(new) - made.without_row.total(), counted(len(made.rows), "row")
-        print(f"Made {rows} from {used:,} of {counted(len(new), 'caption')}.")
-        if used < len(new) / 2:
-            print("Few captions gave a row: they must be English sentences about a scene.")
-            print(f"Retrieval needs no false captions, and takes any language:\n  {retrieval}")
-        if not (made.rows or table.tried):
-            raise VlmcompError(f"No caption gave a row, so {table.path} was not written.")
-        table.add(made, new)
-    else:
-        print("No new captions.")
-    print(f"{table.path} has {counted(table.write_sheet(), 'row')}. Review them in {table.sheet}.")
+    print("Few captions gave a row: they must be English sentences about a scene.")
+    print("Retrieval needs no false captions, and takes any language:")
+    print(f"  pytest --vlm-benchmark {shlex.quote(f'retrieval:{source}')} --model MODEL")

@@ -9,8 +9,8 @@ from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.explaining.differences import differences, own_suspects
 from pytest_vlmcomp.explaining.explanation import Cause, Explanation
 from pytest_vlmcomp.explaining.inputs import FEWEST_SCORES, input_faults
-from pytest_vlmcomp.explaining.layers import changed_layers, tower_of
-from pytest_vlmcomp.explaining.suspects import BGR, usual_suspects
+from pytest_vlmcomp.explaining.layers import changed_layers
+from pytest_vlmcomp.explaining.suspects import BGR, Suspect, usual_suspects
 from pytest_vlmcomp.explaining.trials import CannotScore, Model, Scores, Trials, squared
 from pytest_vlmcomp.explaining.weights import Finding, Layers, weight_faults
 
@@ -18,47 +18,37 @@ NEGLIGIBLE = {"contrastive": 0.04, "generative": 0.15}
 """Rounding to 8 bits can cause this much change. A language model's layers amplify it."""
 
 
-def diagnose(
-    base: Model, candidate: Model, after: Scores, trials: Trials, sample: str
-) -> Explanation:
+def diagnose(base: Model, candidate: Model, after: Scores, trials: Trials) -> Explanation:
     """`after` is the candidate's scores."""
-    before, least = trials.replay(base), NEGLIGIBLE[str(trials.task.model.kind)]
+    before, least = trials.replay(base), NEGLIGIBLE[trials.kind]
     if not (scale := squared(before)):
-        raise VlmcompError(f"{base.name} gives every caption the same score on {sample}.")
+        raise VlmcompError(f"{base.name} gives every caption the same score on {trials.sample}.")
     negligible, change = least**2 * scale, (squared(after - before) / scale) ** 0.5
-    alike = _are_alike(base, candidate)
-    layers = list(changed_layers(base.network, candidate.network)) if alike else []
-    report = partial(
-        Explanation, change=change, differences=(*differences(base, candidate, layers),)
-    )
-    moved = f"On {sample}, the scores moved by {change:.1%} of their spread"
+    is_same_class = base.network is not None and type(base.network) is type(candidate.network)
+    alike = is_same_class and base.facts["dtype"] == candidate.facts["dtype"]
+    layers = [*changed_layers(base.network, candidate.network, candidate.network)] if alike else []
+    differing = tuple(differences(base, candidate, layers))
+    moved = f"On {trials.sample}, the scores moved by {change:.1%} of their spread"
     if change <= least:
-        return report(causes=(), summary=f"{moved}, which is too little to matter.")
+        return Explanation((), change, f"{moved}, which is too little to matter.", differing)
 
     @cache
     def restored(some: Layers) -> Scores:
+        """The candidate's scores with the base's copies of some layers."""
+        trial = Suspect("weights", "", swaps=[layer.put_back for layer in some], cacheable=False)
         try:
-            return trials.put_back(candidate, list(some)) if some else after
+            return trials.replay(candidate, [trial]) if some else after
         except CannotScore:  # These layers do not fit the candidate's others.
             return after
 
-    # With all the base's layers back, what is left of the change comes from the input.
     own = list(own_suspects(base, candidate)) if alike else []
-    repaired = restored(Layers(layers))
-    findings = []
     if layers:
         progress("Putting the base's layers back into the candidate")
-        findings = list(
-            weight_faults(
-                lambda some: squared(restored(some) - repaired),
-                layers,
-                lambda layer: tower_of(layer.name, candidate.network),
-                negligible,
-            )
-        )
+    # With all the base's layers back, what is left of the change comes from the input.
+    repaired = restored(Layers(layers))
+    findings = [*weight_faults(lambda some: squared(restored(some) - repaired), layers, negligible)]
     total = max(squared(after - before), squared(after - repaired) + squared(repaired - before))
-    replay = partial(trials.replay, base)
-    faults = []
+    replay, faults = partial(trials.replay, base), []
     if squared(repaired - before) > negligible:
         progress("Replaying faults in the input on the base")
         families = [*own, *usual_suspects(base.network, base.processor)]
@@ -91,12 +81,7 @@ def diagnose(
         verdict = "None of the faults that were tried explains it."
         if not alike:
             verdict += " Layers were not compared: that needs one architecture and dtype."
-    return report(causes=tuple(causes), summary=f"{moved}. {verdict}")
-
-
-def _are_alike(base: Model, candidate: Model) -> bool:
-    is_same_class = base.network is not None and type(base.network) is type(candidate.network)
-    return is_same_class and base.facts["dtype"] == candidate.facts["dtype"]
+    return Explanation(tuple(causes), change, f"{moved}. {verdict}", differing)
 
 
 def _may_be_rounding(finding: Finding) -> bool:

@@ -1,10 +1,9 @@
 """What differs between two models before either is run."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pytest_vlmcomp.explaining.layers import Layer, missing_blocks, stacks_in, tower_of
+from pytest_vlmcomp.explaining.layers import Layer, missing_blocks, stacks_in
 from pytest_vlmcomp.explaining.suspects import Family, Suspect, dropped_block
 from pytest_vlmcomp.explaining.trials import Model
 from pytest_vlmcomp.files.storage import digest_of
@@ -33,14 +32,11 @@ def differences(base: Model, candidate: Model, layers: Sequence[Layer]) -> Itera
         ]
         if changed:
             yield f"{group}: {some(changed, 4)}"
-    towers = {layer: tower_of(layer.name, candidate.network) for layer in layers}
-    for tower, count in Counter(towers.values()).items():
-        own = [layer for layer in layers if towers[layer] == tower]
+    for tower in dict.fromkeys(layer.tower for layer in layers):
+        own = [layer for layer in layers if layer.tower == tower]
         most = max(own, key=lambda layer: layer.distance)
-        yield (
-            f"{tower}: {counted(count, 'layer')} changed, "
-            f"most of all {most.name.removeprefix(f'{tower}.')} (by {most.distance:.1%})"
-        )
+        name, count = most.name.removeprefix(f"{tower}."), counted(len(own), "layer")
+        yield f"{tower}: {count} changed, most of all {name} (by {most.distance:.1%})"
 
 
 def own_suspects(base: Model, candidate: Model) -> Iterator[Family]:
@@ -77,9 +73,8 @@ def _settings(model: Model) -> dict[str, dict[str, Any]]:
         groups["template"] = {"digest": digest_of(template)[:8]}
     elif model.processor is not None:
         steps = getattr(model.processor[0], "transforms", ())
-        groups["preprocessing"] = {
-            type(s).__name__: repr(s) for s in steps if hasattr(s, "forward")
-        }
+        modules = [step for step in steps if hasattr(step, "forward")]
+        groups["preprocessing"] = {type(step).__name__: repr(step) for step in modules}
     return groups
 
 

@@ -8,10 +8,10 @@ from pytest_vlmcomp.explaining.trials import CannotScore, Scores, squared
 
 FEWEST_SCORES = 16
 """Fewer could match a suspect's by chance."""
-_RESEMBLES = 0.3
-"""The correlation with the change from which a family is replayed in all its degrees."""
-_SOME, _MOST, _NEARLY_ALL = 0.25, 0.5, 0.9
-"""Parts of the change: to look for a second fault, to name one, and to stop looking."""
+_LEAST_CORRELATION = 0.3  # With the change, for a family's other degrees to be replayed.
+_PARTIAL_SHARE = 0.25  # Of the change, for a suspect to be tried together with a second one.
+_NAMED_SHARE = 0.5  # For it to be named.
+_CERTAIN_SHARE = 0.9  # For the search to stop at it.
 
 
 def input_faults(
@@ -37,24 +37,27 @@ def input_faults(
     def left(*chosen: Suspect) -> float:
         return squared(pattern(target - scores(*chosen)))
 
+    def explains(share: float, suspect: Suspect, *known: Suspect) -> bool:
+        return left(*known, suspect) <= (1 - share) * left(*known)
+
     def likeliest(*known: Suspect) -> Suspect:
         rest, tried = pattern(target - scores(*known)), []
         names = [suspect.name for suspect in known]
         for family in families:
             for suspect in (each for each in family if each.name not in names):
                 tried.append(suspect)
-                if left(*known, suspect) <= (1 - _NEARLY_ALL) * left(*known):
+                if explains(_CERTAIN_SHARE, suspect, *known):
                     return suspect
                 effect = pattern(scores(*known, suspect) - scores(*known))
-                by_chance = _RESEMBLES * (squared(effect) * squared(rest)) ** 0.5
+                by_chance = _LEAST_CORRELATION * (squared(effect) * squared(rest)) ** 0.5
                 if suspect is family[0] and rest @ effect <= by_chance:
                     break
         return min(tried, key=lambda suspect: left(*known, suspect), default=suspects[0])
 
-    if len(base) < FEWEST_SCORES or left(first := likeliest()) > (1 - _SOME) * left():
+    if len(base) < FEWEST_SCORES or not explains(_PARTIAL_SHARE, first := likeliest()):
         return []
     rest = squared(target - scores(first))
     found = [(first, squared(target - base) - rest)]
-    if rest > negligible and left(first, second := likeliest(first)) <= (1 - _MOST) * left(first):
+    if rest > negligible and explains(_NAMED_SHARE, second := likeliest(first), first):
         return [*found, (second, rest - squared(target - scores(first, second)))]
-    return found if left(first) <= (1 - _MOST) * left() else []
+    return found if explains(_NAMED_SHARE, first) else []

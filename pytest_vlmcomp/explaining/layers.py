@@ -21,6 +21,7 @@ class Layer:
     """A module without children, or a bare weight, that differs between the two networks."""
 
     name: str
+    tower: str
     put_back: Swap
     distance: float
     """Between the two sets of weights, relative to the base's. 1 if they cannot be compared."""
@@ -59,8 +60,8 @@ def stacks_in(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Modul
             yield from stacks_in(child, f"{path}{name}.")
 
 
-def tower_of(name: str, network: nn.Module) -> str:
-    """The largest module round `name` that holds at most one list of blocks."""
+def _tower_of(name: str, network: nn.Module) -> str:
+    """The largest module around `name` that holds at most one list of blocks."""
     stacks, parts = [f"{path}." for path, _ in stacks_in(network)], name.split(".")
     paths = (".".join(parts[:end]) for end in range(1, len(parts) + 1))
     return next(p for p in paths if sum(stack.startswith(f"{p}.") for stack in stacks) <= 1)
@@ -77,8 +78,8 @@ def missing_blocks(base: nn.ModuleList, candidate: nn.ModuleList) -> list[int]:
     return missing
 
 
-def changed_layers(base: Any, candidate: Any, path: str = "") -> Iterator[Layer]:
-    """Layers that changed their shape are left out, since the base's would not fit."""
+def changed_layers(base: Any, candidate: Any, root: nn.Module, path: str = "") -> Iterator[Layer]:
+    """`root` is the whole candidate. A layer of another shape is left out: it would not fit."""
     children = dict(base.named_children())
     if isinstance(base, nn.ModuleList) and (missing := missing_blocks(base, candidate)):
         kept = [block for index, block in enumerate(base) if index not in missing]
@@ -87,12 +88,11 @@ def changed_layers(base: Any, candidate: Any, path: str = "") -> Iterator[Layer]
         new = getattr(candidate, name, None)
         if new is None:
             continue
-        if isinstance(old, nn.Module) and any(True for _ in old.children()):
-            yield from changed_layers(old, new, f"{path}{name}.")
+        if isinstance(old, nn.Module) and list(old.children()):
+            yield from changed_layers(old, new, root, f"{path}{name}.")
         elif _differs(old, new):
-            yield Layer(
-                path + name, (candidate, name, old), _distance(old, new), _rounded(old, new)
-            )
+            tower, swap = _tower_of(path + name, root), (candidate, name, old)
+            yield Layer(path + name, tower, swap, _distance(old, new), _is_quantised(old, new))
 
 
 def _weights(layer: Any) -> list[Tensor]:
@@ -125,7 +125,7 @@ def _distance(old: Any, new: Any) -> float:
     return float(((after - before).norm() / before.norm().clamp(min=1e-12)).nan_to_num(1.0))
 
 
-def _rounded(old: Any, new: Any) -> bool:
+def _is_quantised(old: Any, new: Any) -> bool:
     """Whether the weights were packed into integers, or rounded to far fewer values."""
     if isinstance(old, nn.Linear) and any(not t.is_floating_point() for t in _weights(new)):
         return True

@@ -41,21 +41,15 @@ def usual_suspects(network: Any, processor: Any) -> Iterator[Family]:
     yield [BGR]
     if network is not None:
         yield from _pixel_values(processor)
-    crop = "Resize images as the base does, not by cropping the centre"
-    yield [
-        Suspect("crop", crop, _crop),
-        Suspect("crop", f"{crop} 87.5%", partial(_crop, part=7 / 8)),
-    ]
-    is_dual_encoder = hasattr(processor, "tokenizer") and not hasattr(network, "generate")
-    if is_dual_encoder:
+    fix = "Resize images as the base does, not by cropping the centre"
+    yield [Suspect("crop", fix, _crop), Suspect("crop", f"{fix} 87.5%", partial(_crop, part=7 / 8))]
+    if hasattr(processor, "tokenizer") and not hasattr(network, "generate"):
         yield from _tokens(processor.tokenizer, network.config.text_config.max_position_embeddings)
     yield [Suspect("mirrored", "Do not mirror images", ImageOps.mirror)]
     squash = "Keep the aspect ratio of images, not squash them to a square"
     yield [Suspect("squash", squash, lambda image: image.resize((max(image.size),) * 2))]
     yield [
-        Suspect(
-            "letterbox", f"Do not pad images to a {colour} square", partial(_pad, colour=colour)
-        )
+        Suspect("letterbox", f"Do not pad images to a {colour} square", partial(_pad, colour))
         for colour in ("grey", "black", "white")
     ]
     yield [
@@ -91,7 +85,7 @@ def _crop(image: Image.Image, part: float = 1) -> Image.Image:
     return image.crop((left, top, left + side, top + side))
 
 
-def _pad(image: Image.Image, colour: str) -> Image.Image:
+def _pad(colour: str, image: Image.Image) -> Image.Image:
     return ImageOps.pad(image, (max(image.size), max(image.size)), color=colour)
 
 
@@ -138,38 +132,34 @@ def _pixel_values(processor: Any) -> Iterator[Family]:
 
 
 def _tokens(tokenizer: Any, length: int) -> Iterator[Family]:
-    def suspect(name: str, fix: str, **fault: Any) -> Suspect:
-        usual = {"cut": length, "width": length, "pad": tokenizer.pad_token_id}
-        return Suspect(name, fix, encoder=partial(_retokenised, tokenizer, **usual | fault))
+    def suspect(
+        name: str,
+        fix: str,
+        cut: int = length,
+        width: int | None = length,
+        pad: int = tokenizer.pad_token_id,
+        case: Callable[[str], str] = str.lower,
+    ) -> Suspect:
+        """Captions are cut at `cut` tokens and padded to `width`, or if None to the longest."""
+
+        def token_ids(texts: Sequence[str]) -> list[tuple[tuple[int, ...], bool]]:
+            rows = tokenizer(list(map(case, texts)), truncation=True, max_length=cut)["input_ids"]
+            size = max(map(len, rows)) if width is None else width
+            return [((*ids, *[pad] * (size - len(ids))), False) for ids in rows]
+
+        return Suspect(name, fix, encoder=partial(_with_tokens, token_ids))
 
     fix, wrong_pad = f"Pad every caption to {length} tokens", int(tokenizer.pad_token_id == 0)
     yield [suspect("padding", fix, width=0)]
     yield [suspect("padding", f"{fix}, not to the longest of its batch", width=None)]
     yield [suspect("padding", f"Do not pad captions with token {wrong_pad}", pad=wrong_pad)]
     for cuts in ((8, 6, 10), (16, 12, 32)):
-        yield [
-            suspect("truncation", f"Do not cut captions at about {n} tokens", cut=n) for n in cuts
-        ]
+        yield [suspect("truncation", f"Do not cut captions at about {n} tokens", n) for n in cuts]
     cased = suspect("case", "Put captions in lower case", case=str)
     yield [replace(cased, swaps=[(tokenizer, "do_lower_case", False)])]
 
 
-def _retokenised(
-    tokenizer: Any,
-    encoder: TorchEncoder,
-    *,
-    cut: int,
-    width: int | None,
-    pad: int,
-    case: Callable[[str], str] = str.lower,
-) -> TorchEncoder:
-    """Captions are cut at `cut` tokens and padded to `width`, or to the longest if that is None."""
-
-    def token_ids(texts: Sequence[str]) -> list[tuple[tuple[int, ...], bool]]:
-        rows = tokenizer(list(map(case, texts)), truncation=True, max_length=cut)["input_ids"]
-        size = max(map(len, rows)) if width is None else width
-        return [((*ids, *[pad] * (size - len(ids))), False) for ids in rows]
-
+def _with_tokens(token_ids: Callable[..., Any], encoder: TorchEncoder) -> TorchEncoder:
     def one_by_one(rows: torch.Tensor) -> torch.Tensor:
         return torch.cat([encoder.plain_text(ids[ids != FILLER][None]) for ids in rows])
 

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from pytest_vlmcomp.explaining.layers import Layer
 
 Layers = frozenset[Layer]
+Left = Callable[[Layers], float]
+"""Gives the squared distance that is left with some layers put back."""
 
 _MOST_BLOCKS = 3
-_EACH, _MOST, _NEARLY_ALL = 0.2, 0.7, 0.9
-"""Parts of a change: the least for a block or tower, for a tower's blocks, and for one layer."""
+_LEAST_SHARE = 0.2  # Of what is left of the change, for a tower or a block to be named.
+_BLOCKS_SHARE = 0.7  # Of a tower's change, for its blocks to be named in its place.
+_LAYER_SHARE = 0.9  # Of a block's change, for one layer to be named in its place.
 
 
 @dataclass(frozen=True)
@@ -22,51 +25,41 @@ class Finding:
     """It is a tower in which no few blocks account for the change."""
 
 
-def weight_faults(
-    left: Callable[[Layers], float],
-    layers: Sequence[Layer],
-    tower_of: Callable[[Layer], str],
-    negligible: float,
-) -> Iterator[Finding]:
-    """`left` gives the squared distance that remains with some layers put back."""
-    towers, restored = _grouped(layers, tower_of), Layers()
+def weight_faults(left: Left, layers: Sequence[Layer], negligible: float) -> Iterator[Finding]:
+    towers, restored = _grouped(layers, lambda layer: layer.tower), Layers()
     # Twice, because a tower that is ruined hides any lesser damage to another.
     for name, tower in [*towers.items()] * 2:
         if left(restored) <= negligible:
             return
         gain = left(restored) - left(restored | tower)
-        if gain < max(_EACH * left(restored), negligible):
+        if gain < max(_LEAST_SHARE * left(restored), negligible):
             continue
         found = list(_blocks(left, restored, tower, negligible))
-        if sum(finding.gain for finding in found) < _MOST * gain:
+        if sum(finding.gain for finding in found) < _BLOCKS_SHARE * gain:
             found = [Finding(name, tower, gain, is_spread=True)]
         yield from found
         restored |= tower
 
 
-def _blocks(
-    left: Callable[[Layers], float], restored: Layers, tower: Layers, negligible: float
-) -> Iterator[Finding]:
+def _blocks(left: Left, restored: Layers, tower: Layers, negligible: float) -> Iterator[Finding]:
     floor = left(restored | tower)
     for _ in range(_MOST_BLOCKS):
         rest = left(restored) - floor
         blocks = _grouped(tower - restored, lambda layer: layer.block)
-        name = _by_halves(left, restored, blocks, _EACH * rest) if rest >= negligible else None
-        if name is None:
+        name = rest >= negligible and _bisect(left, restored, blocks, _LEAST_SHARE * rest)
+        if not name:
             return
         block = blocks[name]
         gain = left(restored) - left(restored | block)
         # One layer is named only if the rest of its block could be left as it is.
         singles = _grouped(block, lambda layer: layer.name)
-        if one := _by_halves(left, restored, singles, max(_NEARLY_ALL * gain, gain - negligible)):
+        if one := _bisect(left, restored, singles, max(_LAYER_SHARE * gain, gain - negligible)):
             name, block = one, singles[one]
         yield Finding(name, block, left(restored) - left(restored | block))
         restored |= block
 
 
-def _by_halves(
-    left: Callable[[Layers], float], restored: Layers, groups: dict[str, Layers], needed: float
-) -> str | None:
+def _bisect(left: Left, restored: Layers, groups: dict[str, Layers], needed: float) -> str | None:
     """A group that gains at least `needed`. The one whose weights moved most is tried first."""
 
     def gains_enough(names: Sequence[str]) -> bool:

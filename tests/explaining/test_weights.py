@@ -11,14 +11,15 @@ def search(damage, distances=None):
     names = [
         f"{tower}.{n}.{part}" for tower in ("vision", "text") for n in range(12) for part in "ab"
     ]
-    layers = [Layer(name, None, (distances or {}).get(name, 0.01), True) for name in names]
+    distances = distances or {}
+    layers = [Layer(n, n.partition(".")[0], None, distances.get(n, 0.01), True) for n in names]
     trials = set()
 
     def left(restored):
         trials.add(restored)
         return sum(damage(layer.name) for layer in layers if layer not in restored)
 
-    found = weight_faults(left, layers, lambda layer: layer.name.partition(".")[0], negligible=0.1)
+    found = weight_faults(left, layers, negligible=0.1)
     return {finding.name: finding.is_spread for finding in found}, len(trials)
 
 

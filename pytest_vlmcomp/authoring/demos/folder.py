@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import yaml
@@ -21,28 +21,30 @@ class Folder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Find out before anything is paid for whether the set can be written."""
-        try:
-            self._replies.mkdir(parents=True, exist_ok=True)
-            held = FileLock(self._replies / "lock").acquire(timeout=0)
-        except Timeout:
-            raise UsageError(f"Another command is writing to {self.path}.") from None
-        except OSError as error:
-            raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from error
-        with held:
-            if self.listing.exists() and not self._marker(self._read_listing()).exists():
+        """Find out whether the set can be written, before anything is paid for."""
+        with ExitStack() as stack:
+            try:
+                self._replies.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(FileLock(self._replies / "lock", timeout=0))
+                text = self.listing.read_text("utf-8", "replace") if self.listing.exists() else None
+            except Timeout:
+                raise UsageError(f"Another command is writing to {self.path}.") from None
+            except OSError as error:
+                raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from error
+            if text is not None and not self._marker(text).exists():
                 raise UsageError(
                     f"{self.listing} was edited or was not generated here, and would be lost. "
                     "Rename it, or choose another folder."
                 )
             yield
 
-    def saved_reply(self, request: object) -> dict[str, str] | None:
+    def saved_reply(self, request: object) -> dict[str, str]:
+        """Empty if there is none."""
         path = self._reply_file(request)
         try:
             return dict(json.loads(path.read_bytes())["reply"])
         except FileNotFoundError:
-            return None
+            return {}
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise UsageError(f"{path} is damaged. Delete it to ask for it again.") from error
 
@@ -50,16 +52,10 @@ class Folder:
         record = {"format": 1, "request": request, "reply": reply}
         write_text(self._reply_file(request), json.dumps(record, indent=1) + "\n")
 
-    def write_listing(self, listing: Mapping[str, object]) -> None:
+    def write_set(self, listing: Mapping[str, object]) -> None:
         text = yaml.safe_dump(listing, sort_keys=False, allow_unicode=True, width=100)
         write_text(self._marker(text), "")
         write_text(self.listing, text)
-
-    def _read_listing(self) -> str:
-        try:
-            return self.listing.read_text(encoding="utf-8", errors="replace")
-        except OSError as error:
-            raise UsageError(f"Cannot read {self.listing}: {error.strerror}.") from error
 
     def _marker(self, text: str) -> Path:
         """An empty file that marks this listing as generated, and so as safe to overwrite."""

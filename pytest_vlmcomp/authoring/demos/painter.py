@@ -2,13 +2,13 @@
 
 import base64
 import io
+import json
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from PIL import Image
-from pydantic import BaseModel, Field, ValidationError
 
 from pytest_vlmcomp.authoring.demos.folder import Folder
 from pytest_vlmcomp.authoring.demos.writer import Unusable
@@ -23,16 +23,6 @@ MAX_BYTES = 50_000_000
 _TEMPORARY_ERRORS = (408, 429)
 
 
-class _Image(BaseModel):
-    b64_json: str | None = None
-    url: str | None = None
-    revised_prompt: str | None = None
-
-
-class _Body(BaseModel):
-    data: list[_Image] = Field(min_length=1)
-
-
 @dataclass(frozen=True, slots=True)
 class Painter:
     endpoint: Endpoint
@@ -41,49 +31,44 @@ class Painter:
     folder: Folder
 
     def picture(self, caption: str) -> dict[str, str]:
-        """The picture's path in the folder as `image`, and `revised_prompt` if there is one."""
+        """The picture's path in the folder as `image`, and the server's `revised_prompt`."""
         request = {"model": self.model, "size": self.size, "prompt": caption}
-        saved = self.folder.saved_reply(request) or {}
+        saved = self.folder.saved_reply(request)
         if "image" in saved and (self.folder.path / saved["image"]).is_file():
             return saved
         if "url" in saved:
             with suppress(Unusable):  # The link has expired since, or never led to a picture.
-                return self._save(request, _Image(**saved))
+                return self._save(request, **saved)
         # No `response_format`: the models that always answer inline refuse it.
         body = {field: value for field, value in request.items() if value}
-        image = self.endpoint.post("/images/generations", body, self._read)
-        if not image.b64_json:
-            self.folder.save_reply(request, image.model_dump(exclude_none=True))
-        return self._save(request, image)
+        reply = self.endpoint.post("/images/generations", body, self._read)
+        self.folder.save_reply(request, reply)
+        return self._save(request, **reply)
 
-    def _read(self, content: bytes) -> _Image:
+    def _read(self, content: bytes) -> dict[str, str]:
+        """An inline picture is given as a data URL."""
         address = self.endpoint.address
-        try:
-            image = _Body.model_validate_json(content).data[0]
-        except ValidationError:
-            image = _Image()
-        if not (image.b64_json or image.url):
-            said = address.excerpt(content.decode(errors="replace"))
-            raise BadReply(address, f"sent something other than an image ({said})")
-        image.revised_prompt = address.hide_in_reply(image.revised_prompt or "") or None
-        return image
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            image = json.loads(content)["data"][0]
+            revised = address.hide_in_reply(image.get("revised_prompt") or "")
+            url = f"data:,{image['b64_json']}" if image.get("b64_json") else image["url"]
+            if url:
+                return {"url": str(url), "revised_prompt": revised}
+        said = address.excerpt(content.decode(errors="replace"))
+        raise BadReply(address, f"sent something other than an image ({said})")
 
-    def _save(self, request: object, image: _Image) -> dict[str, str]:
-        content = _content_of(image)
-        reply = {"image": f"images/{digest_of(request)[:12]}.{_format_of(content)}"}
-        if image.revised_prompt:
-            reply["revised_prompt"] = image.revised_prompt
-        write_bytes(self.folder.path / reply["image"], content)
+    def _save(self, request: object, url: str, revised_prompt: str = "") -> dict[str, str]:
+        content = _decode(url) if url.startswith("data:") else _download(url)
+        name = f"images/{digest_of(request)[:12]}.{_format_of(content)}"
+        write_bytes(self.folder.path / name, content)
+        reply = {"image": name, "revised_prompt": revised_prompt}
         self.folder.save_reply(request, reply)
         return reply
 
 
-def _content_of(image: _Image) -> bytes:
-    source = image.b64_json or image.url or ""
-    if not image.b64_json and not source.startswith("data:"):
-        return _download(source)
+def _decode(data_url: str) -> bytes:
     try:
-        return base64.b64decode(source.rpartition(",")[2])
+        return base64.b64decode(data_url.rpartition(",")[2])
     except ValueError:
         raise Unusable("The picture is not valid base64") from None
 

@@ -1,43 +1,33 @@
 """From lists of objects to a folder that `--vlm-demos` reads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
 
 from pytest_vlmcomp.authoring.demos.painter import Painter
 from pytest_vlmcomp.authoring.demos.prompts import SYSTEM, Objects, caption_prompt, counter_prompt
 from pytest_vlmcomp.authoring.demos.writer import Writer
-from pytest_vlmcomp.errors import ExampleError, VlmcompError
+from pytest_vlmcomp.errors import ExampleError
 from pytest_vlmcomp.models.served.faults import Unanswered
 
 
 def generate(
-    lists: Sequence[Objects],
-    changes: Sequence[str],
-    writer: Writer,
-    painter: Painter,
-    report: Callable[[str], None],
+    lists: Sequence[Objects], changes: Sequence[str], writer: Writer, painter: Painter
 ) -> int:
     """Return how many demonstrations the set has. The lists take turns at `changes`."""
     entries = []
-    with writer.folder.locked():
-        for number, (objects, change) in enumerate(zip(lists, cycle(changes or [None])), 1):
-            heading = f"{number}/{len(lists)} {', '.join(objects)}"
-            try:
-                entry = _demonstration(objects, change, writer, painter)
-            except Unanswered as error:
-                raise VlmcompError(str(error)) from None
-            except ExampleError as error:
-                report(f"{heading}\n  rejected: {error}")
-                continue
-            entries.append(entry)
-            report(f"{heading}\n  true:  {entry['caption']}\n  false: {entry['negative_caption']}")
-        if entries:
-            made_with = {"chat_model": writer.model, "system_prompt": SYSTEM}
-            made_with |= {"image_model": painter.model, "image_size": painter.size or "default"}
-            writer.folder.write_listing(
-                {"format": 1, "made_with": made_with, "demonstrations": entries}
-            )
+    for number, (objects, change) in enumerate(zip(lists, cycle(changes or [None])), 1):
+        print(f"{number}/{len(lists)} {', '.join(objects)}", flush=True)
+        try:
+            entries.append(_demonstration(objects, change, writer, painter))
+        except Unanswered:  # The server is at fault, so the other lists would fail too.
+            raise
+        except ExampleError as error:
+            print(f"  rejected: {error}")
+    if entries:
+        made_with = {"chat_model": writer.model, "system_prompt": SYSTEM}
+        made_with |= {"image_model": painter.model, "image_size": painter.size or "default"}
+        writer.folder.write_set({"format": 1, "made_with": made_with, "demonstrations": entries})
     return len(entries)
 
 
@@ -48,6 +38,7 @@ def _demonstration(
     # The picture costs most, so it waits until both captions are good.
     counter_caption = writer.caption(counter_prompt(caption, change), unlike=caption)
     picture = painter.picture(caption)
+    print(f"  true:  {caption}\n  false: {counter_caption}")
     made_with = {
         "objects": list(objects),
         "change": change,

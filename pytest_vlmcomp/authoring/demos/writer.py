@@ -17,7 +17,6 @@ from pytest_vlmcomp.tables.cells import check_caption, tidy
 TRIES = 3
 MAX_LENGTH = 500
 
-_THINKING = re.compile(r"(?s)^.*</think>")
 _REFUSAL = re.compile(
     r"(?i)^\W*(sorry|unfortunately|apologies|as an ai|as a language model|unable to)\b"
     r"|\b(this|that|your) request\b"
@@ -50,11 +49,10 @@ class Writer:
             try:
                 reply = ask(self.endpoint, self.model, SYSTEM, prompt)
                 caption = read_caption(reply, unlike=unlike)
-            except (Unusable, Refused) as error:
-                cause = str(error)
-            else:
                 self.folder.save_reply(request, {"caption": caption})
                 return caption
+            except (Unusable, Refused) as error:
+                cause = str(error)
         kind = "caption" if unlike is None else "counter-caption"
         raise Unusable(f"No usable {kind} in {TRIES} tries; in the last, {cause}")
 
@@ -69,13 +67,13 @@ def ask(endpoint: Endpoint, model: str, system: str, prompt: str) -> Reply:
 
 def read_caption(reply: Reply, *, unlike: str | None = None) -> str:
     """Raise Unusable unless it is clear which of the reply's words are the caption."""
-    text = _THINKING.sub("", reply.text)
+    text = reply.text.rpartition("</think>")[2]
     shown = f"{tidy(text)!r:.120}"
     if not reply.finished:
         raise Unusable(f"the reply was cut off: {shown}")
     if _REFUSAL.search(text):
         raise Unusable(f"the model refused: {shown}")
-    lines = [line for line in map(_bare, text.splitlines()) if any(map(str.isalpha, line))]
+    lines = [line for line in map(_unwrapped, text.splitlines()) if any(map(str.isalpha, line))]
     if not lines:
         raise Unusable("the caption is empty")
     if len(lines) > 1 or len(lines[0]) > MAX_LENGTH:
@@ -89,7 +87,8 @@ def read_caption(reply: Reply, *, unlike: str | None = None) -> str:
     return caption
 
 
-def _bare(line: str) -> str:
+def _unwrapped(line: str) -> str:
+    """Without Markdown, small talk and quotation marks."""
     line = _SMALL_TALK.sub("", tidy(re.sub(r"[*`]", "", line)).lstrip("#> "))
     closing = _QUOTES.get(line[:1])
     if closing and (quoted := re.fullmatch(rf".(.*){closing}(\.?)", line)):

@@ -32,9 +32,9 @@ class Candidate:
     kind: str
     text: str
     is_by_rule: bool = False
-    """Written by a rule that makes it false. A model's proposal may mean the same as the truth."""
+    """A rule wrote it, so it is false. What a model writes may mean the same as the true one."""
     leads: tuple[float, ...] = ()
-    """How much each blind judge that has been asked prefers the true caption."""
+    """How much the true caption is preferred by its letters, its words and its likelihood."""
 
     @property
     def pair(self) -> tuple[str, str]:

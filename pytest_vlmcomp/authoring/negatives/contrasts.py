@@ -23,10 +23,6 @@ def nouns(groups: str) -> frozenset[str]:
     return frozenset([*found, *map(plural, found)])
 
 
-def is_specific(noun: str) -> bool:
-    return not any(noun in words for words in (VAGUE, _BACKDROPS, PEOPLE))
-
-
 def _words(text: str) -> list[str]:
     return [word.replace("-", " ") for word in text.split()]
 
@@ -88,4 +84,4 @@ FIXED_PHRASES = frozenset(_words(_LISTS["fixed_phrases"]))
 GENDERED = frozenset(_words(_LISTS["gendered_pronouns"]))
 SHOW_NUMBER = frozenset(_words(_LISTS["show_number"]))
 PATHS = frozenset(_words(_LISTS["paths"]))
-_BACKDROPS = frozenset(_words(_LISTS["backdrops"]))
+UNSPECIFIC = VAGUE | PEOPLE | set(_words(_LISTS["backdrops"]))

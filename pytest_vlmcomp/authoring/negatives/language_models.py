@@ -1,6 +1,6 @@
 """The small models that read text alone. Their answers are cached, so a killed run resumes.
 
-The rest of a batch changes a score in the last digits, so the cache keeps whole calls: a resumed
+A score's last digits depend on the rest of its batch, so the cache keeps whole calls. A resumed
 run then gives the same table as an unbroken one.
 """
 
@@ -8,12 +8,11 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from pytest_vlmcomp.errors import DataUnavailable
 from pytest_vlmcomp.files.memo import memo_file, remembered
 
-T = TypeVar("T")
 Pair = tuple[str, str]
 Ids = tuple[int, ...]
 
@@ -44,12 +43,12 @@ def leads(pairs: Sequence[Pair], name: str = CAUSAL) -> list[float]:
     return [log_probs[first] - log_probs[second] for first, second in pairs]
 
 
-def inferences(pairs: Sequence[Pair]) -> list[dict[str, float]]:
-    """The chances of `entailment`, `neutral` and `contradiction`, given the first text."""
-    return _ask(ENTAILMENT, _inferences, pairs)
+def inferences(pairs: Sequence[Pair]) -> dict[Pair, dict[str, float]]:
+    """For each premise and hypothesis, the chances of `entailment` and `contradiction`."""
+    return dict(zip(pairs, _ask(ENTAILMENT, _inferences, pairs), strict=True))
 
 
-def _ask(name: str, compute: Callable[..., list[T]], texts: Sequence[object]) -> list[T]:
+def _ask(name: str, compute: Callable[..., list[Any]], texts: Sequence[object]) -> list[Any]:
     """Loads the model only if the cache lacks the answer."""
     file = memo_file(_SOURCES[name], compute.__name__, texts)
     return list(remembered(file, lambda: compute(*_load(name), texts))) if texts else []
@@ -77,15 +76,12 @@ def _load(name: str) -> tuple[Any, Any]:
     return model.requires_grad_(False), tokenizer
 
 
-def _batches(sequences: Iterable[Ids], pad: int) -> Iterator[tuple[list[Ids], Any, Any]]:
-    """The distinct sequences, with their tokens and attention mask."""
-    import torch
-
+def _batches(tokenizer: Any, sequences: Iterable[Ids]) -> Iterator[tuple[list[Ids], Any]]:
+    """The distinct sequences in order of length, each batch with its padded model inputs."""
     ordered = sorted(set(sequences), key=lambda ids: (len(ids), ids))
     for start in range(0, len(ordered), _BATCH):
         batch = ordered[start : start + _BATCH]
-        tokens = torch.tensor([[*ids] + [pad] * (len(batch[-1]) - len(ids)) for ids in batch])
-        yield batch, tokens, torch.arange(len(batch[-1])) < torch.tensor([[len(i)] for i in batch])
+        yield batch, tokenizer.pad({"input_ids": list(map(list, batch))}, return_tensors="pt")
 
 
 def _encode(tokenizer: Any, *texts: str) -> Ids:
@@ -100,9 +96,9 @@ def _fillers(model: Any, tokenizer: Any, blanks: Sequence[Pair]) -> list[list[st
         head, tail = _encode(tokenizer, f" {before}".rstrip()), _encode(tokenizer, after)
         masked.append((*head[:-1], tokenizer.mask_token_id, *tail[1:]))
     words = {}
-    for batch, tokens, attended in _batches(masked, tokenizer.pad_token_id):
-        states = model.base_model(tokens, attention_mask=attended).last_hidden_state
-        logits = model.lm_head(states[tokens == tokenizer.mask_token_id])
+    for batch, inputs in _batches(tokenizer, masked):
+        states = model.base_model(**inputs).last_hidden_state
+        logits = model.lm_head(states[inputs.input_ids == tokenizer.mask_token_id])
         for ids, best in zip(batch, logits.topk(_FILLERS).indices.tolist(), strict=True):
             found = tokenizer.convert_ids_to_tokens(best)
             words[ids] = [token[1:] for token in found if re.fullmatch("\u0120[a-z]{3,}", token)]
@@ -110,7 +106,7 @@ def _fillers(model: Any, tokenizer: Any, blanks: Sequence[Pair]) -> list[list[st
 
 
 def _log_probs(model: Any, tokenizer: Any, captions: Sequence[str]) -> list[float]:
-    """Captions are fed as a tree of their beginnings, so what they share is computed once."""
+    """Captions are fed as a prefix tree, so the tokens that they share are computed once."""
     import torch
 
     sequences = [(tokenizer.bos_token_id, *_encode(tokenizer, text)) for text in captions]
@@ -127,8 +123,8 @@ def _log_probs(model: Any, tokenizer: Any, captions: Sequence[str]) -> list[floa
             for depth, node in enumerate(path):
                 mask[node, path[: depth + 1]] = 0
         logits = model(
-            torch.tensor([[beginning[-1] for beginning in nodes]]),
-            position_ids=torch.tensor([[len(beginning) - 1 for beginning in nodes]]),
+            torch.tensor([[prefix[-1] for prefix in nodes]]),
+            position_ids=torch.tensor([[len(prefix) - 1 for prefix in nodes]]),
             attention_mask=mask[None, None],
             use_cache=False,
         ).logits
@@ -139,9 +135,8 @@ def _log_probs(model: Any, tokenizer: Any, captions: Sequence[str]) -> list[floa
 
 def _inferences(model: Any, tokenizer: Any, pairs: Sequence[Pair]) -> list[dict[str, float]]:
     sequences = [_encode(tokenizer, *pair) for pair in pairs]
-    shares: dict[Ids, list[float]] = {}
-    for batch, tokens, attended in _batches(sequences, tokenizer.pad_token_id):
-        logits = model(tokens, attention_mask=attended).logits
-        shares |= zip(batch, logits.softmax(-1).tolist(), strict=True)
+    chances: dict[Ids, list[float]] = {}
+    for batch, inputs in _batches(tokenizer, sequences):
+        chances |= zip(batch, model(**inputs).logits.softmax(-1).tolist(), strict=True)
     labels = model.config.id2label
-    return [{labels[i]: share for i, share in enumerate(shares[ids])} for ids in sequences]
+    return [{labels[i]: chance for i, chance in enumerate(chances[ids])} for ids in sequences]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -22,16 +22,11 @@ _COLOUR_PHRASE = re.compile(rf"(?i){_COLOUR}(,? (and )?{_COLOUR})*\b")
 @dataclass(frozen=True, slots=True)
 class Attribute:
     words: Any
+    text: str
+    """The words, in lower case."""
+    is_colour: bool
     noun: Any
     opposites: list[str]
-
-    @property
-    def text(self) -> str:
-        return str(self.words.text.lower())
-
-    @property
-    def is_colour(self) -> bool:
-        return self.words[-1].lower_ in contrasts.COLOURS
 
 
 @cache
@@ -46,16 +41,18 @@ def load_parser() -> Any:
         ) from error
 
 
-def grammar_tags(captions: Iterable[str]) -> dict[str, list[str]]:
-    """The tags of each caption's nouns and verbs. A slip of number or tense changes them."""
-    return {
-        words.text: [
-            tag
-            for tag, following in pairwise([*(word.tag_ for word in words), ""])
-            if tag.startswith("VB") or (tag.startswith("NN") and not following.startswith("NN"))
-        ]
-        for words in load_parser().pipe(sorted(captions), disable=["parser"])
-    }
+@lru_cache(maxsize=1024)
+def parse(caption: str) -> Any:
+    return load_parser()(caption)
+
+
+def grammar_tags(caption: str) -> list[str]:
+    """The tags of its verbs and nouns. A slip of number or tense changes them."""
+    return [
+        tag
+        for tag, following in pairwise([*(word.tag_ for word in parse(caption)), ""])
+        if tag.startswith("VB") or (tag.startswith("NN") and not following.startswith("NN"))
+    ]
 
 
 def head_nouns(words: Any) -> list[Any]:
@@ -93,14 +90,13 @@ def attributes(words: Any) -> list[Attribute]:
         start, noun = phrase.end, _described_by(phrase)
         if noun is None or not (is_whole_word(phrase[0]) and is_whole_word(phrase[-1])):
             continue
+        text, last = phrase.text.lower(), phrase[-1].lower_
         if noun.lower_ in contrasts.PEOPLE:
-            opposites = contrasts.ATTRIBUTES_OF_PEOPLE.get(phrase.text.lower(), [])
-            if noun.lower_ in contrasts.CHILDREN and "elderly" in opposites:
-                continue
+            opposites = contrasts.ATTRIBUTES_OF_PEOPLE.get(text, [])
         else:
-            opposites = contrasts.ATTRIBUTES.get(phrase[-1].lower_, [])
-        if opposites:
-            found.append(Attribute(phrase, noun, opposites))
+            opposites = contrasts.ATTRIBUTES.get(last, [])
+        if opposites and not (noun.lower_ in contrasts.CHILDREN and "elderly" in opposites):
+            found.append(Attribute(phrase, text, last in contrasts.COLOURS, noun, opposites))
     return found
 
 

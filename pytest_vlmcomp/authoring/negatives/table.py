@@ -1,21 +1,20 @@
-"""A made table, its ledger of tried captions, and its contact sheet. Rows are only ever added."""
+"""A made table, its list of tried captions, and its review page. Rows are only ever added."""
 
 import csv
 import io
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import jinja2
 
 from pytest_vlmcomp.authoring.negatives.candidates import KINDS, Candidate, Caption
-from pytest_vlmcomp.authoring.negatives.pipeline import Made
 from pytest_vlmcomp.benchmarks.catalogue import benchmark_name
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import DataRequest, Example
-from pytest_vlmcomp.examples.picture import Picture, PictureError, source_digest
+from pytest_vlmcomp.examples.picture import Picture, source_digest
 from pytest_vlmcomp.files.storage import cache_home, digest_of, write_bytes, write_text
 from pytest_vlmcomp.files.text_files import read_text
 from pytest_vlmcomp.reports.thumbnails import data_addresses
@@ -23,7 +22,7 @@ from pytest_vlmcomp.tables.loading import load_table
 from pytest_vlmcomp.tables.reference import TableRef
 
 _REQUIRED = ("id", "subset", "image", "caption", "negative_caption")
-_HEADER = ",".join([*_REQUIRED, "machine_made", "blind_guess"])
+_COLUMNS = (*_REQUIRED, "machine_made", "blind_guess")
 _THUMBNAIL_BYTES = 5_000_000
 
 
@@ -43,42 +42,33 @@ class MadeTable:
         return caption.id in self.tried or _content_key(caption) in self.tried
 
     def rows(self) -> list[Candidate]:
-        """With the user's edits."""
+        """The rows that it has, with the user's edits."""
         return [
-            Candidate(Caption(row.id, row.images[0], row.captions[0], ()), row.subset, false)
-            for row in (self._examples() if self.path.exists() else ())
-            for false in row.captions[-1:]
+            Candidate(Caption(e.id, e.images[0], e.captions[0], ()), e.subset, e.captions[-1])
+            for e in self._examples()
         ]
 
-    def add(self, made: Made, tried: Iterable[Caption]) -> None:
+    def add(self, rows: Mapping[Candidate, bool], tried: Iterable[Caption]) -> None:
+        """Each row comes with whether a blind model guessed it right."""
         text, columns = self.read()
         lines = io.StringIO()
         writer = csv.DictWriter(lines, columns, extrasaction="ignore", lineterminator="\n")
-        for row in sorted(made.rows, key=lambda row: (row.true.picture.name, row.true.id)):
-            cells = (
-                f"{row.true.id}-{list(KINDS).index(row.kind)}",
-                row.kind,
-                self._cell_for(row.true.picture),
-                *row.pair,
-                self._maker,
-                "right" if made.guessed[row] else "wrong",
-            )
-            writer.writerow(dict(zip(_HEADER.split(","), cells, strict=True)))
-        self.tried |= set(map(_content_key, tried))
-        ledger = {"format": 1, "made_by": self._maker, "tried": sorted(self.tried)}
-        # A ledger without its table is ignored, and a table's rows count as tried. So in these
-        # orders, a kill between the writes loses nothing.
-        is_new = not self.path.exists()
-        if is_new:
-            write_text(self._ledger, json.dumps(ledger, indent=0) + "\n")
+        for row in sorted(rows, key=lambda row: (row.true.picture.name, row.true.id)):
+            row_id = f"{row.true.id}-{list(KINDS).index(row.kind)}"
+            image, guess = self._cell_for(row.true.picture), "right" if rows[row] else "wrong"
+            cells = row_id, row.kind, image, *row.pair, self._maker, guess
+            writer.writerow(dict(zip(_COLUMNS, cells, strict=True)))
+        # Written before and after, so that a kill neither leaves a table without its ledger nor
+        # marks a caption as tried before its rows are saved.
+        self._write_ledger()
         # Excel reads UTF-8 only after a byte-order mark.
         write_text(self.path, f"\N{BYTE ORDER MARK}{text}{lines.getvalue()}")
-        if not is_new:
-            write_text(self._ledger, json.dumps(ledger, indent=0) + "\n")
+        self.tried |= set(map(_content_key, tried))
+        self._write_ledger()
 
     def read(self) -> tuple[str, list[str]]:
         """The table's text and columns. Raises if rows cannot be added to it."""
-        text = read_text(self.path) if self.path.exists() else _HEADER
+        text = read_text(self.path) if self.path.exists() else ",".join(_COLUMNS)
         columns = next(csv.reader(io.StringIO(text)))
         if not set(columns) >= set(_REQUIRED):
             raise UsageError(
@@ -92,13 +82,12 @@ class MadeTable:
         photos = defaultdict(list)
         for example in self._examples():
             photos[example.images[0]].append(example)
+        thumbnails = data_addresses(list(photos), _THUMBNAIL_BYTES)
         template = Path(__file__).with_name("sheet.html.jinja").read_text(encoding="utf-8")
         page = jinja2.Template(template, autoescape=True, trim_blocks=True).render(
             name=self.path.name,
             photos=sorted(photos.items(), key=lambda item: item[0].name),
-            thumbnails=dict(
-                zip(photos, data_addresses(list(photos), _THUMBNAIL_BYTES), strict=True)
-            ),
+            thumbnails=dict(zip(photos, thumbnails, strict=True)),
         )
         write_text(self.sheet, page)
         return sum(map(len, photos.values()))
@@ -119,7 +108,13 @@ class MadeTable:
             )
         return tried | {example.id.partition("-")[0] for example in self._examples()}
 
+    def _write_ledger(self) -> None:
+        ledger = {"format": 1, "made_by": self._maker, "tried": sorted(self.tried)}
+        write_text(self._ledger, json.dumps(ledger, indent=0) + "\n")
+
     def _examples(self) -> list[Example]:
+        if not self.path.exists():
+            return []
         benchmark = load_table(TableRef.of(self.path), DataRequest())
         return [example for subset in benchmark.subsets for example in subset.examples]
 
@@ -137,7 +132,4 @@ class MadeTable:
 
 def _content_key(caption: Caption) -> str:
     """Goes by the photo's bytes, so it is the same if the photo is renamed."""
-    try:
-        return digest_of([source_digest(caption.picture), caption.text])[:12]
-    except PictureError:
-        return caption.id
+    return digest_of([source_digest(caption.picture), caption.text])[:12]

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from pytest_vlmcomp.authoring.negatives.balancing import Balance
 from pytest_vlmcomp.authoring.negatives.candidates import Candidate, Caption
+from pytest_vlmcomp.authoring.negatives.choosing import balanced
 from pytest_vlmcomp.authoring.negatives.pipeline import blind_score
 from pytest_vlmcomp.examples.picture import BLANK
 
@@ -21,8 +21,9 @@ def biased_candidates(kind, seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_judges_that_would_win_are_held_at_chance(seed):
-    candidates, balance = biased_candidates("replace_relation", seed), Balance()
-    rows = balance.choose(candidates[:600]) + balance.choose(candidates[600:])
+    candidates = biased_candidates("replace_relation", seed)
+    rows = balanced(candidates[:600], [])
+    rows += balanced(candidates[600:], rows)
     assert len({row.true for row in rows}) == len(rows) > 250
     for judge in zip(*(row.leads for row in rows), strict=True):
         assert 0.46 <= blind_score(judge) <= 0.54
@@ -30,7 +31,7 @@ def test_judges_that_would_win_are_held_at_chance(seed):
 
 def test_no_caption_loses_its_swap_and_the_choice_among_swaps_is_still_balanced():
     candidates = biased_candidates("swap_attribute", 0)
-    rows = Balance().choose(candidates)
+    rows = balanced(candidates, [])
     assert len({row.true for row in rows}) == len(rows) == 400
     chosen, offered = (blind_score([c.leads[-1] for c in each]) for each in (rows, candidates))
     assert chosen < offered - 0.15

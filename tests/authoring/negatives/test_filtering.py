@@ -1,7 +1,9 @@
+from collections import Counter
+
 import pytest
 
 from pytest_vlmcomp.authoring.negatives.candidates import Candidate, Caption
-from pytest_vlmcomp.authoring.negatives.filtering import Filters
+from pytest_vlmcomp.authoring.negatives.choosing import filtered
 from pytest_vlmcomp.examples.picture import BLANK
 
 TRUE, SIBLING = "A dog lies on a bed.", "A puppy naps by the lamps and a sofa."
@@ -25,7 +27,7 @@ def test_each_filter_drops_with_its_reason(fakes, kind, false, reason):
     fakes.entailed |= {(SIBLING, "A dog lies on a cot."), (TRUE, "The bed lies on the dog.")}
     fakes.compatible |= {"A dog lies on a mattress.", "A bed lies on a dog."}
     fakes.garbled.add("A dog lies on a sky.")
-    filters = Filters()
-    kept = filters.passing([Candidate(Caption("id", BLANK, TRUE, (TRUE, SIBLING)), kind, false)])
+    dropped = Counter()
+    kept = filtered([Candidate(Caption("id", BLANK, TRUE, (TRUE, SIBLING)), kind, false)], dropped)
     assert [row.text for row in kept] == ([] if reason else [false])
-    assert [reason in each for each in +filters.dropped] == ([True] if reason else [])
+    assert [reason in each for each in dropped] == ([True] if reason else [])

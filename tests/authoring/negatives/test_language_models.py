@@ -33,5 +33,5 @@ def test_fillers_and_inferences():
     blanks = [("A ", " is barking at the mailman."), (f"<mask> {TRUE}", "")]
     assert "dog" in language_models.fillers(blanks)[0][:3]
     others = "A man is riding a camel on the beach.", "A person rides an animal."
-    verdicts = language_models.inferences([(TRUE, other) for other in others])
+    verdicts = language_models.inferences([(TRUE, other) for other in others]).values()
     assert [max(each, key=each.get) for each in verdicts] == ["contradiction", "entailment"]

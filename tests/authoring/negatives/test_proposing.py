@@ -3,6 +3,7 @@ import pytest
 from pytest_vlmcomp.authoring.negatives import proposing
 from pytest_vlmcomp.authoring.negatives.candidates import KINDS, Caption
 from pytest_vlmcomp.authoring.negatives.parsing import grammar_tags
+from pytest_vlmcomp.examples.example import words_of
 from pytest_vlmcomp.examples.picture import BLANK
 
 
@@ -11,8 +12,8 @@ def propose(fakes, monkeypatch):
     monkeypatch.setattr(proposing, "_OF_EACH_KIND", 99)
 
     def propose(text, kind):
-        proposer = proposing.LocalProposer([[text]], 0)
-        return {c.text for c in proposer.candidates([Caption("id", BLANK, text, (text,))], kind)}
+        captions = [Caption("id", BLANK, text, (text,))]
+        return {c.text for c in proposing.propose_locally(set(words_of(text)), 0, captions, kind)}
 
     return propose
 
@@ -113,5 +114,5 @@ def test_a_fragment_raises_nothing(propose, text):
 
 def test_a_slip_of_number_changes_the_tags_and_a_shorter_name_does_not():
     texts = ["A man holds a tennis racket.", "A man holds a cup.", "A man holds a cups."]
-    true, shorter, slipped = map(grammar_tags(texts).get, texts)
+    true, shorter, slipped = map(grammar_tags, texts)
     assert true == shorter != slipped

@@ -1,8 +1,7 @@
-import argparse
 import subprocess
 import sys
 
-from pytest_vlmcomp.cli import listing
+from pytest_vlmcomp.cli.main import main
 from tests.support.benchmark_files import put
 from tests.support.file_server import serving_downloads
 
@@ -10,10 +9,8 @@ from tests.support.file_server import serving_downloads
 def test_it_shows_subsets_and_presets_without_downloading(tmp_path, monkeypatch, capsys):
     put(tmp_path / "sugarcrepe/swap_obj.json", {})
     put(tmp_path / "sugarcrepe/val2017/1.jpg", b"")
-    parser = argparse.ArgumentParser()
-    listing.add_arguments(parser)
     with serving_downloads(monkeypatch) as server:
-        assert listing.run(parser.parse_args(["--vlm-data", str(tmp_path)])) == 0
+        assert main(["list", "--vlm-data", str(tmp_path)]) == 0
     lines = {" ".join(line.split()) for line in capsys.readouterr().out.splitlines()}
     assert lines >= {
         "shapes/pairs 200 yes: built in",

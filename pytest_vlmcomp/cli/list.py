@@ -4,9 +4,19 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from huggingface_hub import constants
+
+from pytest_vlmcomp.benchmarks.catalogue import OFFICIAL_ROWS, routes_of
 from pytest_vlmcomp.cli.download import add_data_option
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.examples.example import DataRequest
+from pytest_vlmcomp.models.presets import read_presets
 from pytest_vlmcomp.models.spec import ModelSpec, backend_of
+from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS, is_on_disk
+from pytest_vlmcomp.reports.formats import to_text
+from pytest_vlmcomp.reports.table import Table
+from pytest_vlmcomp.runs.request import ModelLookup
+from pytest_vlmcomp.sources.downloads import data_home
 
 HELP = "show the benchmarks, demonstration sets and model presets, and which are on disk"
 
@@ -16,13 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pytest_vlmcomp.benchmarks.catalogue import OFFICIAL_ROWS, routes_of
-    from pytest_vlmcomp.examples.example import DataRequest
-    from pytest_vlmcomp.models.presets import read_presets
-    from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS, is_on_disk
-    from pytest_vlmcomp.runs.request import ModelLookup
-    from pytest_vlmcomp.sources.downloads import data_home
-
     subsets = []
     for name, sizes in OFFICIAL_ROWS.items():
         for subset, route in routes_of(name, DataRequest(args.data)).items():
@@ -30,11 +33,10 @@ def run(args: argparse.Namespace) -> int:
             state = f"yes: {source.label}" if source else "no"
             subsets.append((f"{name}/{subset}", f"{sizes[subset]:,}", state))
     sets = [(name, "yes" if is_on_disk(name, args.data) else "no") for name in BUILT_IN_SETS]
-    presets = ModelLookup().presets()
     built_in = {spec.source for spec in read_presets([]).values()}
     models = [
         (name, _weights_state(spec, spec.source in built_in), f"{spec.backend}:{spec.source}")
-        for name, spec in presets.items()
+        for name, spec in ModelLookup().presets().items()
     ]
 
     print(_table(("Benchmark", "Official rows", "On disk"), subsets))
@@ -45,12 +47,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _weights_state(spec: ModelSpec, is_built_in: bool) -> str:
-    from huggingface_hub import constants
-
     backend = backend_of(spec)
     if backend.weights is None:
         return "-"
     cached = Path(constants.HF_HUB_CACHE).glob(f"models--*/snapshots/*/{backend.hub_files}")
+    # Looking up an OpenCLIP preset imports torch, so it is skipped if no such file is cached.
     if is_built_in and not any(cached):
         return "no"
     try:
@@ -60,7 +61,4 @@ def _weights_state(spec: ModelSpec, is_built_in: bool) -> str:
 
 
 def _table(header: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> str:
-    from pytest_vlmcomp.reports.formats import to_text
-    from pytest_vlmcomp.reports.table import Table
-
     return to_text(Table(header, tuple(rows), word_columns=("On disk", "Model")))
