@@ -24,7 +24,6 @@ from pytest_vlmcomp.models.devices import choose_runtime, release_memory
 from pytest_vlmcomp.models.feature_store import FeatureStore
 from pytest_vlmcomp.models.in_memory import wrap
 from pytest_vlmcomp.models.loading import load_network
-from pytest_vlmcomp.models.protocols import ReusesFeatures
 from pytest_vlmcomp.models.spec import ModelSpec, code_digest
 from pytest_vlmcomp.runs.fingerprints import content_digest
 from pytest_vlmcomp.runs.lazy_model import lazy_model_for
@@ -154,7 +153,7 @@ class Trials:
         wrapped: Any = wrap(model.network, model.processor, probe_key)
         for change in filter(None, (each.encoder for each in suspects)):
             wrapped.encoder = change(wrapped.encoder)
-        if isinstance(wrapped, ReusesFeatures):
+        if hasattr(wrapped, "reuse_features"):
             wrapped.reuse_features(self._features)
         return wrapped
 
