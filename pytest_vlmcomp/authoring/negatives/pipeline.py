@@ -13,7 +13,7 @@ from pytest_vlmcomp.authoring.negatives.parsing import load_parser
 from pytest_vlmcomp.authoring.negatives.table import MadeTable
 from pytest_vlmcomp.examples.example import words_of
 from pytest_vlmcomp.reports.formats import to_text
-from pytest_vlmcomp.reports.spreadsheet import as_text
+from pytest_vlmcomp.reports.printable import for_spreadsheet
 from pytest_vlmcomp.reports.table import Table
 from pytest_vlmcomp.wording import counted
 
@@ -77,7 +77,7 @@ def _blind_scores(guessed: Mapping[Candidate, bool]) -> Table:
         text_only = mean(guessed[row] for row in rows)
         lines.append((kind, f"{len(rows):,}", f"{100 * shorter:.1f}", f"{100 * text_only:.1f}"))
     note = "Scores with no photo: of the shorter caption, and of GPT-2. Chance is 50."
-    return Table(("subset", "rows", "shorter", "text only"), tuple(lines), (note,))
+    return Table(("subset", "rows", "shorter", "text only"), lines, [note])
 
 
 def blind_score(leads: Sequence[float]) -> float:
@@ -88,6 +88,6 @@ def blind_score(leads: Sequence[float]) -> float:
 def _fault_of(caption: str) -> str | None:
     if len(words_of(caption)) > MAX_WORDS or len(caption) > MAX_CHARACTERS:
         return f"over {MAX_WORDS} words or {MAX_CHARACTERS} characters"
-    if not caption.isprintable() or as_text(caption) != caption:
+    if not caption.isprintable() or for_spreadsheet(caption) != caption:
         return "a control character, or a start that a spreadsheet would run as a formula"
     return None
