@@ -2,26 +2,26 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, FiniteFloat
 
 from pytest_vlmcomp.errors import DataUnavailable
-from pytest_vlmcomp.examples.example import DataRequest, Rules, Subset, words_of
-from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImagePath, listed
+from pytest_vlmcomp.examples.example import DataRequest, Example, Rules, Subset, words_of
+from pytest_vlmcomp.examples.picture import Picture
+from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, ImagePath, listed
 from pytest_vlmcomp.sources.archives import VAL2014, ImageFolder
 from pytest_vlmcomp.sources.declaration import (
     Declaration,
-    Find,
-    Layout,
-    Route,
+    Source,
     SubsetRequest,
     advice,
+    plain_reader,
 )
-from pytest_vlmcomp.sources.downloads import from_drive, from_url
+from pytest_vlmcomp.sources.downloads import DRIVE_URL
 from pytest_vlmcomp.sources.parquet import HubCopy
 from pytest_vlmcomp.sources.perturbations import candidates_of
 
@@ -83,11 +83,15 @@ class _Box(BaseModel):
 
 
 class _Relation(_Box):
-    relation_name: Caption
+    group: Caption = Field(alias="relation_name")
 
 
 class _Attribution(_Box):
     attributes: tuple[str, str]
+
+    @property
+    def group(self) -> str:
+        return "_".join(self.attributes)
 
 
 class _KarpathyEntry(BaseModel):
@@ -95,21 +99,17 @@ class _KarpathyEntry(BaseModel):
     caption: list[Annotated[Caption, Field(max_length=MAX_CAPTION_LENGTH)]] = Field(min_length=1)
 
 
-def _route(asked: SubsetRequest) -> Route:
+def _sources(asked: SubsetRequest) -> list[Source]:
     if asked.subset in CAPTIONS:
-        return _order_route(asked)
+        return _order_sources(asked)
     name, drive_id = VG_FILES[asked.subset]
-    file = AnnotationFile((f"aro/{name}",), from_drive(drive_id), "the ARO authors' Drive files")
-    fewest = max(IMAGE_COUNTS.values())
-    images = ImageFolder(("aro/images",), "aro/images", from_drive(IMAGES_DRIVE_ID), fewest)
+    url, archive = DRIVE_URL.format(drive_id), DRIVE_URL.format(IMAGES_DRIVE_ID)
+    file = AnnotationFile((f"aro/{name}",), url, "the ARO authors' Drive files")
+    images = ImageFolder(("aro/images",), "aro/images", archive, max(IMAGE_COUNTS.values()))
     # The published count of photos may differ a little from the count of distinct files.
     most = round(1.1 * IMAGE_COUNTS[asked.subset])
     copies = [HubCopy(*copy, ("image",), asked.rows, most) for copy in HUB_COPIES[asked.subset]]
-    layout = Layout[Any](
-        listed(_Relation if asked.subset == "vg_relation" else _Attribution), _crops
-    )
-    by_hand = advice(f"aro/{asked.subset}", f"ARO's {name} and images/")
-    return asked.route(file, [images], layout, by_hand, copies)
+    return asked.from_files(file, [images], _read_boxes, copies)
 
 
 def uncounted_relations() -> set[str]:
@@ -117,61 +117,60 @@ def uncounted_relations() -> set[str]:
     return set(json.loads(Path(__file__).with_name("aro_uncounted.json").read_bytes()))
 
 
-def _crops(asked: SubsetRequest, entries: Entries[_Relation | _Attribution], find: Find) -> Subset:
-    groups = [
-        e.relation_name if isinstance(e, _Relation) else "_".join(e.attributes) for _, e in entries
-    ]
+def _read_boxes(asked: SubsetRequest, document: object) -> Subset:
+    is_relation = asked.subset == "vg_relation"
+    entries = listed(_Relation, document) if is_relation else listed(_Attribution, document)
+    sizes = Counter(entry.group for entry in entries.values())
     paper = asked.request.protocol == "paper"
     over_rows = paper and asked.request.generative
-    if asked.subset == "vg_relation":
+    if is_relation:
         uncounted = set() if paper else uncounted_relations()
         why = "ARO leaves out all of their relations"
     else:
         fewest = 0 if over_rows else FEWEST_ROWS_PER_ATTRIBUTE_PAIR
-        uncounted = {group for group, rows in Counter(groups).items() if rows < fewest}
+        uncounted = {group for group, rows in sizes.items() if rows < fewest}
         why = f"ARO needs {fewest} rows of one attribute pair"
-    if uncounted.issuperset(groups):
+    if sizes and uncounted.issuperset(sizes):
         raise DataUnavailable(f"None of the {len(entries):,} rows counts: {why}.")
     examples = []
-    for (key, e), group in zip(entries, groups, strict=True):
-        shown = [replace(find(e.image), crop=e.crop())], [e.true_caption, e.false_caption]
-        examples.append(asked.example(key, *shown, group=group, counted=group not in uncounted))
+    for key, box in entries.items():
+        shown = (Picture(box.image, "", box.crop()),), (box.true_caption, box.false_caption)
+        counted = box.group not in uncounted
+        examples.append(Example("aro", asked.subset, key, *shown, box.group, counted=counted))
     return Subset(asked.subset, tuple(examples), Rules(macro=not over_rows))
 
 
-def _order_route(asked: SubsetRequest) -> Route:
+def _order_sources(asked: SubsetRequest) -> list[Source]:
     name, images = CAPTIONS[asked.subset], (VAL2014 if asked.subset == "coco_order" else FLICKR)
-    download = from_url(f"{KARPATHY_URL}/{name}")
-    file = AnnotationFile((f"aro/{name}",), download, name, checksum=MD5.get(asked.subset))
-    by_hand = advice(f"aro/{asked.subset}", f"{name} and {images.path.name}/")
-    if images.download is None:
-        by_hand += " Ask for Flickr30k's photos at https://forms.illinois.edu/sec/229675."
-    # The Hub's draw and ours give different scores, so neither stands in for the other.
+    url = f"{KARPATHY_URL}/{name}"
+    file = AnnotationFile((f"aro/{name}",), url, name, reported_checksum=MD5.get(asked.subset))
+    # The Hub's shuffles and ours give different scores, so neither stands in for the other.
     if asked.own(file) or asked.own(images):
-        source = asked.from_files(file, [images], Layout(_parse_karpathy, _perturbed))
-        return Route((replace(source, label=f"{source.label}, perturbed here"),), by_hand)
+        [source] = asked.from_files(file, [images], _read_karpathy)
+        return [replace(source, label=f"{source.label}, perturbed here")]
     copies = (HubCopy(*copy, ("images",), asked.rows) for copy in HUB_COPIES[asked.subset])
-    drawn = Layout.of(["images"], ["correct_caption", *(f"hard_text_{k}" for k in "1234")])
-    layout = Layout(drawn.parse, _orders)
-    return Route(tuple(asked.from_copy(copy, layout) for copy in copies), by_hand)
+    return [asked.from_copy(copy, _read_shuffled) for copy in copies]
 
 
-def _parse_karpathy(value: object) -> Entries[tuple[str, str]]:
-    """One entry per caption: the image's file name and the caption."""
-    photos = listed(_KarpathyEntry)(value)
-    pairs = [(e.image.rpartition("/")[2], caption) for _, e in photos for caption in e.caption]
-    return [(str(position), pair) for position, pair in enumerate(pairs)]
+def _read_karpathy(asked: SubsetRequest, document: object) -> Subset:
+    photos = listed(_KarpathyEntry, document).values()
+    images = [photo.image.rpartition("/")[2] for photo in photos for _ in photo.caption]
+    captions = [caption for photo in photos for caption in photo.caption]
+    return _order_subset(asked, zip(images, candidates_of(captions), strict=True))
 
 
-def _perturbed(asked: SubsetRequest, entries: Entries[tuple[str, str]], find: Find) -> Subset:
-    drawn = zip(entries, candidates_of([caption for _, (_, caption) in entries]), strict=True)
-    return _orders(asked, [(key, (image, *five)) for (key, (image, _)), five in drawn], find)
+def _read_shuffled(asked: SubsetRequest, document: object) -> Subset:
+    read = plain_reader(["images"], ["correct_caption", *(f"hard_text_{k}" for k in "1234")])
+    rows = read(asked, document).examples
+    return _order_subset(asked, ((row.images[0].name, row.captions) for row in rows))
 
 
-def _orders(asked: SubsetRequest, entries: Entries[tuple[str, ...]], find: Find) -> Subset:
+def _order_subset(asked: SubsetRequest, rows: Iterable[tuple[str, Sequence[str]]]) -> Subset:
+    """Each row is an image's name, and its caption followed by four shuffles."""
     request = asked.request
     examples = (
-        asked.example(key, [find(e[0])], _shown_captions(e[1:], request)) for key, e in entries
+        asked.example(str(position), [image], _shown_captions(candidates, request))
+        for position, (image, candidates) in enumerate(rows)
     )
     rules = Rules(ties_win=request.protocol == "paper" and not request.generative)
     return Subset(asked.subset, tuple(examples), rules)
@@ -180,11 +179,13 @@ def _orders(asked: SubsetRequest, entries: Entries[tuple[str, ...]], find: Find)
 def _shown_captions(candidates: Sequence[str], request: DataRequest) -> Sequence[str]:
     if request.protocol == "paper":
         return candidates[:2] if request.generative else candidates
-    # The tokenisers split words such as "doesn't" and "cannot", so a scrambling that moved
+    # The tokenisers split words such as "doesn't" and "cannot", so a shuffle that moved
     # nothing can still differ from the caption in its spaces.
     true, *false = candidates
     letters = "".join(words_of(true))
     return (true, *(caption for caption in false if "".join(words_of(caption)) != letters))
 
 
-BENCHMARK = Declaration(SIZES, _route, runs_by_default=True)
+_ADVICE = advice("aro", "the authors' JSON files and images/, val2014/ or flickr30k-images/")
+_ADVICE += " Ask for Flickr30k's photos at https://forms.illinois.edu/sec/229675."
+BENCHMARK = Declaration(SIZES, _sources, _ADVICE, runs_by_default=True)

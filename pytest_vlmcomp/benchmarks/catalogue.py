@@ -11,7 +11,7 @@ from pytest_vlmcomp.errors import DataUnavailable, UsageError, unknown_name
 from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Subset, standardise
 from pytest_vlmcomp.examples.measure import contests
 from pytest_vlmcomp.examples.sampling import limit_rows
-from pytest_vlmcomp.sources.declaration import UNPINNED, Declaration, Route, SubsetRequest
+from pytest_vlmcomp.sources.declaration import UNPINNED, Declaration, Source, SubsetRequest
 from pytest_vlmcomp.tables.formats import is_table
 from pytest_vlmcomp.tables.loading import load_table, table_name
 from pytest_vlmcomp.tables.photos import read_photos
@@ -101,35 +101,66 @@ def load_benchmark(ref: Reference, request: DataRequest) -> Benchmark:
     return replace(benchmark, subsets=limited)
 
 
-def routes_of(name: str, request: DataRequest) -> dict[str, Route]:
-    """Where each subset that is asked for would come from. This downloads nothing."""
+def sources_on_disk(name: str, data_dir: Path | None) -> dict[str, str | None]:
+    """For each subset, what a run would read without a download, or None."""
+    return {
+        subset: sources[0].label if sources[0].is_on_disk else None
+        for subset, sources in _sources_of(name, DataRequest(data_dir)).items()
+    }
+
+
+def routes_of(name: str, request: DataRequest) -> dict[str, Any]:
+    from types import SimpleNamespace
+
+    return {
+        subset: SimpleNamespace(on_disk=lambda text=text: text and SimpleNamespace(label=text))
+        for subset, text in sources_on_disk(name, request.data_dir).items()
+    }
+
+
+def _sources_of(name: str, request: DataRequest) -> dict[str, list[Source]]:
+    """Those on disk go first. Otherwise every run would retry a download that had failed."""
     if name not in BUILT_IN:
         raise unknown_name("benchmark", name, BUILT_IN)
     if request.data_dir is not None and not request.data_dir.is_dir():
         raise UsageError(f"The data folder {request.data_dir} does not exist.")
-    asked = SubsetRequest(name, "", _DECLARED[name], request)
-    wanted = _wanted(name, BUILT_IN[name], request)
-    return {subset: asked.declared.route(replace(asked, subset=subset)) for subset in wanted}
+    declared, found = _DECLARED[name], {}
+    failures: dict[Any, DataUnavailable] = {}
+    for subset in _wanted(name, BUILT_IN[name], request):
+        asked = SubsetRequest(name, subset, declared.sizes[subset], request, failures)
+        found[subset] = sorted(declared.sources(asked), key=lambda source: not source.is_on_disk)
+    return found
 
 
 def _load_built_in(name: str, request: DataRequest) -> Benchmark:
-    subsets, unavailable = [], []
-    for subset, route in routes_of(name, request).items():
+    subsets, unavailable, notes = [], [], []
+    for part, sources in _sources_of(name, request).items():
+        declared = _DECLARED[name]
         try:
-            subsets.append(route.read())
+            subset = _load_first(sources)
         except DataUnavailable as error:
-            unavailable.append((subset, str(error)))
-    declared = _DECLARED[name]
-    notes = tuple(
-        f"{name}/{s.name} ({s.source}) has the official number of rows, but matches no known "
-        + ("checksum byte for byte, so it counts as a sample." if s.is_sample else "checksum.")
-        for s in subsets
-        if len(s.examples) == declared.sizes[s.name] and (s.is_sample or UNPINNED in s.source)
-    )
-    ruled = tuple(
-        _under_protocol(subset, request, declared.keeps_repeated_captions) for subset in subsets
-    )
-    return Benchmark(name, BUILT_IN[name], ruled, tuple(unavailable), declared.demos, notes)
+            unavailable.append((part, f"{error} {declared.advice}"))
+            continue
+        is_unverified = subset.is_sample or UNPINNED in subset.source
+        if is_unverified and len(subset.examples) == declared.sizes[part]:
+            so = " byte for byte, so it counts as a sample" if subset.is_sample else ""
+            notes.append(
+                f"{name}/{part} ({subset.source}) has the official number of rows, "
+                f"but matches no known checksum{so}."
+            )
+        subsets.append(_under_protocol(subset, request, declared.keeps_repeated_captions))
+    demos = _DECLARED[name].demos
+    return Benchmark(name, BUILT_IN[name], tuple(subsets), tuple(unavailable), demos, tuple(notes))
+
+
+def _load_first(sources: list[Source]) -> Subset:
+    failures = []
+    for source in sources:
+        try:
+            return replace(source.load(), source=source.label)
+        except DataUnavailable as error:
+            failures.append(str(error))
+    raise DataUnavailable(" ".join(dict.fromkeys(failures)))
 
 
 def _load_own(ref: TableRef | RetrievalRef, request: DataRequest) -> Benchmark:
@@ -143,11 +174,9 @@ def _load_own(ref: TableRef | RetrievalRef, request: DataRequest) -> Benchmark:
         # Its subsets cannot be known without its rows.
         names = request.subsets or ("all",)
         return Benchmark(name, names, (), tuple((subset, str(error)) for subset in names))
-    wanted = _wanted(table.name, table.subset_names, request)
-    subsets = tuple(
-        _under_protocol(subset, request) for subset in table.subsets if subset.name in wanted
-    )
-    return replace(table, subsets=subsets)
+    wanted = _wanted(name, table.subset_names, request)
+    subsets = (_under_protocol(part, request) for part in table.subsets if part.name in wanted)
+    return replace(table, subsets=tuple(subsets))
 
 
 def _load_retrieval(ref: RetrievalRef, request: DataRequest) -> Benchmark:
@@ -155,16 +184,12 @@ def _load_retrieval(ref: RetrievalRef, request: DataRequest) -> Benchmark:
         return retrieval_benchmark(ref, read_photos(ref.source), request)
     name, *subsets = ref.source.split("/", 1)
     source = _load_built_in(name, DataRequest(request.data_dir, tuple(subsets)))
-    for _, message in source.unavailable:
-        raise DataUnavailable(message)  # Every subset's captions are drawn for every row.
+    if source.unavailable:  # Every row draws its false captions from all of the subsets.
+        raise DataUnavailable(source.unavailable[0][1])
     benchmark = retrieval_benchmark(ref, photos_of(source), request, _DECLARED[name].may_be_true)
-    (subset,) = benchmark.subsets
-    is_sample = subset.is_sample or any(part.is_sample for part in source.subsets)
-    return replace(
-        benchmark,
-        subsets=(replace(subset, is_sample=is_sample),),
-        default_demos=source.default_demos,
-    )
+    if any(part.is_sample for part in source.subsets):
+        benchmark = replace(benchmark, subsets=(replace(benchmark.subsets[0], is_sample=True),))
+    return replace(benchmark, default_demos=source.default_demos)
 
 
 def _wanted(benchmark: str, known: Collection[str], request: DataRequest) -> list[str]:
@@ -177,12 +202,7 @@ def _wanted(benchmark: str, known: Collection[str], request: DataRequest) -> lis
 def _under_protocol(subset: Subset, request: DataRequest, keep_repeats: bool = False) -> Subset:
     if request.protocol == "paper":
         return subset
-    examples = [
-        replace(example, captions=tuple(" ".join(caption.split()) for caption in example.captions))
-        if keep_repeats
-        else standardise(example)
-        for example in subset.examples
-    ]
+    examples = [standardise(example, keep_repeats) for example in subset.examples]
     kept = tuple(example for example in examples if contests(example.shape, "both"))
     if examples and not kept:
         example = examples[0]

@@ -2,7 +2,13 @@
 
 from pytest_vlmcomp.sources.annotations import AnnotationFile
 from pytest_vlmcomp.sources.archives import ImageFolder
-from pytest_vlmcomp.sources.declaration import Declaration, Layout, Route, SubsetRequest, advice
+from pytest_vlmcomp.sources.declaration import (
+    Declaration,
+    Source,
+    SubsetRequest,
+    advice,
+    plain_reader,
+)
 from pytest_vlmcomp.sources.parquet import HubCopy
 
 REPO, REVISION = "stanfordnlp/colorswap", "main"  # No commit of it is known.
@@ -12,12 +18,12 @@ _ADVICE = (
 )
 
 
-def _route(asked: SubsetRequest) -> Route:
+def _sources(asked: SubsetRequest) -> list[Source]:
     copy = HubCopy(REPO, REVISION, ("image_1", "image_2"), asked.rows)
-    layout = Layout.of(copy.image_columns, ["caption_1", "caption_2"], ["image_source"], "id")
+    read = plain_reader(copy.image_columns, ["caption_1", "caption_2"], ["image_source"], "id")
     if asked.own(file := AnnotationFile(("colorswap/test.json",))):
-        return asked.route(file, [ImageFolder(("colorswap",), "colorswap")], layout, _ADVICE)
-    return asked.parquet_route(copy, layout, _ADVICE)
+        return asked.from_files(file, [ImageFolder(("colorswap",), "colorswap")], read)
+    return asked.from_parquet(copy, read)
 
 
-BENCHMARK = Declaration({"pairs": 300}, _route)
+BENCHMARK = Declaration({"pairs": 300}, _sources, _ADVICE)

@@ -6,14 +6,13 @@ from pydantic import BaseModel, Field
 
 from pytest_vlmcomp.examples.example import Subset
 from pytest_vlmcomp.examples.measure import Measure
-from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImageName, listed
+from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, ImageName, listed
 from pytest_vlmcomp.sources.archives import VAL2017, ImageFolder
-from pytest_vlmcomp.sources.declaration import Declaration, Find, Layout, Route, SubsetRequest
-from pytest_vlmcomp.sources.downloads import from_url
+from pytest_vlmcomp.sources.declaration import Declaration, Source, SubsetRequest
 
 VOC_URL = "https://thor.robots.ox.ac.uk/pascal/VOC/voc2007/VOCtest_06-Nov-2007.tar"
 VOC_MD5 = "b6e924de25625d8de591ea690078ad9f"  # Both as torchvision has them.
-_VOC = ImageFolder((), "voc2007/JPEGImages", from_url(VOC_URL, VOC_MD5), kind="tar")
+_VOC = ImageFolder((), "voc2007/JPEGImages", VOC_URL, kind="tar", checksum=VOC_MD5)
 SUBSETS = {"coco": ("COCO_val", VAL2017), "voc": ("VOC2007", _VOC)}
 _ADVICE = (
     "Get NegBench's *_mcq_llama3.1_rephrased.csv files from https://drive.google.com/drive/folders/"
@@ -32,22 +31,22 @@ class _Entry(BaseModel):
     correct_answer_template: Literal["positive", "negative", "hybrid"]
 
 
-def _route(asked: SubsetRequest) -> Route:
+def _sources(asked: SubsetRequest) -> list[Source]:
     stem, images = SUBSETS[asked.subset]
     file = AnnotationFile((f"negbench/{stem}_mcq_llama3.1_rephrased.csv",))
     own = ImageFolder((f"negbench/{images.path.name}", "negbench/images"), "negbench/images")
-    return asked.route(file, [own, images], Layout(listed(_Entry), _build), _ADVICE)
+    return asked.from_files(file, [own, images], _read)
 
 
-def _build(asked: SubsetRequest, entries: Entries[_Entry], find: Find) -> Subset:
+def _read(asked: SubsetRequest, document: object) -> Subset:
     examples, name = [], asked.subset
-    for key, e in entries:
-        captions = [e.caption_0, e.caption_1, e.caption_2, e.caption_3]
-        captions.insert(0, captions.pop(e.correct_answer))
-        tags = (e.correct_answer_template,)
-        examples.append(asked.example(key, [find(e.image_path)], captions, tags=tags))
+    for key, entry in listed(_Entry, document).items():
+        captions = [entry.caption_0, entry.caption_1, entry.caption_2, entry.caption_3]
+        captions.insert(0, captions.pop(entry.correct_answer))
+        tags = (entry.correct_answer_template,)
+        examples.append(asked.example(key, [entry.image_path], captions, tags=tags))
     parts = (Measure(f"{name}_{tag}", tag=tag) for tag in ("positive", "negative", "hybrid"))
     return Subset(name, tuple(examples), measures=(Measure(name), *parts))
 
 
-BENCHMARK = Declaration({"coco": 5914, "voc": 5031}, _route, demos="drawn")
+BENCHMARK = Declaration({"coco": 5914, "voc": 5031}, _sources, _ADVICE, demos="drawn")

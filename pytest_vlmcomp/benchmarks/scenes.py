@@ -8,7 +8,7 @@ from dataclasses import replace
 from pytest_vlmcomp.benchmarks.shapes import drawn_examples, picture_of, shows_all_named
 from pytest_vlmcomp.examples.example import Subset
 from pytest_vlmcomp.examples.scenes import SIDE, describe, figures_of
-from pytest_vlmcomp.sources.declaration import Declaration, Route, SubsetRequest
+from pytest_vlmcomp.sources.declaration import Declaration, Source, SubsetRequest
 
 SIZES = {"objects": 240, "attributes": 600, "relations": 600}
 # An odd number of them, so that each gets both horizontal and vertical relations.
@@ -21,16 +21,16 @@ def _subset(asked: SubsetRequest) -> Subset:
         # Four rows in a run ask about the same objects, and they share a size.
         width, height = CANVASES[position // 4 % len(CANVASES)]
         figures = [
-            replace(figure, x=figure.x * width // SIDE, y=figure.y * height // SIDE)
+            figure._replace(x=figure.x * width // SIDE, y=figure.y * height // SIDE)
             for figure in figures_of(row.images[0].location)
         ]
         picture = picture_of(f"{width}x{height}:{describe(figures)}")
-        examples.append(asked.example(row.id, [picture], row.captions, tags=row.tags))
+        examples.append(replace(row, benchmark=asked.benchmark, images=(picture,)))
     return Subset(asked.subset, tuple(examples))
 
 
-def _route(asked: SubsetRequest) -> Route:
-    return Route.built_in(lambda: _subset(asked))
+def _sources(asked: SubsetRequest) -> list[Source]:
+    return [Source("built in", True, lambda: _subset(asked))]
 
 
-BENCHMARK = Declaration(SIZES, _route, demos="drawn", may_be_true=shows_all_named)
+BENCHMARK = Declaration(SIZES, _sources, demos="drawn", may_be_true=shows_all_named)

@@ -5,18 +5,17 @@ only the captions can beat chance.
 """
 
 import itertools
-import random
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Iterable, Iterator, Sequence
+from random import Random
+from typing import NamedTuple
 
 from pytest_vlmcomp.examples.example import Example, Subset
 from pytest_vlmcomp.examples.picture import SCENE_SCHEME, Picture
 from pytest_vlmcomp.examples.sampling import shuffled
 from pytest_vlmcomp.examples.scenes import SHAPES, SIDE, Figure, describe
 from pytest_vlmcomp.files.storage import digest_of
-from pytest_vlmcomp.sources.declaration import Declaration, Route, SubsetRequest
+from pytest_vlmcomp.sources.declaration import Declaration, Source, SubsetRequest
 
 NAME = "shapes"
 SIZES = {"objects": 240, "attributes": 240, "relations": 240, "pairs": 200}
@@ -25,13 +24,11 @@ _COLOURS = ("red", "green", "blue", "yellow", "purple", "orange")
 # Colours that the benchmark never uses, so no demonstration holds one of its answers.
 _DEMONSTRATION_COLOURS = ("black", "pink", "brown")
 
-_Axis = Literal["horizontal", "vertical"]
-_AXES: tuple[_Axis, ...] = ("horizontal", "vertical")
+_AXES = ("horizontal", "vertical")
 _RELATIONS = {"horizontal": ("to the left of", "to the right of"), "vertical": ("above", "below")}
 
 
-@dataclass(frozen=True, slots=True)
-class _Object:
+class _Object(NamedTuple):
     colour: str
     shape: str
 
@@ -39,8 +36,7 @@ class _Object:
         return f"{'an' if self.colour[0] in 'aeiou' else 'a'} {self.colour} {self.shape}"
 
 
-@dataclass(frozen=True, slots=True)
-class _ScenePair:
+class _ScenePair(NamedTuple):
     """Two scenes. In each wording, caption k is true of scene k and false of the other."""
 
     scenes: tuple[Picture, Picture]
@@ -48,11 +44,13 @@ class _ScenePair:
     tag: str
 
 
-_Entry = tuple[tuple[Picture, ...], tuple[str, ...], tuple[str, ...]]
+_Row = tuple[tuple[Picture, ...], tuple[str, ...], tuple[str, ...]]
+"""Images, captions and tags."""
 
 
-def _route(asked: SubsetRequest) -> Route:
-    return Route.built_in(lambda: Subset(asked.subset, drawn_examples(asked.subset, asked.rows)))
+def _sources(asked: SubsetRequest) -> list[Source]:
+    name = asked.subset
+    return [Source("built in", True, lambda: Subset(name, drawn_examples(name, asked.rows)))]
 
 
 def shows_all_named(picture: Picture, caption: str) -> bool:
@@ -62,16 +60,15 @@ def shows_all_named(picture: Picture, caption: str) -> bool:
 
 
 BENCHMARK = Declaration(
-    SIZES, _route, runs_by_default=True, demos="drawn", may_be_true=shows_all_named
+    SIZES, _sources, runs_by_default=True, demos="drawn", may_be_true=shows_all_named
 )
 
 
 def demonstration_examples() -> tuple[Example, ...]:
     """Eight one-image scenes that are not in the benchmark, with the kinds taking turns."""
     kinds = [
-        shuffled(rows(random.Random(name), _DEMONSTRATION_COLOURS), random.Random(0))
-        for name, rows in _ROWS.items()
-        if name != "pairs"
+        shuffled(_rows(subset, _DEMONSTRATION_COLOURS), Random(0))
+        for subset in ("attributes", "objects", "relations")
     ]
     rows = itertools.chain.from_iterable(zip(*kinds, strict=False))
     one_per_scene = {row[0]: row for row in rows}
@@ -79,18 +76,17 @@ def demonstration_examples() -> tuple[Example, ...]:
 
 
 def drawn_examples(subset: str, count: int) -> tuple[Example, ...]:
-    rows = _ROWS[subset](random.Random(subset), _COLOURS)
-    return _examples(subset, list(itertools.islice(rows, count)))
+    return _examples(subset, itertools.islice(_rows(subset, _COLOURS), count))
 
 
-def _examples(subset: str, rows: Sequence[_Entry]) -> tuple[Example, ...]:
+def _examples(subset: str, rows: Iterable[_Row]) -> tuple[Example, ...]:
     return tuple(
         Example(NAME, subset, str(position), images, captions, tags=tags)
         for position, (images, captions, tags) in enumerate(rows)
     )
 
 
-def _object_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Entry]:
+def _object_rows(generator: Random, colours: Sequence[str]) -> Iterator[_Row]:
     for _, colour, shape in itertools.product(range(2), colours, SHAPES):
         thing = _Object(colour, shape)
         others = shuffled((other for other in SHAPES if other != shape), generator)
@@ -101,48 +97,32 @@ def _object_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_
                 yield (scene,), (str(thing), str(_Object(colour, wrong))), ()
 
 
-def _attribute_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Entry]:
-    for first, second in _object_pairs(generator, colours):
-        yield from _one_scene_rows(_colours_swapped(first, second, generator))
-
-
-def _relation_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Entry]:
-    for (first, second), axis in zip(_object_pairs(generator, colours), itertools.cycle(_AXES)):
-        yield from _one_scene_rows(_places_swapped(first, second, axis, generator))
-
-
-def _pair_rows(generator: random.Random, colours: Sequence[str]) -> Iterator[_Entry]:
-    for index, (first, second) in enumerate(_object_pairs(generator, colours)):
-        both = (
-            _colours_swapped(first, second, generator),
-            _places_swapped(first, second, _AXES[index % 2], generator),
-        )
-        for pair in both:
-            yield pair.scenes, shuffled(pair.wordings, generator)[0], (pair.tag,)
-
-
-def _one_scene_rows(pair: _ScenePair) -> Iterator[_Entry]:
-    for k, scene in enumerate(pair.scenes):
-        for wording in pair.wordings:
-            yield (scene,), (wording[k], wording[1 - k]), (pair.tag,)
-
-
-def _object_pairs(
-    generator: random.Random, colours: Sequence[str]
-) -> Iterator[tuple[_Object, _Object]]:
-    """Two objects that differ in both colour and shape."""
+def _rows(subset: str, colours: Sequence[str]) -> Iterator[_Row]:
+    generator = Random(subset)
+    if subset == "objects":
+        yield from _object_rows(generator, colours)
+        return
     choices = itertools.product(
         itertools.combinations(colours, 2), itertools.combinations(SHAPES, 2)
     )
-    for two_colours, two_shapes in shuffled(choices, generator):
-        first, second = map(
-            _Object, shuffled(two_colours, generator), shuffled(two_shapes, generator)
-        )
-        yield first, second
+    for choice, axis in zip(shuffled(choices, generator), itertools.cycle(_AXES)):
+        # Two objects that differ in both colour and shape.
+        first, second = map(_Object, *(shuffled(two, generator) for two in choice))
+        pairs = []
+        if subset in ("attributes", "pairs"):
+            pairs.append(_colours_swapped(first, second, generator))
+        if subset in ("relations", "pairs"):
+            pairs.append(_places_swapped(first, second, axis, generator))
+        for pair in pairs:
+            if subset == "pairs":
+                yield pair.scenes, shuffled(pair.wordings, generator)[0], (pair.tag,)
+                continue
+            for k, wording in itertools.product((0, 1), pair.wordings):
+                yield (pair.scenes[k],), (wording[k], wording[1 - k]), (pair.tag,)
 
 
-def _colours_swapped(first: _Object, second: _Object, generator: random.Random) -> _ScenePair:
-    third, fourth = replace(first, colour=second.colour), replace(second, colour=first.colour)
+def _colours_swapped(first: _Object, second: _Object, generator: Random) -> _ScenePair:
+    third, fourth = _Object(second.colour, first.shape), _Object(first.colour, second.shape)
     axis = shuffled(_AXES, generator)[0]
     scenes = (_scene(first, second, axis, generator), _scene(third, fourth, axis, generator))
     wordings = (
@@ -152,9 +132,7 @@ def _colours_swapped(first: _Object, second: _Object, generator: random.Random) 
     return _ScenePair(scenes, wordings, "colour")
 
 
-def _places_swapped(
-    first: _Object, second: _Object, axis: _Axis, generator: random.Random
-) -> _ScenePair:
+def _places_swapped(first: _Object, second: _Object, axis: str, generator: Random) -> _ScenePair:
     before, after = _RELATIONS[axis]
     scenes = (_scene(first, second, axis, generator), _scene(second, first, axis, generator))
     wordings = (
@@ -164,14 +142,14 @@ def _places_swapped(
     return _ScenePair(scenes, wordings, axis)
 
 
-def _scene(first: _Object, second: _Object, axis: _Axis, generator: random.Random) -> Picture:
+def _scene(first: _Object, second: _Object, axis: str, generator: Random) -> Picture:
     """The first object is left of, or above, the second, and level with it the other way."""
     across = _near(SIDE // 2, 40, generator)
     figures = []
     for thing, centre in ((first, SIDE // 4), (second, 3 * SIDE // 4)):
         along = _near(centre, 5, generator)
         x, y = (along, across) if axis == "horizontal" else (across, along)
-        figures.append(Figure(thing.colour, thing.shape, x, y, _near(78, 7, generator)))
+        figures.append(Figure(*thing, x, y, _near(78, 7, generator)))
     return picture_of(describe(figures))
 
 
@@ -179,13 +157,5 @@ def picture_of(description: str) -> Picture:
     return Picture(f"scene-{digest_of(description)[:12]}", SCENE_SCHEME + description)
 
 
-def _near(value: int, spread: int, generator: random.Random) -> int:
+def _near(value: int, spread: int, generator: Random) -> int:
     return value + round((2 * generator.random() - 1) * spread)
-
-
-_ROWS = {
-    "attributes": _attribute_rows,
-    "objects": _object_rows,
-    "relations": _relation_rows,
-    "pairs": _pair_rows,
-}

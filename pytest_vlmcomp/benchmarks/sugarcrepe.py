@@ -2,7 +2,13 @@
 
 from pytest_vlmcomp.sources.annotations import on_github
 from pytest_vlmcomp.sources.archives import VAL2017
-from pytest_vlmcomp.sources.declaration import Declaration, Layout, Route, SubsetRequest, advice
+from pytest_vlmcomp.sources.declaration import (
+    Declaration,
+    Source,
+    SubsetRequest,
+    advice,
+    plain_reader,
+)
 
 SIZES = {
     "add_obj": 2062,
@@ -26,11 +32,11 @@ SHA256 = {
 }
 
 
-def _route(asked: SubsetRequest) -> Route:
-    file = on_github(REPO, COMMIT, f"sugarcrepe/{asked.subset}.json", SHA256[asked.subset])
-    layout = Layout.of(["filename"], ["caption", "negative_caption"], ids="keys")
-    by_hand = advice("sugarcrepe", "SugarCrepe's <subset>.json files and COCO's val2017/")
-    return asked.route(file, [VAL2017], layout, by_hand)
+def _sources(asked: SubsetRequest) -> list[Source]:
+    file = on_github(REPO, COMMIT, f"sugarcrepe/{asked.subset}.json", sha256=SHA256[asked.subset])
+    read = plain_reader(["filename"], ["caption", "negative_caption"], ids="keys")
+    return asked.from_files(file, [VAL2017], read)
 
 
-BENCHMARK = Declaration(SIZES, _route, runs_by_default=True)
+_ADVICE = advice("sugarcrepe", "SugarCrepe's <subset>.json files and COCO's val2017/")
+BENCHMARK = Declaration(SIZES, _sources, _ADVICE, runs_by_default=True)

@@ -1,13 +1,17 @@
 """SugarCrepe++ (Dumpala et al. 2024): two true captions must each beat one hard negative."""
 
-from dataclasses import replace
-
 from pytest_vlmcomp.sources.annotations import on_github
 from pytest_vlmcomp.sources.archives import VAL2017
-from pytest_vlmcomp.sources.declaration import Declaration, Layout, Route, SubsetRequest, advice
+from pytest_vlmcomp.sources.declaration import (
+    Declaration,
+    Source,
+    SubsetRequest,
+    advice,
+    plain_reader,
+)
 
 REPO, COMMIT = "Sri-Harsha/scpp", "c083bbf039a5ca215acaf25e7ee736d2ea6f3864"
-# The Git object ids are second-hand, so only a user's file is checked against them.
+# Each subset's rows, and its file's Git object id.
 FILES = {
     "replace_att": (788, "be89e623f6fd54d015f6a437ba9a34ffa39cc465"),
     "replace_obj": (1652, "3b62823c003659737a68c3d78cfe721c57b44f5f"),
@@ -17,14 +21,14 @@ FILES = {
 }
 
 
-def _route(asked: SubsetRequest) -> Route:
-    file = on_github(REPO, COMMIT, f"sugarcrepe_pp/{asked.subset}.json")
+def _sources(asked: SubsetRequest) -> list[Source]:
+    name, git_id = f"sugarcrepe_pp/{asked.subset}.json", FILES[asked.subset][1]
+    file = on_github(REPO, COMMIT, name, reported_checksum=git_id)
     captions = ["caption", "caption2", "negative_caption"]
-    layout = Layout.of(["filename"], captions, ids="id", true_captions=2)
-    by_hand = advice("sugarcrepe_pp", "<subset>.json") + " Photos go in DIR/sugarcrepe/val2017/."
-    return asked.route(replace(file, checksum=FILES[asked.subset][1]), [VAL2017], layout, by_hand)
+    read = plain_reader(["filename"], captions, ids="id", true_captions=2)
+    return asked.from_files(file, [VAL2017], read)
 
 
-BENCHMARK = Declaration(
-    {name: rows for name, (rows, _) in FILES.items()}, _route, keeps_repeated_captions=True
-)
+_SIZES = {name: rows for name, (rows, _) in FILES.items()}
+_ADVICE = advice("sugarcrepe_pp", "<subset>.json") + " Photos go in DIR/sugarcrepe/val2017/."
+BENCHMARK = Declaration(_SIZES, _sources, _ADVICE, keeps_repeated_captions=True)

@@ -7,17 +7,10 @@ from pydantic import BaseModel, Field
 
 from pytest_vlmcomp.examples.example import Subset
 from pytest_vlmcomp.examples.measure import Measure
-from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImageName, listed
+from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, ImageName, listed
 from pytest_vlmcomp.sources.archives import VAL2017, ImageFolder
-from pytest_vlmcomp.sources.declaration import (
-    Declaration,
-    Find,
-    Layout,
-    Route,
-    SubsetRequest,
-    advice,
-)
-from pytest_vlmcomp.sources.downloads import from_drive
+from pytest_vlmcomp.sources.declaration import Declaration, Source, SubsetRequest, advice
+from pytest_vlmcomp.sources.downloads import DRIVE_URL
 
 ARCHIVES = {
     "controlled_images": "19KGYVQjrV3syb00GgcavB2nZTW5NXX0H",
@@ -25,7 +18,7 @@ ARCHIVES = {
     "vg_images": "1idW7Buoz7fQm4-670n-oERw9U-2JLJvE",
 }
 _A, _B, _VG = (
-    ImageFolder((f"whatsup/{name}",), f"whatsup/{name}", from_drive(drive_id), kind="tar")
+    ImageFolder((f"whatsup/{name}",), f"whatsup/{name}", DRIVE_URL.format(drive_id), kind="tar")
     for name, drive_id in ARCHIVES.items()
 )
 _COCO = replace(VAL2017, own=("whatsup/val2017", *VAL2017.own))
@@ -50,31 +43,35 @@ class _Entry(BaseModel):
         return objects, f"{objects} {'across' if parts[1:2] in (['left'], ['right']) else 'along'}"
 
 
-def _route(asked: SubsetRequest) -> Route:
+def _sources(asked: SubsetRequest) -> list[Source]:
     _, name, drive_id, images = SUBSETS[asked.subset]
-    file = AnnotationFile((f"whatsup/{name}",), from_drive(drive_id), "the authors' Drive files")
-    by_hand = advice("whatsup", "What's Up's JSON files and their image folders")
-    if images in (_A, _B):
-        return asked.route(file, [images], Layout(listed(_Entry), _controlled), by_hand)
-    natural = Layout(listed(tuple[int, Caption, Caption]), _natural)
-    return asked.route(file, [images], natural, by_hand)
+    url = DRIVE_URL.format(drive_id)
+    file = AnnotationFile((f"whatsup/{name}",), url, "the authors' Drive files")
+    return asked.from_files(file, [images], _read_staged if images in (_A, _B) else _read_natural)
 
 
-def _controlled(asked: SubsetRequest, entries: Entries[_Entry], find: Find) -> Subset:
-    sizes, examples = Counter(key for _, e in entries for key in e.bundles()), []
-    for key, e in entries:
+def _read_staged(asked: SubsetRequest, document: object) -> Subset:
+    entries = listed(_Entry, document)
+    sizes = Counter(bundle for entry in entries.values() for bundle in entry.bundles())
+    examples, name = [], asked.subset
+    for key, entry in entries.items():
         # Part of a set or a pair would be easier than the whole, so it is in neither measure.
-        whole = tuple(b if sizes[b] == n else "" for b, n in zip(e.bundles(), (4, 2), strict=True))
-        examples.append(asked.example(key, [find(e.image_path)], e.caption_options, bundles=whole))
-    name = asked.subset
+        set_, pair = entry.bundles()
+        full = (set_ if sizes[set_] == 4 else "", pair if sizes[pair] == 2 else "")
+        examples.append(asked.example(key, [entry.image_path], entry.caption_options, bundles=full))
     measures = Measure(name), Measure(f"{name}_pair", bundle=1), Measure(f"{name}_set", bundle=0)
     return Subset(name, tuple(examples), measures=measures)
 
 
-def _natural(asked: SubsetRequest, entries: Entries[tuple[int, str, str]], find: Find) -> Subset:
+def _read_natural(asked: SubsetRequest, document: object) -> Subset:
     digits = 12 if asked.subset.startswith("coco") else 1
-    examples = (asked.example(key, [find(f"{e[0]:0{digits}}.jpg")], e[1:]) for key, e in entries)
+    examples = (
+        asked.example(key, [f"{photo:0{digits}}.jpg"], captions)
+        for key, (photo, *captions) in listed(tuple[int, Caption, Caption], document).items()
+    )
     return Subset(asked.subset, tuple(examples))
 
 
-BENCHMARK = Declaration({name: one[0] for name, one in SUBSETS.items()}, _route, demos="drawn")
+_SIZES = {name: rows for name, (rows, *_) in SUBSETS.items()}
+_ADVICE = advice("whatsup", "What's Up's JSON files and their image folders")
+BENCHMARK = Declaration(_SIZES, _sources, _ADVICE, demos="drawn")

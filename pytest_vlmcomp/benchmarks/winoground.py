@@ -3,10 +3,10 @@
 from pydantic import BaseModel
 
 from pytest_vlmcomp.examples.example import Subset
-from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImagePath, listed
+from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, ImagePath, listed
 from pytest_vlmcomp.sources.archives import ImageFolder
-from pytest_vlmcomp.sources.declaration import Declaration, Find, Layout, Route, SubsetRequest
-from pytest_vlmcomp.sources.hub import from_hub
+from pytest_vlmcomp.sources.declaration import Declaration, Source, SubsetRequest
+from pytest_vlmcomp.sources.downloads import HUB_URL
 from pytest_vlmcomp.sources.parquet import HubCopy
 from pytest_vlmcomp.wording import counted
 
@@ -37,23 +37,22 @@ class _Entry(BaseModel):
         return tuple(dict.fromkeys(tag.strip() for tag in tags if tag.strip()))
 
 
-def _route(asked: SubsetRequest) -> Route:
+def _sources(asked: SubsetRequest) -> list[Source]:
     copy = HubCopy(REPO, REVISION, ("image_0", "image_1"), asked.rows)
+    data = HUB_URL.format(REPO, REVISION, "data")
     names = ("winoground/examples.jsonl", "winoground/data/examples.jsonl")
-    download = from_hub(REPO, REVISION, "data/examples.jsonl")
-    file = AnnotationFile(names, download, copy.label, REVISION)
+    file = AnnotationFile(names, f"{data}/examples.jsonl", copy.label, REVISION)
     own, cached = ("winoground/images", "winoground/data/images"), f"winoground/{REVISION}/images"
-    archive = from_hub(REPO, REVISION, "data/images.zip")
-    images = ImageFolder(own, cached, archive, 2 * asked.rows, suffix=".png")
-    return asked.route(file, [images], Layout(listed(_Entry), _build), _ADVICE, [copy])
+    images = ImageFolder(own, cached, f"{data}/images.zip", 2 * asked.rows, suffix=".png")
+    return asked.from_files(file, [images], _read, [copy])
 
 
-def _build(asked: SubsetRequest, entries: Entries[_Entry], find: Find) -> Subset:
-    examples = []
-    for key, e in entries:
-        images = find(e.image_0), find(e.image_1)
-        examples.append(asked.example(key, images, [e.caption_0, e.caption_1], tags=e.tags()))
+def _read(asked: SubsetRequest, document: object) -> Subset:
+    examples = (
+        asked.example(key, [e.image_0, e.image_1], [e.caption_0, e.caption_1], tags=e.tags())
+        for key, e in listed(_Entry, document).items()
+    )
     return Subset(asked.subset, tuple(examples))
 
 
-BENCHMARK = Declaration(SIZES, _route, runs_by_default=True, may_republish=False)
+BENCHMARK = Declaration(SIZES, _sources, _ADVICE, runs_by_default=True, may_republish=False)

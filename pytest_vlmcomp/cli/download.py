@@ -26,7 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_data_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--vlm-data",
-        "--data",
         dest="data",
         type=lambda text: Path(text).expanduser(),
         default=os.environ.get("VLMCOMP_DATA") or None,

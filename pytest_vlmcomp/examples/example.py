@@ -115,10 +115,10 @@ def words_of(caption: str) -> list[str]:
     return _PUNCTUATION.sub(" ", caption.casefold()).split()
 
 
-def standardise(example: Example) -> Example:
+def standardise(example: Example, keep_repeats: bool = False) -> Example:
     """Collapse white space, and drop false captions that have a true one's words in its order."""
     captions = [" ".join(caption.split()) for caption in example.captions]
     owned = example.true_captions + len(example.images) - 1
-    true_words = [words_of(caption) for caption in captions[:owned]]
+    true_words = [] if keep_repeats else [words_of(caption) for caption in captions[:owned]]
     kept = (*captions[:owned], *(c for c in captions[owned:] if words_of(c) not in true_words))
     return example if kept == example.captions else replace(example, captions=kept)

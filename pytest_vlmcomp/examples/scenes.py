@@ -5,7 +5,7 @@ The picture is a square, unless the description starts with a size, as in `768x3
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
@@ -54,8 +54,7 @@ _OUTLINES = {
 SHAPES = tuple(_OUTLINES)
 
 
-@dataclass(frozen=True, slots=True)
-class Figure:
+class Figure(NamedTuple):
     colour: str
     shape: str
     x: int
@@ -64,7 +63,7 @@ class Figure:
 
 
 def describe(figures: Iterable[Figure]) -> str:
-    return ";".join(f"{f.colour} {f.shape} {f.x} {f.y} {f.radius}" for f in figures)
+    return ";".join(" ".join(map(str, figure)) for figure in figures)
 
 
 def figures_of(description: str) -> list[Figure]:
@@ -84,13 +83,10 @@ def draw(description: str) -> Image.Image:
     # Pillow does not smooth the edges of polygons, so draw large and scale down.
     canvas = Image.new("RGB", (width * _OVERSAMPLING, height * _OVERSAMPLING), "white")
     pen = ImageDraw.Draw(canvas)
-    for figure in figures_of(description):
+    for colour, shape, cx, cy, radius in figures_of(description):
         points = [
-            (
-                round((figure.x + x * figure.radius) * _OVERSAMPLING),
-                round((figure.y + y * figure.radius) * _OVERSAMPLING),
-            )
-            for x, y in _OUTLINES[figure.shape]
+            (round((cx + x * radius) * _OVERSAMPLING), round((cy + y * radius) * _OVERSAMPLING))
+            for x, y in _OUTLINES[shape]
         ]
-        pen.polygon(points, fill=_COLOURS[figure.colour])
+        pen.polygon(points, fill=_COLOURS[colour])
     return canvas.reduce(_OVERSAMPLING)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -92,11 +93,9 @@ def parse_json(path: Path, text: str, line: int | None = None) -> object:
     where = f"{path}, line {line}" if line else str(path)
 
     def without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
-        found: dict[str, object] = {}
-        for key, value in pairs:
-            if key in found:
-                raise UsageError(f"{where}: the key {key!r} is repeated in one object. Keep one.")
-            found[key] = value
+        if len(found := dict(pairs)) < len(pairs):
+            [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+            raise UsageError(f"{where}: the key {key!r} is repeated in one object. Keep one.")
         return found
 
     try:

@@ -2,12 +2,12 @@
 
 import re
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, RootModel, ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
@@ -15,11 +15,6 @@ from pytest_vlmcomp.errors import UsageError, unknown_name
 MAX_BYTES = 1_000_000
 
 M = TypeVar("M", bound=BaseModel)
-
-_HINTS = {
-    r"'\t'": " YAML allows no tab here. Use spaces.",
-    "mapping values are not allowed": " Check the indentation, and quote text that has a colon.",
-}
 
 
 class _Loader(yaml.SafeLoader):
@@ -55,7 +50,7 @@ def read_yaml(path: Path, schema: type[M]) -> M:
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:
-        raise UsageError(_syntax_message(path, error)) from error
+        raise UsageError(f"{_at(path, error.problem_mark)}: {_syntax(path, error)}") from error
     except yaml.reader.ReaderError as error:
         raise UsageError(f"{path} is not plain text ({error.reason}). Save it as UTF-8.") from error
     except (ValueError, LookupError, AttributeError, RecursionError) as error:  # As for `!!int x`.
@@ -70,14 +65,17 @@ def _at(path: Path, mark: Any) -> str:
     return f"{path}, line {mark.line + 1}" if mark else str(path)
 
 
-def _syntax_message(path: Path, error: yaml.MarkedYAMLError) -> str:
-    problem = error.problem or "not valid YAML"
-    hint = next((hint for words, hint in _HINTS.items() if words in problem), "")
-    if ":\u00a0".encode() in path.read_bytes():  # Text pasted from a web page has these.
-        hint = " A no-break space follows a ':' in this file. Type a plain space."
+def _syntax(path: Path, error: yaml.MarkedYAMLError) -> str:
+    problem = f"{error.problem}."
     if error.context and error.context_mark:
         problem = f"{error.context} from line {error.context_mark.line + 1}, {problem}"
-    return f"{_at(path, error.problem_mark)}: {problem}.{hint}"
+    if ":\u00a0".encode() in path.read_bytes():  # Text pasted from a web page has these.
+        return f"{problem} A no-break space follows a ':' in this file. Type a plain space."
+    if r"'\t'" in problem:
+        return f"{problem} YAML allows no tab here. Use spaces."
+    if "mapping values are not allowed" in problem:
+        return f"{problem} Check the indentation, and quote text that has a colon."
+    return problem
 
 
 def _explain(
@@ -92,8 +90,10 @@ def _explain(
     steps, node = _follow(root, error["loc"])
     where = _at(path, node and node.start_mark)
     if error["type"] == "extra_forbidden":
-        *parents, key = error["loc"]
-        return f"{where}: {unknown_name('key', str(key), _keys_under(schema, parents))}"
+        top = schema.model_json_schema()
+        models = top["$defs"].values() if len(error["loc"]) > 1 else [top]
+        known = [key for model in models for key in model.get("properties", ())]
+        return f"{where}: {unknown_name('key', str(error['loc'][-1]), known)}"
     if error["type"] == "missing":
         return f"{where}: the key {error['loc'][-1]!r} is missing."
     keys = ".".join(step for step in steps if isinstance(step, str))
@@ -130,26 +130,3 @@ def _follow(
                     steps.append(str(step))
                     break
     return steps, pointed
-
-
-def _keys_under(schema: type[BaseModel], location: Sequence[int | str]) -> list[str]:
-    models = list(_models_in(schema))
-    for step in location:
-        models = [
-            nested
-            for model in models
-            for name, field in model.model_fields.items()
-            if step == (field.alias or name)
-            for nested in _models_in(field.annotation)
-        ] or models
-    return [field.alias or name for model in models for name, field in model.model_fields.items()]
-
-
-def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
-    if arguments := get_args(annotation):
-        for argument in arguments:
-            yield from _models_in(argument)
-    elif isinstance(annotation, type) and issubclass(annotation, RootModel):
-        yield from _models_in(annotation.model_fields["root"].annotation)
-    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation

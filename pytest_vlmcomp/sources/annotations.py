@@ -1,23 +1,17 @@
-"""A benchmark's annotation file, the user's own or a downloaded one, and the entries in it."""
+"""A benchmark's annotation file, and checking the entries in it. Faults raise ValueError."""
 
 import io
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, StringConstraints, TypeAdapter, ValidationError
 
-from pytest_vlmcomp.errors import DataUnavailable, UsageError
 from pytest_vlmcomp.files.text_files import csv_records, json_lines, parse_json, read_text
-from pytest_vlmcomp.sources.downloads import Download, data_home, from_url
+from pytest_vlmcomp.sources.downloads import data_home
 
 T = TypeVar("T")
-Entries = list[tuple[str, T]]
-"""What a file says of each example, after the example's id."""
-Parse = Callable[[object], Entries[T]]
-"""Raises ValueError."""
 
 
 def stays_inside(path: str) -> str:
@@ -36,69 +30,59 @@ Caption = Annotated[str, StringConstraints(pattern=r"\S")]
 @dataclass(frozen=True, slots=True)
 class AnnotationFile:
     own: tuple[str, ...]
-    """Where it may lie in the data folder. There it may hold any number of rows."""
-    download: Download | None = None
+    """Where it may lie in the user's data folder. There it may hold any number of rows."""
+    url: str | None = None
     origin: str = ""
     """Names the download, for people."""
     revision: str = ""
     """Empty if the download is not pinned."""
-    checksum: str | None = None
-    """Of the official file, if one is known."""
+    sha256: str | None = None
+    """A download must have it, and a user's file that has it is official."""
+    reported_checksum: str | None = None
+    """Known only second-hand, so it recognises the official file but refuses no download."""
 
     @property
     def cached(self) -> Path:
         path = Path(self.own[0])
         return data_home() / path.parent / self.revision / path.name
 
-    def read(self, own: Path | None, parse: Parse[T], rows: int) -> Entries[T]:
-        """The user's file if there is one, else a download, which must have all the rows."""
 
-        def complete(path: Path) -> Entries[T]:
-            try:
-                entries = _entries_in(path, self.cached.suffix, parse)
-            except UsageError as error:  # A bad download is not a mistake of the user's.
-                raise ValueError(str(error).removeprefix(str(path)).strip(",. ")) from error
-            require_count(len(entries), rows)
-            return entries
-
-        if own is not None:
-            try:
-                return _entries_in(own, own.suffix, parse)
-            except (OSError, ValueError) as error:
-                raise UsageError(f"Cannot use {own}: {error}.") from error
-        if self.download is None:
-            raise DataUnavailable("Its annotations are not on disk, and cannot be downloaded.")
-        try:
-            return complete(self.download(self.cached, complete))
-        except (OSError, ValueError) as error:
-            raise DataUnavailable(
-                f"Cannot use {self.cached}: {error}. Delete it to download it again."
-            ) from error
-
-
-def on_github(repo: str, commit: str, own: str, sha256: str | None = None) -> AnnotationFile:
+def on_github(repo: str, commit: str, own: str, **checksums: str) -> AnnotationFile:
     """A file in the repository's `data/` folder."""
     url = f"https://raw.githubusercontent.com/{repo}/{commit}/data/{Path(own).name}"
-    return AnnotationFile((own,), from_url(url, sha256), f"{repo}@{commit[:7]}", commit, sha256)
+    return AnnotationFile((own,), url, f"{repo}@{commit[:7]}", commit, **checksums)
 
 
-def keyed(entry: type[T]) -> Parse[T]:
-    """Reads an object whose keys are the ids."""
-    schema = TypeAdapter(dict[str, entry])  # type: ignore[valid-type]
-    return lambda value: list(_validate(schema, value).items())
+def read_document(path: Path) -> object:
+    """The value in a JSON file, or the rows of a JSON Lines or CSV file."""
+    if path.suffix == ".jsonl":
+        return [row for _, row in json_lines(path)]
+    if path.suffix != ".csv":
+        return parse_json(path, read_text(path))
+    records = csv_records(path, io.StringIO(read_text(path)))
+    _, header = next(records, (0, []))
+    if len(set(header)) < len(header):
+        raise ValueError("a column is repeated")
+    rows = []
+    for line, cells in records:
+        if len(cells) != len(header):
+            raise ValueError(f"line {line} has {len(cells)} cells, not {len(header)}")
+        rows.append(dict(zip(header, cells, strict=True)))
+    return rows
 
 
-def listed(entry: type[T]) -> Parse[T]:
-    """Reads a list. An entry that has no `id` goes by its position."""
+def keyed(entry: type[T], document: object) -> dict[str, T]:
+    """The entries of an object whose keys are the ids."""
+    return _validate(TypeAdapter(dict[str, entry]), document)  # type: ignore[valid-type]
 
-    def parse(value: object) -> Entries[T]:
-        entries = _validate(TypeAdapter(list[entry]), value)  # type: ignore[valid-type]
-        ids = [str(getattr(one, "id", position)) for position, one in enumerate(entries)]
-        if len(set(ids)) < len(ids):
-            raise ValueError(f"the id {Counter(ids).most_common(1)[0][0]} is repeated")
-        return list(zip(ids, entries, strict=True))
 
-    return parse
+def listed(entry: type[T], document: object) -> dict[str, T]:
+    """The entries of a list, by id. An entry that has no `id` goes by its position."""
+    entries = _validate(TypeAdapter(list[entry]), document)  # type: ignore[valid-type]
+    ids = [str(getattr(one, "id", position)) for position, one in enumerate(entries)]
+    if len(set(ids)) < len(ids):
+        raise ValueError(f"the id {Counter(ids).most_common(1)[0][0]} is repeated")
+    return dict(zip(ids, entries, strict=True))
 
 
 def require_count(found: int, official: int) -> None:
@@ -106,9 +90,9 @@ def require_count(found: int, official: int) -> None:
         raise ValueError(f"it has {found:,} rows, not {official:,}")
 
 
-def _validate(schema: TypeAdapter[T], value: object) -> T:
+def _validate(schema: TypeAdapter[T], document: object) -> T:
     try:
-        return schema.validate_python(value)
+        return schema.validate_python(document)
     except ValidationError as error:
         first = error.errors()[0]
         place = ", ".join(repr(part) for part in first["loc"])
@@ -116,24 +100,3 @@ def _validate(schema: TypeAdapter[T], value: object) -> T:
         if first["type"] == "string_pattern_mismatch":
             cause = "it is empty"
         raise ValueError(f"row {place}: {cause}" if place else cause) from error
-
-
-def _entries_in(path: Path, suffix: str, parse: Parse[T]) -> Entries[T]:
-    value: object
-    if suffix == ".csv":
-        records = csv_records(path, io.StringIO(read_text(path)))
-        _, header = next(records, (0, []))
-        if len(set(header)) < len(header):
-            raise ValueError("a column is repeated")
-        value = rows = []
-        for line, cells in records:
-            if len(cells) != len(header):
-                raise ValueError(f"line {line} has {len(cells)} cells, not {len(header)}")
-            rows.append(dict(zip(header, cells, strict=True)))
-    elif suffix == ".jsonl":
-        value = [row for _, row in json_lines(path)]
-    else:
-        value = parse_json(path, read_text(path))
-    if entries := parse(value):
-        return entries
-    raise ValueError("it has no rows to score")

@@ -11,14 +11,7 @@ from typing import Any
 
 from pytest_vlmcomp.errors import DataUnavailable
 from pytest_vlmcomp.sources.annotations import stays_inside
-from pytest_vlmcomp.sources.downloads import (
-    Download,
-    announce,
-    data_home,
-    from_url,
-    locked,
-    require_online,
-)
+from pytest_vlmcomp.sources.downloads import announce, data_home, fetched, locked, require_online
 
 # Photos hardly compress, so an archive that swells more than this is something else.
 _MAX_EXPANSION = 20
@@ -29,13 +22,14 @@ _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeEr
 @dataclass(frozen=True, slots=True)
 class ImageFolder:
     own: tuple[str, ...]
-    """Where it may lie in the data folder."""
+    """Where it may lie in the user's data folder."""
     cached: str
-    """Under the cache. Its last part is the folder's name inside the archive."""
-    download: Download | None = None
+    """Where it is unpacked in the cache. The last part is also its name inside the archive."""
+    url: str | None = None
     fewest_images: int = 1
     kind: str = "zip"
     """Or `tar`, compressed or not."""
+    checksum: str | None = None
     suffix: str = ""
     """What the annotations leave off an image's name."""
 
@@ -44,15 +38,17 @@ class ImageFolder:
         return data_home() / self.cached
 
     def unpacked(self) -> Path:
-        if not self.path.is_dir():
-            if self.download is None:
-                raise DataUnavailable(f"The folder {self.path.name}/ cannot be downloaded.")
-            require_online()
-            with locked(self.path):
-                if not self.path.is_dir():
-                    # Unpacking is the download's check, so an archive left behind is unchecked.
-                    (archive := self.path.with_suffix(f".{self.kind}")).unlink(missing_ok=True)
-                    self.download(archive, self._unpack).unlink()
+        if self.path.is_dir():
+            return self.path
+        if self.url is None:
+            raise DataUnavailable(f"The folder {self.path.name}/ cannot be downloaded.")
+        require_online()
+        with locked(self.path):
+            if not self.path.is_dir():
+                target = self.path.with_suffix(f".{self.kind}")
+                with fetched(self.url, target, self.checksum) as archive:
+                    self._unpack(archive)
+                archive.unlink()
         return self.path
 
     def _unpack(self, archive: Path) -> None:
@@ -91,7 +87,6 @@ def _files_in(archive: Path, kind: str) -> Iterator[tuple[str, int, Any]]:
 
 
 COCO_URL = "http://images.cocodataset.org/zips/{}.zip"
-_2017, _2014 = (from_url(COCO_URL.format(split)) for split in ("val2017", "val2014"))
 # The counts are of the photos that SugarCrepe and COCO-Order use.
-VAL2017 = ImageFolder(("sugarcrepe/val2017",), "coco/val2017", _2017, 1560)
-VAL2014 = ImageFolder(("aro/val2014",), "aro/val2014", _2014, 5000)
+VAL2017 = ImageFolder(("sugarcrepe/val2017",), "coco/val2017", COCO_URL.format("val2017"), 1560)
+VAL2014 = ImageFolder(("aro/val2014",), "aro/val2014", COCO_URL.format("val2014"), 5000)

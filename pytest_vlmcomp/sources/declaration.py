@@ -2,31 +2,28 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
-from operator import attrgetter
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import create_model
 
-from pytest_vlmcomp.errors import DataUnavailable
+from pytest_vlmcomp.errors import DataUnavailable, UsageError
 from pytest_vlmcomp.examples.example import DataRequest, Example, Subset
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.sources import annotations
-from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, Entries, ImagePath, Parse
+from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, ImagePath
 from pytest_vlmcomp.sources.archives import ImageFolder
-from pytest_vlmcomp.sources.downloads import has_checksum
+from pytest_vlmcomp.sources.downloads import fetched, has_checksum
 from pytest_vlmcomp.sources.parquet import HubCopy
 
 UNPINNED = ", unpinned"
 """Ends the label of a download whose contents its host can change."""
 
-T = TypeVar("T")
-Find = Callable[..., Picture]
-"""Gives the picture with a file name. Further arguments are other names that its file may have."""
-_Folders = Sequence[ImageFolder]
+Reader = Callable[["SubsetRequest", object], Subset]
+"""Turns a file's contents into examples, or raises ValueError. Their images are located later."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,36 +31,9 @@ class Source:
     """One place that a subset can come from."""
 
     label: str
-    is_on_disk: Callable[[], bool]
-    read: Callable[[], Subset]
+    is_on_disk: bool
+    load: Callable[[], Subset]
     """Downloads what is missing, or raises DataUnavailable."""
-
-
-@dataclass(frozen=True, slots=True)
-class Route:
-    """The places that a subset can come from."""
-
-    sources: tuple[Source, ...]
-    """Best first."""
-    advice: str = ""
-    """How to get the data by hand."""
-
-    @staticmethod
-    def built_in(read: Callable[[], Subset]) -> "Route":
-        return Route((Source("built in", lambda: True, read),))
-
-    def on_disk(self) -> Source | None:
-        return next((source for source in self.sources if source.is_on_disk()), None)
-
-    def read(self) -> Subset:
-        failures: dict[str, None] = {}
-        # Sources on disk go first. Otherwise every run would retry a download that had failed.
-        for source in sorted(self.sources, key=lambda source: not source.is_on_disk()):
-            try:
-                return replace(source.read(), source=source.label)
-            except DataUnavailable as error:
-                failures[str(error)] = None
-        raise DataUnavailable(" ".join([*failures, self.advice]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +42,10 @@ class Declaration:
 
     sizes: Mapping[str, int]
     """The official rows of each subset."""
-    route: Callable[["SubsetRequest"], Route]
+    sources: Callable[["SubsetRequest"], list[Source]]
+    """Best first."""
+    advice: str = ""
+    """How to get the data by hand."""
     runs_by_default: bool = False
     may_republish: bool = True
     """False if its licence keeps its pictures out of a report that is shared."""
@@ -84,58 +57,58 @@ class Declaration:
     """Tells whether another image's caption could fit a picture, where code can know that."""
 
 
-@dataclass(frozen=True)
-class Layout(Generic[T]):
-    """How a file's contents become entries, and those a subset."""
+def advice(name: str, files: str) -> str:
+    return (
+        f"Run `vlmcomp download {name}` with network access, or pass --vlm-data=DIR with {files} "
+        f"in DIR/{name}/."
+    )
 
-    parse: Parse[T]
-    build: Callable[["SubsetRequest", Entries[T], Find], Subset]
 
-    @staticmethod
-    def of(
-        images: Sequence[str],
-        captions: Sequence[str],
-        tags: Sequence[str] = (),
-        ids: Literal["positions", "keys", "id"] = "positions",
-        true_captions: int = 1,
-    ) -> "Layout[tuple[str, ...]]":
-        """For entries that need only their fields named. The true captions come first."""
-        fields: dict[str, Any] = {"id": (int, ...)} if ids == "id" else {}
-        fields |= dict.fromkeys(images, (ImagePath, ...)) | dict.fromkeys(captions, (Caption, ...))
-        fields |= dict.fromkeys(tags, (str | None, None))
-        model = create_model("Entry", **fields)
-        read = (annotations.keyed if ids == "keys" else annotations.listed)(model)
-        cells = attrgetter(*images, *captions, *tags)
-        start, end = len(images), len(images) + len(captions)
+def plain_reader(
+    images: Sequence[str],
+    captions: Sequence[str],
+    tags: Sequence[str] = (),
+    ids: Literal["positions", "keys", "id"] = "positions",
+    true_captions: int = 1,
+) -> Reader:
+    """For entries that need only their fields named. The true captions come first."""
+    fields: dict[str, Any] = {"id": (int, ...)} if ids == "id" else {}
+    fields |= dict.fromkeys(images, (ImagePath, ...))
+    fields |= dict.fromkeys(captions, (Caption, ...))
+    fields |= dict.fromkeys(tags, (str | None, None))
+    entries_of = annotations.keyed if ids == "keys" else annotations.listed
 
-        def build(asked: SubsetRequest, entries: Entries[tuple[str, ...]], find: Find) -> Subset:
-            make = partial(asked.example, true_captions=true_captions)
-            examples = (
-                make(key, map(find, e[:start]), e[start:end], tags=tuple(filter(None, e[end:])))
-                for key, e in entries
+    def read(asked: SubsetRequest, document: object) -> Subset:
+        examples = (
+            asked.example(
+                key,
+                [getattr(entry, name) for name in images],
+                [getattr(entry, name) for name in captions],
+                tags=tuple(getattr(entry, name) for name in tags if getattr(entry, name)),
+                true_captions=true_captions,
             )
-            return Subset(asked.subset, tuple(examples))
+            for key, entry in entries_of(create_model("Entry", **fields), document).items()
+        )
+        return Subset(asked.subset, tuple(examples))
 
-        return Layout(lambda value: [(key, cells(entry)) for key, entry in read(value)], build)
+    return read
 
 
 @dataclass(frozen=True, slots=True)
 class SubsetRequest:
     benchmark: str
     subset: str
-    declared: Declaration
+    rows: int
+    """How many the official subset has."""
     request: DataRequest
-    failures: dict[str, DataUnavailable] = field(default_factory=dict)
-    """Failed downloads by image folder, so that the next subset does not try them again."""
-
-    @property
-    def rows(self) -> int:
-        return self.declared.sizes[self.subset]
+    failures: dict[ImageFolder, DataUnavailable]
+    """Downloads that failed for an earlier subset, which are not tried again."""
 
     def example(
-        self, key: str, images: Iterable[Picture], captions: Iterable[str], **more: Any
+        self, key: str, images: Iterable[str], captions: Iterable[str], **more: Any
     ) -> Example:
-        return Example(self.benchmark, self.subset, key, tuple(images), tuple(captions), **more)
+        pictures = tuple(Picture(name, location="") for name in images)
+        return Example(self.benchmark, self.subset, key, pictures, tuple(captions), **more)
 
     def own(self, part: AnnotationFile | ImageFolder) -> Path | None:
         """Its path in the user's data folder, if it is there. A broken link counts."""
@@ -143,71 +116,85 @@ class SubsetRequest:
         paths = [folder.absolute() / name for name in part.own] if folder else []
         return next(filter(os.path.lexists, paths), None)
 
-    def route(
+    def from_files(
         self,
         file: AnnotationFile,
-        folders: _Folders,
-        layout: Layout[T],
-        advice: str,
+        folders: Sequence[ImageFolder],
+        read: Reader,
         copies: Sequence[HubCopy] = (),
-    ) -> Route:
-        """Hub copies are not tried if the user has the file, and go last if only the images."""
-        files = [self.from_files(file, folders, layout)]
-        hub = [] if self.own(file) else [self.from_copy(copy, layout) for copy in copies]
-        return Route((*files, *hub) if any(map(self.own, folders)) else (*hub, *files), advice)
-
-    def parquet_route(self, copy: HubCopy, layout: Layout[T], advice: str) -> Route:
-        """For a benchmark that is published as Parquet files, which the user may have."""
-        data = self.request.data_dir
-        shards = sorted((data / self.benchmark).rglob("test*.parquet")) if data else []
-        if not shards:
-            return Route((self.from_copy(copy, layout),), advice)
-
-        def read() -> Subset:
-            return replace(self._from_parquet(copy, layout, shards), is_sample=True)
-
-        return Route((Source("Parquet files in the data folder", lambda: True, read),), advice)
-
-    def from_copy(self, copy: HubCopy, layout: Layout[T]) -> Source:
-        label = copy.label + UNPINNED if copy.revision == "main" else copy.label
-        is_on_disk = (copy.folder / "rows.json").is_file
-        return Source(label, is_on_disk, lambda: self._from_parquet(copy, layout))
-
-    def from_files(self, file: AnnotationFile, folders: _Folders, layout: Layout[T]) -> Source:
+    ) -> list[Source]:
+        """The authors' files, and Hub copies of them. Any of the user's own files go first."""
         own, has_images = self.own(file), any(map(self._is_on_disk, folders))
+        checksum = file.sha256 or file.reported_checksum
 
-        def read() -> Subset:
+        def load() -> Subset:
             # Annotations are read first, so that a fault in them shows before a long download.
             # Pinned ones have no faults. Their images go first, so that with no network all
             # subsets fail with one message.
             if not own and file.revision and not has_images:
-                self._get(folders[-1])
-            entries = file.read(own, layout.parse, self.rows)
-            subset = layout.build(self, entries, self._finder(folders))
-            if own is None and (file.revision or not file.checksum):
-                return subset
-            is_official = file.checksum and has_checksum(own or file.cached, file.checksum)
-            return replace(subset, is_sample=not is_official)
+                self._path_of(folders[-1])
+            subset = self._read_own(own, read) if own else self._read_download(file, read)
+            if own or (checksum and not file.revision):
+                is_official = checksum and has_checksum(own or file.cached, checksum)
+                subset = replace(subset, is_sample=not is_official)
+            return _located(subset, self._finder(folders))
 
-        origin = file.origin if file.revision or file.checksum else file.origin + UNPINNED
+        origin = file.origin if file.revision or checksum else file.origin + UNPINNED
         label = f"{own.name} in the data folder" if own else origin
-        return Source(label, lambda: (own or file.cached).is_file() and has_images, read)
+        files = Source(label, (own or file.cached).is_file() and has_images, load)
+        hub = [] if own else [self.from_copy(copy, read) for copy in copies]
+        return [files, *hub] if any(map(self.own, folders)) else [*hub, files]
 
-    def _from_parquet(self, copy: HubCopy, layout: Layout[T], own: Sequence[Path] = ()) -> Subset:
-        entries, images = copy.read(layout.parse, own)
-        return layout.build(self, entries, lambda name: Picture(name, f"{images}{os.sep}{name}"))
+    def from_parquet(self, copy: HubCopy, read: Reader) -> list[Source]:
+        """For a benchmark that is published as Parquet files, which the user may have."""
+        data = self.request.data_dir
+        own = sorted((data / self.benchmark).rglob("test*.parquet")) if data else []
+        return [self.from_copy(copy, read, own)]
 
-    def _finder(self, folders: _Folders) -> Find:
+    def from_copy(self, copy: HubCopy, read: Reader, own: Sequence[Path] = ()) -> Source:
+        def load() -> Subset:
+            subset, images = copy.read(lambda rows: read(self, rows), own)
+            subset = replace(subset, is_sample=bool(own))
+            return _located(subset, lambda name: (name, f"{images}{os.sep}{name}"))
+
+        if own:
+            return Source("Parquet files in the data folder", True, load)
+        label = copy.label + UNPINNED if copy.revision == "main" else copy.label
+        return Source(label, (copy.folder / "rows.json").is_file(), load)
+
+    def _read_own(self, path: Path, read: Reader) -> Subset:
+        try:
+            subset = read(self, annotations.read_document(path))
+        except (OSError, ValueError) as error:
+            raise UsageError(f"Cannot use {path}: {error}.") from error
+        if not subset.examples:
+            raise UsageError(f"Cannot use {path}: it has no rows to score.")
+        return subset
+
+    def _read_download(self, file: AnnotationFile, read: Reader) -> Subset:
+        if file.url is None:
+            raise DataUnavailable("Its annotations are not on disk, and cannot be downloaded.")
+        with fetched(file.url, file.cached, file.sha256) as path:
+            try:
+                subset = read(self, annotations.read_document(path))
+            except (OSError, UsageError) as error:  # A bad download is not the user's mistake.
+                raise ValueError(str(error).removeprefix(str(path)).strip(",. ")) from error
+            annotations.require_count(len(subset.examples), self.rows)
+        return subset
+
+    def _finder(self, folders: Sequence[ImageFolder]) -> Callable[[str], tuple[str, str]]:
         """Looks in the folders on disk, and only then downloads the others, the last one first.
 
         An image that is in none of them fails its own rows when they are scored.
         """
         present = [folder for folder in folders if self._is_on_disk(folder)]
-        absent = [f for f in reversed(folders) if f.download and f not in present]
-        order, path_of = (present + absent) or folders[-1:], cache(self._get)
+        absent = [folder for folder in reversed(folders) if folder.url and folder not in present]
+        order, path_of = (present + absent) or folders[-1:], cache(self._path_of)
 
-        def find(name: str, *others: str) -> Picture:
-            for folder, stem in product(order, (name, *others)):
+        @cache
+        def find(name: str) -> tuple[str, str]:
+            # COCO's val2017 holds some photos of val2014, under shorter names.
+            for folder, stem in product(order, (name.removeprefix("COCO_val2014_"), name)):
                 try:
                     # Strings, because Path objects would take most of the time.
                     file = f"{path_of(folder)}{os.sep}{stem}{folder.suffix}"
@@ -216,24 +203,26 @@ class SubsetRequest:
                     raise DataUnavailable(f"{lacks}{error}") from error
                 if os.path.isfile(file):  # noqa: PTH113
                     break
-            return Picture(name + folder.suffix, file)
+            return name + folder.suffix, file
 
         return find
 
     def _is_on_disk(self, folder: ImageFolder) -> bool:
         return self.own(folder) is not None or folder.path.is_dir()
 
-    def _get(self, folder: ImageFolder) -> Path:
-        if folder.cached not in self.failures:
+    def _path_of(self, folder: ImageFolder) -> Path:
+        if folder not in self.failures:
             try:
                 return self.own(folder) or folder.unpacked()
             except DataUnavailable as error:
-                self.failures[folder.cached] = error
-        raise self.failures[folder.cached]
+                self.failures[folder] = error
+        raise self.failures[folder]
 
 
-def advice(name: str, files: str) -> str:
-    return (
-        f"Run `vlmcomp download {name}` with network access, or pass --vlm-data=DIR with {files} "
-        f"in DIR/{name.partition('/')[0]}/."
+def _located(subset: Subset, find: Callable[[str], tuple[str, str]]) -> Subset:
+    """`find` turns the name of an image in the annotations into its full name and its path."""
+    examples = (
+        replace(row, images=tuple(Picture(*find(image.name), image.crop) for image in row.images))
+        for row in subset.examples
     )
+    return replace(subset, examples=tuple(examples))

@@ -1,9 +1,9 @@
 """Verified downloads that resume. However many processes need a file, one downloads it."""
 
-from __future__ import annotations
-
 import hashlib
 import os
+import re
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from pytest_vlmcomp.errors import DataUnavailable
+from pytest_vlmcomp.errors import DataUnavailable, VlmcompError
 from pytest_vlmcomp.files.memo import remembered
 from pytest_vlmcomp.files.storage import cache_home
 
@@ -20,17 +20,17 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 16 * 2**30
 TIMEOUT_SECONDS = (15, 60)
+# `confirm` skips the page that Drive shows before a file too large for its virus scan.
+DRIVE_URL = "https://drive.usercontent.google.com/download?id={}&export=download&confirm=t"
+HUB_URL = "hf://datasets/{}@{}/{}"
+"""Takes a repository, a revision and a path."""
 _ATTEMPTS = 4
 
 T = TypeVar("T")
-Check = Callable[[Path], object]
-"""Raises ValueError, with the cause, if a file is not what was asked for."""
-Download = Callable[[Path, Check], Path]
-"""Puts one remote file at a path."""
 
 
 class OtherBytes(ValueError):
-    """A whole file came, with another checksum than the expected one."""
+    """The whole file arrived, but does not have the expected checksum."""
 
 
 class Refused(ValueError):
@@ -45,16 +45,6 @@ def data_home() -> Path:
     return cache_home().absolute() / "data" / "v1"
 
 
-def from_url(url: str, checksum: str | None = None) -> Download:
-    return lambda target, check: fetch(url, target, checksum, check)
-
-
-def from_drive(file_id: str) -> Download:
-    # `confirm` skips the page that Drive shows before a file too large for its virus scan.
-    query = f"id={file_id}&export=download&confirm=t"
-    return from_url(f"https://drive.usercontent.google.com/download?{query}")
-
-
 def has_checksum(path: Path, checksum: str) -> bool:
     """Authors publish an MD5, a Git object id or a SHA-256, which differ in length."""
     name = {32: "md5", 40: "sha1", 64: "sha256"}[len(checksum)]
@@ -64,20 +54,15 @@ def has_checksum(path: Path, checksum: str) -> bool:
     return found.hexdigest() == checksum
 
 
-def check_checksum(path: Path, checksum: str | None) -> None:
-    if checksum and not has_checksum(path, checksum):
-        raise OtherBytes(f"it does not have the checksum {checksum}")
-
-
-def fetch(url: str, target: Path, checksum: str | None, check: Check = lambda path: None) -> Path:
+def fetch(url: str, target: Path, checksum: str | None) -> Path:
     """Download `url` unless `target` already holds it. Only a verified file gets that name."""
 
     def is_there() -> bool:
         return target.is_file() and (checksum is None or has_checksum(target, checksum))
 
     def verify(draft: Path) -> None:
-        check_checksum(draft, checksum)
-        check(draft)
+        if checksum and not has_checksum(draft, checksum):
+            raise OtherBytes(f"it does not have the checksum {checksum}")
 
     if is_there():
         return target
@@ -85,16 +70,40 @@ def fetch(url: str, target: Path, checksum: str | None, check: Check = lambda pa
     with locked(target):
         if is_there():
             return target
-        mirror = os.environ.get("VLMCOMP_MIRROR")
-        address = f"{mirror.rstrip('/')}/{url.partition('://')[2]}" if mirror else url
-        shown = f"{url} through VLMCOMP_MIRROR" if mirror else url
+        draft, shown = target.with_name(f"{target.name}.part"), url
+        is_on_hub = url.startswith("hf://")
+        if (mirror := os.environ.get("VLMCOMP_MIRROR")) and not is_on_hub:
+            shown += " through VLMCOMP_MIRROR"
+            url = f"{mirror.rstrip('/')}/{url.partition('://')[2]}"
         announce(f"Downloading {shown}")
-        draft = target.with_name(f"{target.name}.part")
         try:
-            download(address, draft, verify)
+            (_download_from_hub if is_on_hub else download)(url, draft, verify)
         except ValueError as error:
             raise DataUnavailable(f"Could not download {shown}: {error}.") from error
         return draft.replace(target)
+
+
+@contextmanager
+def fetched(url: str, target: Path, checksum: str | None) -> Iterator[Path]:
+    """`fetch`, for a file that is checked by use. A ValueError in the block discards it."""
+    try:
+        yield fetch(url, target, checksum)
+    except ValueError as error:
+        target.unlink(missing_ok=True)
+        raise DataUnavailable(f"Could not download {url}: {error}.") from error
+
+
+@contextmanager
+def asking_hub(what: str) -> Iterator[None]:
+    """Wraps calls of the Hub's libraries, which pass on whatever their HTTP client raises."""
+    require_online()
+    try:
+        yield
+    except VlmcompError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+        raise DataUnavailable(f"Could not download {what}: {cause:.400}.") from error
 
 
 def require_online() -> None:
@@ -132,7 +141,24 @@ def made_once(path: Path, make: Callable[[], object], restore: Callable[[Any], T
     return cast(T, remembered(path, make, restore, lambda: locked(path.parent)))
 
 
-def download(url: str, draft: Path, verify: Check, max_bytes: int = 0) -> None:
+def _download_from_hub(url: str, draft: Path, verify: Callable[[Path], None]) -> None:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+
+    repo, revision, path = re.split("@(.+?)/", url.removeprefix("hf://datasets/"), maxsplit=1)
+    where: dict[str, Any] = {"repo_type": "dataset", "revision": revision}
+    folder = draft.with_suffix(".hub")
+    try:
+        with asking_hub(url):
+            # With no network this fails at once, where the download would retry for long.
+            get_hf_file_metadata(hf_hub_url(repo, path, **where))
+            file = Path(hf_hub_download(repo, path, local_dir=folder, **where))
+        verify(file)
+        file.replace(draft)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def download(url: str, draft: Path, verify: Callable[[Path], None], max_bytes: int = 0) -> None:
     """Write or continue `draft`. Raises ValueError, with a message that does not show the URL."""
     import requests
 
@@ -161,7 +187,7 @@ def download(url: str, draft: Path, verify: Check, max_bytes: int = 0) -> None:
     raise ValueError("the connection kept breaking; run again to resume")
 
 
-def _save(response: Response, draft: Path, offset: int, max_bytes: int) -> None:
+def _save(response: "Response", draft: Path, offset: int, max_bytes: int) -> None:
     from tqdm import tqdm
 
     if offset and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:

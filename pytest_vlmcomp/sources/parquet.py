@@ -3,7 +3,8 @@
 import hashlib
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,15 +12,15 @@ from typing import Any, TypeVar
 from pytest_vlmcomp.errors import DataUnavailable, UsageError
 from pytest_vlmcomp.files.memo import file_stamp
 from pytest_vlmcomp.files.storage import digest_of, write_bytes
-from pytest_vlmcomp.sources.annotations import Entries, Parse, require_count
-from pytest_vlmcomp.sources.downloads import data_home, made_once
-from pytest_vlmcomp.sources.hub import shards_of_test_split
+from pytest_vlmcomp.sources.annotations import require_count
+from pytest_vlmcomp.sources.downloads import HUB_URL, asking_hub, data_home, fetch, made_once
 
 BATCH_ROWS = 64
 """Few, because every row carries a whole photo."""
 
 T = TypeVar("T")
 _PLAIN_NAME = re.compile(r"[\w-]{1,100}\.\w{1,5}", re.ASCII)
+_TEST_SHARD = re.compile(r"(.*[/_.-])?test([/_.-].*)?\.parquet")
 
 
 def parquet_batches(path: Path) -> Iterator[Any]:
@@ -51,7 +52,7 @@ class HubCopy:
     def folder(self) -> Path:
         return data_home() / "hub" / self.repo.replace("/", "--") / self.revision
 
-    def read(self, parse: Parse[T], own: Sequence[Path] = ()) -> tuple[Entries[T], Path]:
+    def read(self, parse: Callable[[Any], T], own: Sequence[Path] = ()) -> tuple[T, Path]:
         """Read the user's `own` files, or else download them.
 
         `parse` gets rows whose image columns name files in the folder that is returned.
@@ -72,16 +73,26 @@ class HubCopy:
             shutil.rmtree(folder / "shards", ignore_errors=True)
             return {"rows": rows}
 
-        entries = made_once(folder / "rows.json", unpack, lambda index: parse(index["rows"]))
-        return entries, folder / "images"
+        parsed = made_once(folder / "rows.json", unpack, lambda index: parse(index["rows"]))
+        return parsed, folder / "images"
 
     def _downloaded(self) -> Iterator[Path]:
-        if not (shards := shards_of_test_split(self.repo, self.revision)):
-            raise ValueError("it has no Parquet files for the test split")
-        for number, download in enumerate(shards):
-            yield download(self.folder / "shards" / f"{number}.parquet", lambda path: None)
+        """The test split's files in order, each verified by the checksum that the Hub lists."""
+        with asking_hub(self.repo):
+            from huggingface_hub import HfApi
 
-    def _unpack(self, shards: Iterable[Path], folder: Path, parse: Parse[T]) -> list[object]:
+            tree = HfApi().list_repo_tree(
+                self.repo, revision=self.revision, repo_type="dataset", recursive=True
+            )
+            shards = {file.path: file for file in tree if _TEST_SHARD.fullmatch(file.path)}
+        if not shards:
+            raise ValueError("it has no Parquet files for the test split")
+        for number, path in enumerate(sorted(shards)):
+            url = HUB_URL.format(self.repo, self.revision, path)
+            sha256 = getattr(getattr(shards[path], "lfs", None), "sha256", None)
+            yield fetch(url, self.folder / "shards" / f"{number}.parquet", sha256)
+
+    def _unpack(self, shards: Iterable[Path], folder: Path, parse: Callable[[Any], T]) -> list[Any]:
         rows: list[object] = []
         digests: dict[str, str] = {}
         for batch in (batch for shard in shards for batch in parquet_batches(shard)):
@@ -90,7 +101,8 @@ class HubCopy:
                 rows.append(row | names)
             # A copy that lacks a column is passed over before its other shards are downloaded.
             if len(rows) <= BATCH_ROWS:
-                parse(rows)
+                with suppress(DataUnavailable):  # So few rows may hold none that counts.
+                    parse(rows)
             if len(rows) > self.rows:
                 raise ValueError(f"it has more than {self.rows:,} rows")
             if self.most_images and len(set(digests.values())) > self.most_images:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from pytest_vlmcomp.examples.example import BLIND_RIGHT, BLIND_WRONG
 from pytest_vlmcomp.examples.picture import Picture, as_seen
 from pytest_vlmcomp.files.storage import write_bytes
 from pytest_vlmcomp.sources.downloads import data_home
@@ -96,6 +97,10 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
+def caption_in(cell: object) -> str:
+    return check_caption(text_in(cell))
+
+
 def check_caption(caption: str) -> str:
     if not caption:
         raise ValueError("it is empty")
@@ -106,6 +111,10 @@ def check_caption(caption: str) -> str:
     if control := re.search(r"[\x00-\x1f\x7f]", caption):
         raise ValueError(f"it holds the control character {control[0]!r}")
     return caption
+
+
+def blind_tags(cell: object) -> tuple[str, ...]:
+    return {"right": (BLIND_RIGHT,), "wrong": (BLIND_WRONG,)}.get(tidy(str(cell)).lower(), ())
 
 
 def safe_name(text: str) -> str:

@@ -3,9 +3,9 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
 
@@ -30,15 +30,8 @@ _OTHER_NAMES = {
 }
 _PANDAS_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 
-ColumnMap = tuple[tuple[str, str], ...]
-
-
-@dataclass(frozen=True, slots=True)
-class TableRow:
-    place: str
-    """`line 7`, or `row 7` in a format without lines."""
-    cells: Mapping[str, object]
-    """By our column names."""
+TableRow = tuple[str, dict[str, Any]]
+"""A row's place, such as `line 7`, and its cells by our column names."""
 
 
 def check_row_count(count: int, source: object) -> None:
@@ -49,15 +42,14 @@ def check_row_count(count: int, source: object) -> None:
 class Columns:
     """Finds our columns in one table's headers, and remembers the unused ones."""
 
-    def __init__(self, mapped: ColumnMap, needs_false: bool = True) -> None:
-        for ours, _ in mapped:
-            if _our_name(ours) is None:
-                cause = unknown_name("column", ours, _KNOWN)
-                raise UsageError(f"{cause} `columns` maps our names to the table's.")
+    def __init__(self, mapped: Sequence[tuple[str, str]], needs_false: bool = True) -> None:
+        """`mapped` has pairs of our name for a column and the table's."""
         self.mapped = mapped
         self._theirs: dict[str, str] = {}
         for ours, theirs in mapped:
-            column = _our_name(ours) or ours
+            if (column := _our_name(ours)) is None:
+                cause = unknown_name("column", ours, _KNOWN)
+                raise UsageError(f"{cause} `columns` maps our names to the table's.")
             if column in self._theirs:
                 if family(column) not in SINGLE[1:]:
                     raise UsageError(f"`columns` names several columns for {ours!r}. Keep one.")
@@ -93,16 +85,13 @@ class Columns:
         wanted = set(_LABELS).union(*(asked_for or layouts))
         if "image" in wanted:
             wanted |= {NEGATIVE, FALSE_IMAGE}
-        for position, name in enumerate(header if PAIRED[0] in wanted else ()):
-            if _folded(name) in ("image2", "caption2") and position not in found.values():
+        # Sorted so that negative_caption_2 precedes negative_caption_10, wherever the file has it.
+        names = sorted(found, key=lambda name: (len(name), name))
+        used = {name: found[name] for name in names if family(name) in wanted}
+        for name in (name for position, name in enumerate(header) if position not in used.values()):
+            if PAIRED[0] in wanted and _folded(name) in ("image2", "caption2"):
                 raise UsageError(f"{where}: a row has at most two images, so {name!r} is too many.")
-        used = {name: found[name] for name in sorted(found, key=_order) if family(name) in wanted}
-        for position, name in enumerate(header):
-            if (
-                position not in used.values()
-                and _folded(name)
-                and not _PANDAS_INDEX.fullmatch(name)
-            ):
+            if _folded(name) and not _PANDAS_INDEX.fullmatch(name):
                 self.unused[name] = None
         return used
 
@@ -158,8 +147,3 @@ def _folded(name: str) -> str:
 def family(name: str) -> str:
     """`caption` for `caption+1`, the second of several that are mapped to it."""
     return NEGATIVE if name.startswith(NEGATIVE) else name.partition("+")[0]
-
-
-def _order(name: str) -> tuple[int, str]:
-    """Puts negative_caption_2 before negative_caption_10, wherever the file has them."""
-    return len(name), name

@@ -21,8 +21,8 @@ _READERS: dict[str, Callable[[Path, Columns], Iterable[TableRow]]] = {
     ".jsonl": text.read_json_lines,
     ".ndjson": text.read_json_lines,
     ".json": text.read_json,
-    ".parquet": arrow.read_parquet,
-    ".tar": arrow.read_shard,
+    ".parquet": arrow.read_file,
+    ".tar": arrow.read_file,
 }
 ENDINGS = (*_READERS, ".xlsx")
 _SAVED = "state.json"
@@ -82,7 +82,7 @@ def _open(ref: TableRef, columns: Columns) -> tuple[str, Path, Iterable[TableRow
     if path.is_dir():
         return str(path), path, _read_folder(path, columns)
     if tables and path.name == _SAVED:
-        return ref.location, path.parent, arrow.read_saved(path.parent, columns)
+        return ref.location, path.parent, arrow.read_file(path.parent, columns)
     if ending not in _READERS:
         raise UsageError(f"{path}: a table's name must end in one of {', '.join(ENDINGS)}.")
     return str(path), path.parent, _READERS[ending](path, columns)
@@ -109,7 +109,7 @@ def _read_folder(folder: Path, columns: Columns) -> Iterator[TableRow]:
     photos = [path for path in paths if path.suffix.lower() in IMAGE_ENDINGS]
     if not any(photo.with_suffix("") in sidecars for photo in photos):
         if shards := [path for path in paths if path.suffix == ".tar"]:
-            yield from (row for shard in shards for row in arrow.read_shard(shard, columns))
+            yield from (row for shard in shards for row in arrow.read_file(shard, columns))
             return
         raise UsageError(
             f"{folder} holds no table. A folder needs metadata.csv or the like, NAME.txt or "
@@ -124,7 +124,7 @@ def _read_folder(folder: Path, columns: Columns) -> Iterator[TableRow]:
                 f"{sidecar} could describe {owners[sidecar].name} or {photo.name}. Rename one."
             )
         lines = read_text(sidecar).splitlines() if sidecar else None
-        yield TableRow(name, {"image": name, "caption": lines})
+        yield name, {"image": name, "caption": lines}
 
 
 def _read_workbook(path: Path, ref: TableRef, columns: Columns) -> Iterator[TableRow]:
@@ -155,7 +155,7 @@ def _read_workbook(path: Path, ref: TableRef, columns: Columns) -> Iterator[Tabl
             for number, row in islice(rows_of(book[title]), start, None):
                 if any(row) and row != header:
                     cells = {name: row[i] for name, i in positions.items() if i < len(row)}
-                    yield TableRow(f"row {number}", cells)
+                    yield f"row {number}", cells
     except VlmcompError:
         raise
     except Exception as error:  # The library passes on what its ZIP and XML readers raise.
@@ -182,6 +182,6 @@ def _read_memory(ref: TableRef, columns: Columns) -> Iterable[TableRow]:
         )
     numbered = ((f"row {number}", row) for number, row in enumerate(rows, 1))
     return (
-        TableRow(row.place, {n: c if n in IMAGES else plain(c) for n, c in row.cells.items()})
-        for row in text.object_rows(ref.location, numbered, columns)
+        (place, {name: cell if name in IMAGES else plain(cell) for name, cell in row.items()})
+        for place, row in text.object_rows(ref.location, numbered, columns)
     )

@@ -10,16 +10,9 @@ from typing import Any
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.picture import Picture
-from pytest_vlmcomp.tables.cells import (
-    FAILED_FORMULAS,
-    PRINTED_GAPS,
-    check_caption,
-    is_empty,
-    listed,
-    picture_in,
-    text_in,
-)
-from pytest_vlmcomp.tables.columns import FALSE_IMAGE, NEGATIVE, Columns, TableRow, family
+from pytest_vlmcomp.tables import cells
+from pytest_vlmcomp.tables.cells import FAILED_FORMULAS, PRINTED_GAPS, is_empty
+from pytest_vlmcomp.tables.columns import FALSE_IMAGE, NEGATIVE, Columns, family
 from pytest_vlmcomp.tables.formats import Table, read_table
 from pytest_vlmcomp.tables.reference import TableRef
 from pytest_vlmcomp.wording import counted, some
@@ -50,7 +43,7 @@ def read_photos(ref: TableRef) -> Photos:
         try:
             if is_empty(cell) or cell in (*PRINTED_GAPS, *FAILED_FORMULAS):
                 raise ValueError("it is missing")
-            caption = check_caption(text_in(cell))
+            caption = cells.caption_in(cell)
         except ValueError as error:
             left_out[str(error)].append(place)
         else:
@@ -66,23 +59,23 @@ def read_photos(ref: TableRef) -> Photos:
 
 def _captions_of(table: Table) -> Iterator[tuple[str, Picture, object]]:
     """Each true caption with its place and its photo. A photo that has none comes with None."""
-    for row in table.rows:
+    for place, row in table.rows:
         for image, column in _TRUE_CAPTIONS.items():
-            cells = [cell for name, cell in row.cells.items() if family(name) == column]
-            if is_empty(row.cells.get(image)) and (image == FALSE_IMAGE or is_empty(cells)):
+            typed = [cell for name, cell in row.items() if family(name) == column]
+            if is_empty(row.get(image)) and (image == FALSE_IMAGE or is_empty(typed)):
                 continue
             try:
-                picture = picture_in(row.cells.get(image), table.folder)
+                picture = cells.picture_in(row.get(image), table.folder)
             except ValueError as error:
-                raise UsageError(f"{table.source}, {row.place}: {image}: {error}.") from error
-            captions = [item for cell in cells for item in _items_in(cell) if not is_empty(item)]
+                raise UsageError(f"{table.source}, {place}: {image}: {error}.") from error
+            captions = [item for cell in typed for item in _items_in(cell) if not is_empty(item)]
             if captions or image != FALSE_IMAGE:
-                yield from ((row.place, picture, caption) for caption in captions or [None])
+                yield from ((place, picture, caption) for caption in captions or [None])
 
 
 def _items_in(cell: object) -> list[object]:
     with suppress(ValueError):  # A title may well start with a bracket and a quote.
-        cell = listed(cell) if isinstance(cell, str) else cell
+        cell = cells.listed(cell) if isinstance(cell, str) else cell
     return cell if isinstance(cell, list) else [cell]
 
 
@@ -106,7 +99,7 @@ def _read_coco(ref: TableRef) -> Table | None:
             f"{path} is not a COCO captions file: {cause}. It needs `images`, each with its own "
             "`id` and `file_name`, and `annotations` with `image_id` and `caption`."
         ) from error
-    rows = [TableRow(name, {"image": name, "caption": text}) for name, text in captions]
+    rows = [(name, {"image": name, "caption": text}) for name, text in captions]
     return Table(ref.location, Path(ref.images or path.parent), rows)
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -49,9 +49,8 @@ class TableRef:
         Text may end in options, as in `pets.csv#split=val,caption=en`. The arguments win over them.
         """
         table, written = split_options(table) if isinstance(table, str) else (table, {})
-        given = {"split": split, "revision": revision, "name": name}
         options = {key: written.pop(key, [None])[-1] for key in _OPTIONS}
-        for option, value in given.items():
+        for option, value in (("split", split), ("revision", revision), ("name", name)):
             if not isinstance(value, str | None):
                 raise UsageError(f"{option}= takes text, not {value!r:.60}.")
             options[option] = value or options[option]
@@ -79,11 +78,13 @@ class TableRef:
 
     def text(self, folder: Path) -> str:
         """What `of` reads back as this table, from that folder."""
-        is_on_hub = self.location.startswith(HUB_SCHEME)
         options = {key: getattr(self, key) for key in _OPTIONS}
         options["images"] = self.images and _relative(self.images, folder)
+        pairs = [*options.items(), *self.columns]
+        written = ",".join(f"{quote(key)}={quote(value)}" for key, value in pairs if value)
+        is_on_hub = self.location.startswith(HUB_SCHEME)
         location = self.location if is_on_hub else _relative(self.location, folder)
-        return join_options(location, [*options.items(), *self.columns])
+        return f"{location}#{written}" if written else location
 
     def hub_parts(self) -> tuple[str, str | None]:
         """The data set's id, and its configuration if the location names one."""
@@ -112,11 +113,6 @@ def split_options(text: str) -> tuple[str, dict[str, Any]]:
     if match := re.fullmatch(r"(.+)#([\w %-]+=[^#,]+(?:,[\w %-]+=[^#,]+)*)", text):
         return match[1], parse_qs(match[2].replace("+", "%2B"), separator=",")
     return text, {}
-
-
-def join_options(location: str, options: Iterable[tuple[str, str | None]]) -> str:
-    written = ",".join(f"{quote(key)}={quote(value)}" for key, value in options if value)
-    return f"{location}#{written}" if written else location
 
 
 def _relative(location: str, folder: Path) -> str:

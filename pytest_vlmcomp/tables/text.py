@@ -36,9 +36,7 @@ def read_delimited(path: Path, columns: Columns) -> Iterator[TableRow]:
                 f"Put a caption that holds {delimiter!r} in double quotes, "
                 f"and end no row with an extra {delimiter!r}."
             )
-        yield TableRow(
-            f"line {line}", {n: cells[i] for n, i in positions.items() if i < len(cells)}
-        )
+        yield f"line {line}", {name: cells[i] for name, i in positions.items() if i < len(cells)}
 
 
 def read_json_lines(path: Path, columns: Columns) -> Iterator[TableRow]:
@@ -58,8 +56,8 @@ def read_json(path: Path, columns: Columns) -> Iterator[TableRow]:
             document = lists[0]
         elif columns.count_known(list(document)) < 2 and not lists:
             keyed = object_rows(path, ((f"key {k!r}", v) for k, v in document.items()), columns)
-            for row, key in zip(keyed, (k for k, v in document.items() if v), strict=True):
-                yield TableRow(row.place, {"id": key, **row.cells})
+            for (place, row), key in zip(keyed, filter(document.get, document), strict=True):
+                yield place, {"id": key, **row}
             return
     if not isinstance(document, list):
         raise UsageError(
@@ -97,4 +95,4 @@ def object_rows(
         if list(value) != header:
             header = list(value)
             positions = columns.find([*map(str, header)], f"{path}, {place}")
-        yield TableRow(place, {name: value[header[i]] for name, i in positions.items()})
+        yield place, {name: value[header[i]] for name, i in positions.items()}

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -173,8 +172,8 @@ def test_a_fault_is_named_and_the_next_attempt_is_clean(
     server.put(path, **spoil(good.body))
     [(_, message)] = load_benchmark(benchmark, request).unavailable
     name = path[1:]
-    if on_hub := re.fullmatch(r"/datasets/(.+)/resolve/\w+/(.+)", path):
-        name = f"{on_hub[2]} of {on_hub[1]}"
+    if name.startswith("datasets/"):
+        name = name.replace("/resolve/", "@")
     [own] = [sentence for sentence in message.split("Could not download") if name in sentence]
     assert any(cause in own for cause in causes.split("|"))
     assert f"vlmcomp download {benchmark}" in message

@@ -5,7 +5,6 @@ import pytest
 
 from pytest_vlmcomp.benchmarks import negbench
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.sources.downloads import from_url
 from tests.support import benchmark_checks as checks
 from tests.support.benchmark_checks import load, photo
 from tests.support.benchmark_files import put, tarred
@@ -60,8 +59,8 @@ def test_only_the_photos_can_be_downloaded(server, tmp_path, monkeypatch):
     server.mirror(negbench.VOC_URL, archive)
     assert f"checksum {negbench.VOC_MD5}" in load("negbench/voc", tmp_path).unavailable[0][1]
     stem, folder = negbench.SUBSETS["voc"]
-    download = from_url(negbench.VOC_URL, hashlib.md5(archive).hexdigest())
-    monkeypatch.setitem(negbench.SUBSETS, "voc", (stem, replace(folder, download=download)))
+    checksum = hashlib.md5(archive).hexdigest()
+    monkeypatch.setitem(negbench.SUBSETS, "voc", (stem, replace(folder, checksum=checksum)))
     [example] = load("negbench/voc", tmp_path).subsets[0].examples
     assert example.images[0].open().getpixel((0, 0)) == (7, 0, 0)
 

@@ -7,7 +7,7 @@ import pytest
 from pytest_vlmcomp.errors import DataUnavailable
 from pytest_vlmcomp.sources import downloads
 from pytest_vlmcomp.sources.archives import ImageFolder
-from pytest_vlmcomp.sources.downloads import fetch, from_url
+from pytest_vlmcomp.sources.downloads import fetch
 from tests.support.benchmark_files import put, sha256, tarred, zipped
 from tests.support.file_server import serving
 
@@ -119,7 +119,7 @@ PHOTOS = {"photos/a.jpg": b"first photo", "photos/b.jpg": b"second photo"}
 
 
 def photos(kind="zip"):
-    return ImageFolder((), "cache/photos", from_url(URL), fewest_images=2, kind=kind)
+    return ImageFolder((), "cache/photos", URL, fewest_images=2, kind=kind)
 
 
 @pytest.mark.parametrize(("kind", "pack"), [("zip", zipped), ("tar", tarred)])
