@@ -1,6 +1,7 @@
 import hashlib
 import re
 from collections import Counter
+from functools import cache
 
 import numpy as np
 import pytest
@@ -13,10 +14,14 @@ from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.examples.scenes import SHAPES, SIDE, draw, figures_of
 from pytest_vlmcomp.files.storage import digest_of
 
-BENCHMARK = load_benchmark("shapes", DataRequest())
-EXAMPLES = [example for subset in BENCHMARK.subsets for example in subset.examples]
-SCENES = load_benchmark("scenes", DataRequest())
-SCENE_ROWS = [example for subset in SCENES.subsets for example in subset.examples]
+
+@cache
+def loaded(name):
+    return load_benchmark(name, DataRequest())
+
+
+def rows_of(name):
+    return [example for subset in loaded(name).subsets for example in subset.examples]
 
 
 def figures(picture):
@@ -41,41 +46,41 @@ def is_true(caption, picture):
 
 
 def test_it_is_whole_and_the_same_for_every_seed():
-    assert {s.name: len(s.examples) for s in BENCHMARK.subsets} == OFFICIAL_ROWS["shapes"]
-    assert not any(subset.is_sample for subset in BENCHMARK.subsets)
-    assert BENCHMARK.default_demos == "drawn"
-    assert load_benchmark("shapes", DataRequest(seed=3)) == BENCHMARK
+    assert {s.name: len(s.examples) for s in loaded("shapes").subsets} == OFFICIAL_ROWS["shapes"]
+    assert not any(subset.is_sample for subset in loaded("shapes").subsets)
+    assert loaded("shapes").default_demos == "drawn"
+    assert load_benchmark("shapes", DataRequest(seed=3)) == loaded("shapes")
 
 
 def test_the_rows_are_those_that_baselines_were_recorded_on():
-    rows = [([picture.location for picture in e.images], e.captions) for e in EXAMPLES]
+    rows = [([picture.location for picture in e.images], e.captions) for e in rows_of("shapes")]
     assert digest_of(rows)[:16] == "3fcbd1be545fc166"
 
 
 def test_caption_k_is_true_of_image_k_and_of_no_other():
-    for example in (*EXAMPLES, *SCENE_ROWS, *demonstration_examples()):
+    for example in (*rows_of("shapes"), *rows_of("scenes"), *demonstration_examples()):
         for i, picture in enumerate(example.images):
             assert [is_true(caption, picture) for caption in example.captions] == [i == 0, i == 1]
 
 
-@pytest.mark.parametrize(
-    "subset", BENCHMARK.subsets[:3] + SCENES.subsets, ids=lambda subset: subset.name
-)
-def test_captions_alone_cannot_beat_chance(subset):
+@pytest.mark.parametrize("position", range(3))
+@pytest.mark.parametrize("name", ["shapes", "scenes"])
+def test_captions_alone_cannot_beat_chance(name, position):
+    subset = loaded(name).subsets[position]
     asked = Counter(example.captions for example in subset.examples)
     assert all(asked[false, true] == count for (true, false), count in asked.items())
     assert set(Counter(example.images for example in subset.examples).values()) == {2}
 
 
 def test_scenes_are_fixed_distinct_and_never_square():
-    assert {s.name: len(s.examples) for s in SCENES.subsets} == OFFICIAL_ROWS["scenes"]
-    assert len({row.images for row in SCENE_ROWS}) == 720
+    assert {s.name: len(s.examples) for s in loaded("scenes").subsets} == OFFICIAL_ROWS["scenes"]
+    assert len({row.images for row in rows_of("scenes")}) == 720
     assert (
-        digest_of([(e.images[0].location, e.captions) for e in SCENE_ROWS])[:16]
+        digest_of([(e.images[0].location, e.captions) for e in rows_of("scenes")])[:16]
         == "572609225618fe8e"
     )
     sizes = set()
-    for row in SCENES.subsets[2].examples[:56:4]:
+    for row in loaded("scenes").subsets[2].examples[:56:4]:
         image = row.images[0].open()
         left, top, right, bottom = ImageOps.invert(image).getbbox()
         assert min(left, top, image.width - right, image.height - bottom) > 0
@@ -106,7 +111,7 @@ def test_only_scenes_notice_padding_or_cropping(resize, benchmark_name, moved):
 
 
 def test_every_figure_is_inside_the_picture():
-    for figure in (f for example in EXAMPLES for p in example.images for f in figures(p)):
+    for figure in (f for example in rows_of("shapes") for p in example.images for f in figures(p)):
         assert all(figure.radius < place < SIDE - figure.radius for place in (figure.x, figure.y))
 
 
@@ -114,8 +119,8 @@ def test_demonstrations_share_no_scene_or_caption_with_the_benchmark():
     demonstrations = demonstration_examples()
     scenes = {example.images[0] for example in demonstrations}
     assert len(demonstrations) == len(scenes) == 8
-    assert not scenes & {picture for example in EXAMPLES for picture in example.images}
-    captions = {caption for example in EXAMPLES for caption in example.captions}
+    assert not scenes & {picture for example in rows_of("shapes") for picture in example.images}
+    captions = {caption for example in rows_of("shapes") for caption in example.captions}
     assert not any(captions.intersection(example.captions) for example in demonstrations)
 
 
