@@ -12,7 +12,7 @@ from pytest_vlmcomp.gate.judging import judge
 from pytest_vlmcomp.gate.record import Record, RecordedSubset, record_of, recorded_subset
 from pytest_vlmcomp.gate.scope import gated_names, is_left_out, judge_absent
 from pytest_vlmcomp.gate.updating import update_records
-from pytest_vlmcomp.gate.verdict import Judgement, Verdict, failure
+from pytest_vlmcomp.gate.verdict import Judgement, Status, Verdict, failure
 from pytest_vlmcomp.results.run import Gating, ModeRun, Run, parts_of_mode
 from pytest_vlmcomp.wording import counted, some
 
@@ -47,7 +47,7 @@ def judge_by_run(
             f"the base has no run to set beside {candidate.model} {candidate.mode.name}. Modes are "
             "compared with `vlmcomp table`, and `vlmcomp compare` picks a model with --base-model."
         )
-        verdict = failure("baseline", "not comparable", text)
+        verdict = failure("baseline", "not comparable", text, "no base")
         return Judgement(candidate.model, candidate.mode.name, "base", (verdict,))
     (base,) = bases
     if lacking := base.rows_without_scores:
@@ -119,10 +119,9 @@ def _no_baseline(text: str, fails: bool) -> Verdict:
     text = f"{text} {_HOW_TO_RECORD}"
     if fails:
         why = "That fails under --vlm-strict, and in CI once a project has a record."
-        return failure(
-            "baseline", "no baseline", f"{text}\n{why} To only score, add --vlm-no-gate."
-        )
-    return Verdict("baseline", "skipped", "no baseline", f"baseline: {text}")
+        text += f"\n{why} To only score, add --vlm-no-gate."
+    status: Status = "failed" if fails else "skipped"
+    return Verdict("baseline", status, "no baseline", f"baseline: {text}", cause="no baseline")
 
 
 def _model_changes(recorded: RecordedSubset, run: ModeRun) -> str:
@@ -158,4 +157,4 @@ def _modes_not_run(
                     f"the baseline gates it in the mode {mode}, which this run does not have.\n"
                     "Give the options that it was recorded with, or delete that mode's files."
                 )
-                yield failure(name, "incomplete", text)
+                yield failure(name, "incomplete", text, "mode not run")

@@ -9,7 +9,7 @@ from pytest_vlmcomp.gate.record import (
     data_digest,
     recorded_subset,
 )
-from pytest_vlmcomp.gate.verdict import Verdict, failure
+from pytest_vlmcomp.gate.verdict import UNSCORED, Verdict, failure
 from pytest_vlmcomp.results.measurements import Measurement
 from pytest_vlmcomp.results.names import TOTAL, id_order
 from pytest_vlmcomp.results.run import Section
@@ -29,7 +29,8 @@ def obstacle_to(
         for row in unscored:
             errors.setdefault(row.error, f"{row.example.subset}/{row.example.id}: {row.error}")
         lines = [f"{counted(len(unscored), 'example')} could not be scored."]
-        return failure(name, "incomplete", "\n".join(lines + [*errors.values()][:_LINES_SHOWN]))
+        lines += list(errors.values())[:_LINES_SHOWN]
+        return failure(name, "incomplete", "\n".join(lines), UNSCORED)
     if not is_gated:
         return None
     recorded = [(s, own) for s in sections if needs_base and (own := recorded_subset(base, s))]
@@ -47,7 +48,7 @@ def obstacle_to(
         lines.append(
             "Score both the same way. After a change to the rows, --vlm-against does that."
         )
-        return failure(name, "not comparable", "\n".join(lines))
+        return failure(name, "not comparable", "\n".join(lines), "other method or data")
     if needs_base and len(recorded) < len(sections):
         text = "a limit on its loss needs a record, and there is none of these rows."
         how = "Record the original model with --vlm-update-baseline, or use --vlm-against."
@@ -56,13 +57,14 @@ def obstacle_to(
         if gone := set(own.ids) - {example.id for example in section.examples}:
             text = f"this run lacks {len(gone):,} of the record's {len(own.ids):,} rows of "
             text += f"{section.subset} ({some(sorted(gone, key=id_order), 3)})."
-            return failure(name, "incomplete", text + _other_sample(section, own))
+            return failure(name, "incomplete", text + _other_sample(section, own), "fewer rows")
     if measured.decided_early:
         return None
     if measured.pending:
         done = len(measured.outcomes)
         text = f"only {done:,} of {done + measured.pending:,} rows were scored."
-        return failure(name, "incomplete", f"{text}\nRun them all, or add --vlm-no-gate.")
+        how = "Run them all, or add --vlm-no-gate."
+        return failure(name, "incomplete", f"{text}\n{how}", "rows not tried")
     if not measured.outcomes and name in baseline.named_metrics:
         return failure(name, "incomplete", "no row in use counts towards it. Use more of the data.")
     return None

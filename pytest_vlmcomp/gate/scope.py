@@ -35,17 +35,17 @@ def judge_absent(
         elif causes := {key: text for key, text in mode_run.unavailable.items() if key in subsets}:
             unexplained = {key: text for key, text in unexplained.items() if key not in causes}
             lines = ["the baseline gates it, but its data is missing.", *set(causes.values())]
-            verdicts.append(failure(name, "incomplete", "\n".join(lines)))
+            verdicts.append(failure(name, "incomplete", "\n".join(lines), "no data"))
         elif not subsets and (scorer := _unfit_scorer(name, mode_run)):
             text = f"the scorer {scorer} cannot measure it. Choose another with --vlm-scorer."
-            verdicts.append(failure(name, "not comparable", text))
+            verdicts.append(failure(name, "not comparable", text, "unfit scorer"))
         else:
             verdicts.append(failure(name, "incomplete", _NOT_IN_RUN))
     for subset, cause in unexplained.items():
         if (is_named := _is_selected(subset, run)) or strict:
             why = "--vlm-benchmark names it" if is_named else "--vlm-strict allows no skips"
             text = f"its data is missing, and {why}.\n{cause}"
-            verdicts.append(failure(subset, "incomplete", text))
+            verdicts.append(failure(subset, "incomplete", text, "no data"))
     return verdicts, left_out
 
 

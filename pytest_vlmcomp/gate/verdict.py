@@ -11,6 +11,8 @@ from pytest_vlmcomp.results.versioned import fields_of, parse, read_versioned, r
 
 FORMAT = 2
 VERDICTS = "verdicts.json"
+UNSCORED = "unscored"
+"""The cause of a failure for examples that could not be scored."""
 
 Status = Literal["passed", "failed", "skipped"]
 
@@ -57,6 +59,8 @@ class Verdict:
     """The loss, in points, that had to be ruled out."""
     assumption: str | None = None
     """What a proof takes on trust, as a sentence. It is also the message's last line."""
+    cause: str = ""
+    """Equal for verdicts that one fix would settle, although their messages differ in detail."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,8 +87,8 @@ class Judgement:
         return replace(self, verdicts=(*self.verdicts, verdict))
 
 
-def failure(name: str, reason: str, text: str) -> Verdict:
-    return Verdict(name, "failed", reason, f"{name}: {text}")
+def failure(name: str, reason: str, text: str, cause: str = "") -> Verdict:
+    return Verdict(name, "failed", reason, f"{name}: {text}", cause=cause)
 
 
 def write_judgements(judgements: Sequence[Judgement], folder: Path) -> None:

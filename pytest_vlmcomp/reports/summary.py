@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from pytest_vlmcomp.examples.example import BLIND_RIGHT, BLIND_WRONG
-from pytest_vlmcomp.gate.verdict import Verdict
+from pytest_vlmcomp.gate.verdict import UNSCORED, Verdict
 from pytest_vlmcomp.reports.table import Table, explain_marks, marks, percent, tabulated
 from pytest_vlmcomp.reports.view import SEVERITY, Condition
 from pytest_vlmcomp.results.metrics import Metric, breakdown, depends_on_order, symptoms_of
@@ -148,9 +148,7 @@ def _remarks(condition: Condition, with_gate: bool) -> Iterator[tuple[str, str]]
     if unread := sum(bool(row.details.get("unreadable")) for row in outcomes):
         yield "Warning", f"Rows that count as wrong because a reply held no answer: {unread:,}."
     errors = Counter(row.error for row in outcomes if not row.is_scored)
-    is_in_verdict = with_gate and any(
-        "could not be scored" in v.message for v in judgement.verdicts
-    )
+    is_in_verdict = with_gate and any(each.cause == UNSCORED for each in judgement.verdicts)
     if errors and not is_in_verdict:
         [(commonest, _)] = errors.most_common(1)
         yield "Warning", f"{counted(errors.total(), 'example')} could not be scored: {commonest}"

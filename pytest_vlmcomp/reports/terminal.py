@@ -61,8 +61,7 @@ def _findings(conditions: Sequence[view.Condition], verbose: bool) -> Iterator[s
         if verbose or verdict.status != "passed" or verdict.no_worse_than is not None:
             name = f"{condition.label}, {verdict.name}" if len(conditions) > 1 else verdict.name
             text = verdict.message.removeprefix(f"{verdict.name}: ")
-            is_own = verdict.reason not in ("incomplete", "not comparable", "no baseline")
-            cause = text if verbose or is_own else _kind(text)
+            cause = text if verbose else verdict.cause or text
             alike[verdict.status, cause].append((name, text, condition, verdict))
     groups = list(alike.values())
     shown = len(groups) if verbose else _FINDINGS_SHOWN
@@ -80,11 +79,6 @@ def _findings(conditions: Sequence[view.Condition], verbose: bool) -> Iterator[s
             yield wrapped([answer, *rest], indent="  ")
     if hidden := [name for group in groups[shown:] for name, *_ in group]:
         yield wrapped([f"-v also gives the verdicts on {some(hidden, 2)}."])
-
-
-def _kind(message: str) -> str:
-    """Messages that start with the same words, apart from their numbers, have one cause."""
-    return " ".join(word for word in message.split()[:6] if word.isalpha())[:18]
 
 
 def _next_steps(

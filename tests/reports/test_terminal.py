@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pytest_vlmcomp.gate.comparing import compare
 from pytest_vlmcomp.reports.printable import for_log, one_line
 from pytest_vlmcomp.reports.terminal import render_run
 from pytest_vlmcomp.results.metrics import metrics_of
@@ -175,6 +176,18 @@ def test_the_gravest_findings_come_first_and_v_gives_all():
 
     assert told() == ["pets/all", "pets/a", "pets/b"]
     assert told(verbose=True) == ["pets/all", *names, "baseline"]
+
+
+def test_failures_are_given_once_for_each_cause():
+    base = make_run(*(make_section("111", f"pets/{name}") for name in "abcd"))
+    patterns = zip("abcd", ["1xx", "11x", "1..", "11."], strict=True)
+    run = make_run(*(make_section(pattern, f"pets/{name}") for name, pattern in patterns))
+    text = render_run(run, compare(base, run).judgements)
+    assert re.findall(r"FAILED gate::tiny::0-shot::(.*)", text) == [
+        "pets/all and 2 more",
+        "pets/c and 1 more",
+    ]
+    assert text.count("3 examples could not be scored") == 1
 
 
 def test_a_sweep_is_one_table_of_totals():
