@@ -4,6 +4,14 @@ import argparse
 import gc
 from pathlib import Path
 
+from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.files.storage import write_text
+from pytest_vlmcomp.gate.verdict import read_judgements
+from pytest_vlmcomp.reports.html import render_page
+from pytest_vlmcomp.reports.thumbnails import Pictures
+from pytest_vlmcomp.reports.view import run_names
+from pytest_vlmcomp.results.store import read_run
+
 HELP = "write one self-contained page that shows what broke, and how runs differ"
 
 
@@ -26,14 +34,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pytest_vlmcomp.errors import UsageError
-    from pytest_vlmcomp.files.storage import write_text
-    from pytest_vlmcomp.gate.verdict import read_judgements
-    from pytest_vlmcomp.reports.html import render_page
-    from pytest_vlmcomp.reports.thumbnails import Pictures
-    from pytest_vlmcomp.reports.view import run_names
-    from pytest_vlmcomp.results.store import read_run
-
     folders = run_names(args.folders)
     # A report.html in the working folder is likely to be another plugin's.
     usual = args.folders[0] / "report.html" if len(folders) == 1 else Path("vlmcomp-report.html")

@@ -5,6 +5,12 @@ import os
 import sys
 from pathlib import Path
 
+from pytest_vlmcomp.reports import estimate_tables, formats
+from pytest_vlmcomp.reports.estimates import MetricEstimates, choose_metrics, group_draws
+from pytest_vlmcomp.reports.plots import write_plot
+from pytest_vlmcomp.reports.view import conditions_of, run_names
+from pytest_vlmcomp.results.store import read_run
+
 HELP = "compare the models and modes of runs, with error bars; this is not a gate"
 
 
@@ -33,12 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pytest_vlmcomp.reports import estimate_tables, formats
-    from pytest_vlmcomp.reports.estimates import MetricEstimates, choose_metrics, group_draws
-    from pytest_vlmcomp.reports.plots import write_plot
-    from pytest_vlmcomp.reports.view import conditions_of, run_names
-    from pytest_vlmcomp.results.store import read_run
-
     runs = {name: (read_run(folder), ()) for name, folder in run_names(args.folders).items()}
     groups = group_draws(conditions_of(runs))
     by_default = ["*"] if args.format == "csv" or args.published else []
