@@ -25,7 +25,7 @@ import yaml
 from PIL import Image
 
 from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
-from pytest_vlmcomp.benchmarks.sugarcrepe import IMAGE_COUNT, SIZES
+from pytest_vlmcomp.benchmarks.sugarcrepe import SIZES
 from pytest_vlmcomp.examples.example import DataRequest, Example
 from pytest_vlmcomp.examples.picture import BLANK
 from pytest_vlmcomp.models.generative.chat import Chat
@@ -35,6 +35,7 @@ from pytest_vlmcomp.prompting.shots import draw_shots
 from pytest_vlmcomp.prompting.templates import Templates
 from pytest_vlmcomp.scoring.choice import Choice
 from pytest_vlmcomp.scoring.scorer import Setup
+from pytest_vlmcomp.sources.archives import VAL2017
 from tests.support.tiny_generative import llama_style_tokenizer, llava_processor
 
 ROWS = sum(SIZES.values())
@@ -64,7 +65,7 @@ def write_data(folder: Path, rows: int) -> None:
     """Rows in SugarCrepe's layout, and five demonstrations in demos.yaml."""
     rng, photos = random.Random(0), folder / "sugarcrepe" / "val2017"
     photos.mkdir(parents=True, exist_ok=True)
-    names = [f"{row * IMAGE_COUNT // ROWS:012}.jpg" for row in range(rows)]
+    names = [f"{row * VAL2017.fewest_images // ROWS:012}.jpg" for row in range(rows)]
     shown = [folder / f"demonstration-{index}.jpg" for index in range(5)]
     paths = shown + [photos / name for name in dict.fromkeys(names)]
     with ThreadPoolExecutor() as pool:

@@ -102,24 +102,15 @@ def load_benchmark(ref: Reference, request: DataRequest) -> Benchmark:
 
 
 def sources_on_disk(name: str, data_dir: Path | None) -> dict[str, str | None]:
-    """For each subset, what a run would read without a download, or None."""
+    """The label of each subset's source on disk, or None if it needs a download."""
     return {
         subset: sources[0].label if sources[0].is_on_disk else None
         for subset, sources in _sources_of(name, DataRequest(data_dir)).items()
     }
 
 
-def routes_of(name: str, request: DataRequest) -> dict[str, Any]:
-    from types import SimpleNamespace
-
-    return {
-        subset: SimpleNamespace(on_disk=lambda text=text: text and SimpleNamespace(label=text))
-        for subset, text in sources_on_disk(name, request.data_dir).items()
-    }
-
-
 def _sources_of(name: str, request: DataRequest) -> dict[str, list[Source]]:
-    """Those on disk go first. Otherwise every run would retry a download that had failed."""
+    """Each subset's sources. Those on disk go first, so that a failed download is not retried."""
     if name not in BUILT_IN:
         raise unknown_name("benchmark", name, BUILT_IN)
     if request.data_dir is not None and not request.data_dir.is_dir():
@@ -133,24 +124,24 @@ def _sources_of(name: str, request: DataRequest) -> dict[str, list[Source]]:
 
 
 def _load_built_in(name: str, request: DataRequest) -> Benchmark:
+    sources, declared = _sources_of(name, request), _DECLARED[name]
     subsets, unavailable, notes = [], [], []
-    for part, sources in _sources_of(name, request).items():
-        declared = _DECLARED[name]
+    for part in sources:
         try:
-            subset = _load_first(sources)
+            subset = _load_first(sources[part])
         except DataUnavailable as error:
             unavailable.append((part, f"{error} {declared.advice}"))
             continue
         is_unverified = subset.is_sample or UNPINNED in subset.source
         if is_unverified and len(subset.examples) == declared.sizes[part]:
-            so = " byte for byte, so it counts as a sample" if subset.is_sample else ""
+            effect = " byte for byte, so it counts as a sample" if subset.is_sample else ""
             notes.append(
                 f"{name}/{part} ({subset.source}) has the official number of rows, "
-                f"but matches no known checksum{so}."
+                f"but matches no known checksum{effect}."
             )
         subsets.append(_under_protocol(subset, request, declared.keeps_repeated_captions))
-    demos = _DECLARED[name].demos
-    return Benchmark(name, BUILT_IN[name], tuple(subsets), tuple(unavailable), demos, tuple(notes))
+    loaded = Benchmark(name, BUILT_IN[name], tuple(subsets), tuple(unavailable))
+    return replace(loaded, default_demos=declared.demos, notes=tuple(notes))
 
 
 def _load_first(sources: list[Source]) -> Subset:

@@ -19,7 +19,6 @@ SIZES = {
     "swap_att": 666,
     "swap_obj": 245,
 }
-IMAGE_COUNT = 1560
 REPO, COMMIT = "RAIVNLab/sugar-crepe", "0047054b243992f0fad63d6f64f7544862daf846"
 SHA256 = {
     "add_att": "012d88d729693d193760e6f3393b06a1cf874380a9db0062e937201199fe044d",

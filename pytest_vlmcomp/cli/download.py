@@ -6,7 +6,10 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, load_benchmark, runs_by_default
 from pytest_vlmcomp.errors import DataUnavailable, unknown_name
+from pytest_vlmcomp.examples.example import DataRequest
+from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS, load_demonstrations
 from pytest_vlmcomp.wording import counted
 
 HELP = "download benchmarks and demonstration sets ahead of a run"
@@ -35,10 +38,6 @@ def add_data_option(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, load_benchmark, runs_by_default
-    from pytest_vlmcomp.examples.example import DataRequest
-    from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS, load_demonstrations
-
     subsets = [f"{name}/{subset}" for name in BUILT_IN for subset in BUILT_IN[name]]
     known = [*BUILT_IN, *subsets, *BUILT_IN_SETS]
     for name in args.names:

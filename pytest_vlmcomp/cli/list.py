@@ -6,10 +6,9 @@ from pathlib import Path
 
 from huggingface_hub import constants
 
-from pytest_vlmcomp.benchmarks.catalogue import OFFICIAL_ROWS, routes_of
+from pytest_vlmcomp.benchmarks.catalogue import OFFICIAL_ROWS, sources_on_disk
 from pytest_vlmcomp.cli.download import add_data_option
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.models.presets import read_presets
 from pytest_vlmcomp.models.spec import ModelSpec, backend_of
 from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS, is_on_disk
@@ -28,9 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     subsets = []
     for name, sizes in OFFICIAL_ROWS.items():
-        for subset, route in routes_of(name, DataRequest(args.data)).items():
-            source = route.on_disk()
-            state = f"yes: {source.label}" if source else "no"
+        for subset, label in sources_on_disk(name, args.data).items():
+            state = f"yes: {label}" if label else "no"
             subsets.append((f"{name}/{subset}", f"{sizes[subset]:,}", state))
     sets = [(name, "yes" if is_on_disk(name, args.data) else "no") for name in BUILT_IN_SETS]
     built_in = {spec.source for spec in read_presets([]).values()}

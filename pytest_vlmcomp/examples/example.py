@@ -23,7 +23,7 @@ _shape = cache(Shape)  # Metrics ask every row for it several times.
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """I images and C captions. Caption k belongs to image k, unless `true_captions` is more."""
+    """Images and captions. Caption k is true of image k, unless `true_captions` is above 1."""
 
     benchmark: str
     subset: str
@@ -38,7 +38,7 @@ class Example:
     true_captions: int = 1
     """How many of the first captions are true of the first image."""
     bundles: tuple[str, ...] = ()
-    """Keys of the sets of rows that count as right only together, largest first. "" is none."""
+    """Keys of the row's bundles, largest first, or "" where it is in none. See `Measure`."""
 
     @property
     def shape(self) -> Shape:
@@ -116,7 +116,7 @@ def words_of(caption: str) -> list[str]:
 
 
 def standardise(example: Example, keep_repeats: bool = False) -> Example:
-    """Collapse white space, and drop false captions that have a true one's words in its order."""
+    """Collapse white space, and drop each false caption that repeats a true one's words."""
     captions = [" ".join(caption.split()) for caption in example.captions]
     owned = example.true_captions + len(example.images) - 1
     true_words = [] if keep_repeats else [words_of(caption) for caption in captions[:owned]]

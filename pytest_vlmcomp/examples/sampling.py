@@ -23,7 +23,7 @@ def limit_rows(subset: Subset, limit: int | None, seed: int) -> Subset:
     counted = [example for example in subset.examples if example.counted]
     rank = {name: digest_of([seed, name]) for name in set(map(drawn_as, counted))}
     ranked = sorted(counted, key=lambda example: (rank[drawn_as(example)], example.id))
-    # Part of a bundle would pass for the whole. A limit below one bundle gets that one.
+    # Never cut a bundle, since a part is easier than the whole. At least one bundle is kept.
     ends = [
         end
         for end, (row, following) in enumerate(pairwise(ranked), 1)
@@ -39,6 +39,7 @@ def limit_rows(subset: Subset, limit: int | None, seed: int) -> Subset:
 
 
 def drawn_as(example: Example) -> str:
+    """Rows with the same key are sampled together: a bundle, or else the rows of one image."""
     return next(filter(None, example.bundles), example.images[0].name)
 
 

@@ -30,7 +30,7 @@ DELETE FROM entries WHERE rowid IN (SELECT rowid FROM entries WHERE used < ? ORD
 class Entry:
     value: bytes
     writer: int
-    """The `opened` of the store that wrote it."""
+    """When the store that wrote it was opened, which tells one run's entries from another's."""
 
 
 class BlobStore:
@@ -88,7 +88,7 @@ class BlobStore:
                     break
 
     def sample(self, found: Mapping[str, Entry], checked: Counter[int], count: int) -> list[str]:
-        """The keys to compute again so that `count` entries of each other writer are checked."""
+        """The keys to compute again, so that `count` entries of each earlier run get checked."""
         sample, counts = [], checked.copy()
         for key, entry in found.items():
             if entry.writer != self.opened and counts[entry.writer] < count:

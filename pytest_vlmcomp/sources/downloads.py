@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -85,11 +85,12 @@ def fetch(url: str, target: Path, checksum: str | None) -> Path:
 
 @contextmanager
 def fetched(url: str, target: Path, checksum: str | None) -> Iterator[Path]:
-    """`fetch`, for a file that is checked by use. A ValueError in the block discards it."""
+    """`fetch`, and then delete the file if the block raises ValueError while reading it."""
     try:
         yield fetch(url, target, checksum)
     except ValueError as error:
-        target.unlink(missing_ok=True)
+        with suppress(OSError):
+            target.unlink()
         raise DataUnavailable(f"Could not download {url}: {error}.") from error
 
 

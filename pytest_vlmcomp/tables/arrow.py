@@ -113,7 +113,10 @@ def _hub_rows(ref: TableRef, commit: str, columns: Columns) -> Iterator[TableRow
         for place, row in read_dataset(table, ref.location, columns):
             for column in row.keys() & IMAGES:
                 if isinstance(row[column], str) and not re.match("$|https?://", row[column]):
-                    row[column] = picture_or_path(_hub_image(repo, commit, row[column]))
+                    try:
+                        row[column] = picture_or_path(_hub_image(repo, commit, row[column]))
+                    except ValueError as error:
+                        raise UsageError(f"{ref.location}, {place}: {column}: {error}.") from error
             yield place, row
 
 
