@@ -76,7 +76,7 @@ def stopped_early(record, candidate, baseline, seed=0):
     for row in sorted(outcomes, key=lambda row: order.places[drawn_as(row.example)]):
         if stop.stopped_at is None:
             stop.add(row)
-    return replace(candidate, sections=tuple(map(stop.finished, candidate.sections)))
+    return replace(candidate, sections=tuple(stop.decided_sections() or candidate.sections))
 
 
 def rows_needed(path, runs):

@@ -89,7 +89,7 @@ def _tasks(spec: ModelSpec, settings: Settings) -> list[Task]:
     build_request([spec], settings)  # Refuses shots or a scorer that do not suit the model.
     name = settings.selection[0].partition("/")[0]
     ref = next(iter(settings.tables.values()), name)
-    (plan,) = plan_benchmark(ref, settings.subsets_of(name) or (), [spec], settings)
+    (plan,) = plan_benchmark(ref, [spec], settings)
     if not plan.tasks:
         raise DataUnavailable(plan.unavailable[0][1])
     return [task for task in plan.tasks if task.method == plan.tasks[0].method]

@@ -1,111 +1,87 @@
-"""Registering the parts that this process needs, once a model has been given."""
+"""Registering the plugins that this process needs, once a model has been given."""
 
+import socket
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import pytest
 
-from pytest_vlmcomp.models.devices import gpu_count
+from pytest_vlmcomp.files.storage import cache_home
+from pytest_vlmcomp.models.devices import divide_cores, gpu_count
 from pytest_vlmcomp.plugin.collection import Collection
-from pytest_vlmcomp.plugin.console import Console, as_usage_error, quieten
-from pytest_vlmcomp.plugin.exchange import Exchange, RowKey
+from pytest_vlmcomp.plugin.console import as_usage_error, quieten
+from pytest_vlmcomp.plugin.exchange import Exchange, Selection
 from pytest_vlmcomp.plugin.invocation import model_lookup, read_request
-from pytest_vlmcomp.plugin.options import option_or_ini
-from pytest_vlmcomp.plugin.vlm import VLM_KEY, Vlm
-from pytest_vlmcomp.plugin.worker import join_run
-from pytest_vlmcomp.runs.signals import sigterm_as_interrupt
+from pytest_vlmcomp.plugin.options import option
+from pytest_vlmcomp.plugin.vlm import Vlm
+from pytest_vlmcomp.runs.request import Request
+from pytest_vlmcomp.runs.signals import handling_sigterm
 
 
+@as_usage_error()
 def activate(config: pytest.Config) -> None:
     # This plugin lets --lf skip whole files, whose metrics would look left out and not partial.
-    _unregister(config, "lfplugin-collwrapper")
+    config.pluginmanager.set_blocked("lfplugin-collwrapper")
     quieten(config)
-    with as_usage_error():
-        if hasattr(config, "workerinput"):
-            _activate_worker(config)
-        else:
-            _activate_controller(config)
+    if hasattr(config, "workerinput"):
+        _activate_worker(config, config.workerinput)
+    else:
+        _activate_controller(config)
 
 
+@as_usage_error()
 def auto_workers(config: pytest.Config) -> int:
     """One worker per GPU. On a CPU, one worker already uses every core."""
-    if option_or_ini(config, "device") not in (None, "auto", "cuda") or gpu_count() < 2:
+    if option(config, "device") not in (None, "auto", "cuda") or gpu_count() < 2:
         return 1
-    with as_usage_error():
-        specs = model_lookup(config).specs(*config.getoption("vlm_model"))
-    if not all(spec.takes_one_gpu for spec in specs):
-        return 1
-    return gpu_count()
+    specs = model_lookup(config).specs(*option(config, "model"))
+    return gpu_count() if all(spec.takes_one_gpu for spec in specs) else 1
 
 
-def _activate_worker(config: pytest.Config) -> None:
-    exchange, request = join_run(config)
-    _register_scoring(config, Collection(request, exchange), exchange)
+def _activate_worker(config: pytest.Config, given: dict[str, Any]) -> None:
+    divide_cores(given["vlmcomp_workers_here"])
+    exchange = Exchange(Path(given["vlmcomp_exchange"]))
+    # The controller made the request, so that every worker scores the same models.
+    request: Request = exchange.read("request")
+    if given["vlmcomp_is_remote"] and request.settings.cache_dir:
+        # SQLite's locks are not reliable between machines, so each gets a folder of its own.
+        base = request.settings.cache_dir if option(config, "cache") else cache_home() / "scores"
+        settings = replace(request.settings, cache_dir=base / socket.gethostname())
+        request = replace(request, settings=settings)
+    _register_scoring(config, request, exchange, lambda s: exchange.once("selection", lambda: s))
 
 
 def _activate_controller(config: pytest.Config) -> None:
     from pytest_vlmcomp.plugin.controller import Controller
 
     cleanup = ExitStack()
-    cleanup.enter_context(sigterm_as_interrupt())
+    cleanup.enter_context(handling_sigterm())
     config.add_cleanup(cleanup.close)
     request = read_request(config)
-    console = Console()
-    controller = Controller(config, request, console)
-    config.pluginmanager.register(console, "vlmcomp-console")
-    config.pluginmanager.register(controller, "vlmcomp-controller")
+    controller = Controller(config, request)
+    config.pluginmanager.register(controller)
     if not config.getoption("newfirst", False):
         # This plugin stores every test id, which would slow all of the project's later runs.
-        _unregister(config, "nfplugin")
-    workers = config.getoption("tx", None) or ()
-    if config.getoption("dist", "no") == "no" or not workers or config.option.collectonly:
-        collection = Collection(request, None, controller.begin)
-        _register_scoring(config, collection, None)
-        if request.settings.stop_early:
-            config.pluginmanager.register(_Dropping(collection, controller.drops), "vlmcomp-early")
-        return
+        config.pluginmanager.set_blocked("nfplugin")
+    has_workers = config.getoption("dist", "no") != "no" and config.getoption("tx", None)
+    if has_workers and not config.option.collectonly:
+        from pytest_vlmcomp.plugin.distribution import Distribution
 
-    from pytest_vlmcomp.plugin.distribution import Distribution
-
-    config.pluginmanager.register(Distribution(config, request, controller), "vlmcomp-xdist")
-
-
-@dataclass(eq=False)
-class _Dropping:
-    """Without xdist, passes over the items of a benchmark that is decided."""
-
-    collection: Collection
-    drops: Callable[[RowKey | None], bool]
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
-        if session.testsfailed or session.config.option.collectonly:
-            return None
-        for item, following in pairwise([*session.items, None]):
-            assert item is not None
-            row = self.collection.row_of(item)
-            if row and self.drops((row.task.key, row.index)):
-                # The last item that ran left its fixtures set up for this one.
-                session._setupstate.teardown_exact(following)
-            else:
-                item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-            if session.shouldfail:
-                raise session.Failed(session.shouldfail)
-            if session.shouldstop:
-                raise session.Interrupted(session.shouldstop)
-        return True
+        config.pluginmanager.register(Distribution(config, request, controller))
+    else:
+        _register_scoring(config, request, None, controller.begin)
 
 
 def _register_scoring(
-    config: pytest.Config, collection: Collection, exchange: Exchange | None
+    config: pytest.Config,
+    request: Request,
+    exchange: Exchange | None,
+    announce: Callable[[Selection], object],
 ) -> None:
-    config.stash[VLM_KEY] = Vlm(config, collection, exchange)
-    config.pluginmanager.register(collection, "vlmcomp-collection")
-    config.pluginmanager.register(config.stash[VLM_KEY], "vlmcomp-scoring")
-
-
-def _unregister(config: pytest.Config, name: str) -> None:
-    if config.pluginmanager.has_plugin(name):
-        config.pluginmanager.unregister(name=name)
+    collection = Collection(config, request, exchange, announce)
+    config.pluginmanager.register(collection)
+    vlm = Vlm(config, request.settings, exchange, collection.selection)
+    config.pluginmanager.register(vlm, "vlmcomp-vlm")

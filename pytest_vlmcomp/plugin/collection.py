@@ -3,104 +3,95 @@
 import copy
 import gc
 import socket
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 import pytest
 
-from pytest_vlmcomp.benchmarks.catalogue import (
-    BUILT_IN,
-    Reference,
-    benchmark_name,
-    parse_reference,
-    reference_text,
-    runs_by_default,
-)
-from pytest_vlmcomp.errors import UsageError, VlmcompError, unknown_name
+from pytest_vlmcomp.benchmarks.catalogue import Reference, benchmark_name, reference_text
+from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.examples.sampling import drawn_as
-from pytest_vlmcomp.files.storage import cache_home
-from pytest_vlmcomp.plugin.exchange import Exchange, Selection
-from pytest_vlmcomp.plugin.invocation import given_paths, project_folder
+from pytest_vlmcomp.files.storage import cache_home, digest_of
+from pytest_vlmcomp.plugin.console import uncaptured
+from pytest_vlmcomp.plugin.exchange import POSITION, Exchange, Selection
 from pytest_vlmcomp.plugin.options import MARKER
-from pytest_vlmcomp.plugin.progress import uncaptured
-from pytest_vlmcomp.plugin.scope import (
-    benchmark_of,
-    is_asked_for,
-    is_given_by_path,
-    is_in_the_only_file,
-)
-from pytest_vlmcomp.plugin.table_eval import TableEval
+from pytest_vlmcomp.plugin.scope import Scope
 from pytest_vlmcomp.reports.printable import for_log
 from pytest_vlmcomp.runs.planning import plan_benchmark
 from pytest_vlmcomp.runs.request import Request
 from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE
 from pytest_vlmcomp.runs.showing import is_named
-from pytest_vlmcomp.runs.tasks import Plan, Row, cut, image_of, in_shard, rows_of, work_order
+from pytest_vlmcomp.runs.tasks import Plan, Row, image_of, in_shard, rows_of, units_of
 from pytest_vlmcomp.stopping.order import DrawOrder, draw_order
-from pytest_vlmcomp.tables.reference import TableRef
 
 # pytest would add a skipped item for an empty list of parameters. This one is dropped instead.
 _NOTHING = object()
+
+Parameter = tuple[object, str]
+"""A value of `example`, and its part of the test's id."""
 
 
 class Collection:
     def __init__(
         self,
+        config: pytest.Config,
         request: Request,
         exchange: Exchange | None,
-        announce: Callable[[Selection], None] | None = None,
+        announce: Callable[[Selection], object],
     ) -> None:
-        self.request = request
-        self.plans: list[Plan] = []
-        self.units: dict[Row, list[Row]] = {}
-        """Each selected row's unit."""
+        self.selection = Selection()
+        self._config = config
+        self._request = request
         self._exchange = exchange
         self._announce = announce
-        self._named: set[str] = set()
-        self._unasked: set[str] = set()
-        self._without_a_file: set[str] = set()
-        self._marked: list[Reference] = []
-        """What the markers name, whether it runs or not."""
+        self._scope = Scope(config, request)
         self._directories: dict[Path, pytest.Collector] = {}
-        self._refs: dict[str, Reference] = {}
+        self._parameters: dict[str, list[Parameter]] = {}
         self._rows: dict[int, Row] = {}
-        self._parameters: dict[str, list[tuple[object, str]]] = {}
-        self._error: str | None = None
-        self._eval_files: set[Path] = set()
+        """By the `id()` of the example that a test is given."""
         self._has_skipped_file = False
-
-    def row_of(self, item: pytest.Item) -> Row | None:
-        return self._rows.get(id(_example_of(item)))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
-        # Collection makes only objects that live on, so looking for garbage is a third of its time.
+        # The items live to the end of the run, so the garbage collector need never go through them.
+        # That would be a third of the time that collection takes.
         was_enabled = gc.isenabled()
         gc.disable()
         try:
             return (yield)
         finally:
+            gc.freeze()
+            self._config.add_cleanup(gc.unfreeze)
             if was_enabled:
                 gc.enable()
 
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, pytest.Directory):
+            self._directories.setdefault(collector.path, collector)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._has_skipped_file |= not report.passed
+
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        marker = metafunc.definition.get_closest_marker(MARKER)
+        test = metafunc.definition
+        marker = test.get_closest_marker(MARKER)
         if marker is None:
             return
         if "example" not in metafunc.fixturenames:
-            self._error = f"{metafunc.definition.nodeid} needs an `example` argument."
+            self.selection.error = f"{test.nodeid} needs an `example` argument."
             return
-        parameters: list[tuple[object, str]] = []
-        try:
-            if self._error is None:
-                parameters = self._parameters_for(marker, metafunc.definition)
-        except VlmcompError as error:
-            self._error = str(error)
+        parameters: list[Parameter] = []
+        with self._saving_the_error():
+            if not self.selection.error and (ref := self._scope.benchmark_to_run(marker, test)):
+                parameters = self._parameters_for(ref, test)
         values, ids = zip(*parameters or [(_NOTHING, "nothing")], strict=True)
         metafunc.parametrize("example", values, ids=ids)
 
@@ -111,223 +102,156 @@ class Collection:
             return [item for item in made if _example_of(item) is not _NOTHING]
         return made
 
-    def pytest_collectstart(self, collector: pytest.Collector) -> None:
-        if isinstance(collector, pytest.Directory):
-            self._directories.setdefault(collector.path, collector)
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self._has_skipped_file |= not report.passed
-
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None]:
-        for text, table in self.request.settings.tables.items():
-            marked = [ref for ref in self._marked if _is_same_table(table, ref)]
-            # A folder may be called like the benchmark of an eval file.
-            if text in self._refs or any(ref in self._refs.values() for ref in marked):
-                continue
-            if marked:
-                name = benchmark_name(marked[0])
-                self._error = f"An eval file reads {text}. Run it with --vlm-benchmark {name}."
-            else:
-                items += self._items_without_a_file(table, session)
-        for ref in self._other_benchmarks(session.config):
-            items += self._items_without_a_file(ref, session)
+        # Stand-ins go where an eval file would be, so that the same conftest.py files apply.
+        evals = self._scope.project / "evals"
+        directory = next(filter(None, map(self._directories.get, (evals, *evals.parents))), session)
+        with self._saving_the_error():
+            for ref in self._scope.without_eval_file():
+                items += session.genitems(_StandIn.for_benchmark(ref, directory))
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        try:
-            self._check_names(session)
-            selection = self._select(session.items, session.config)
-        except VlmcompError as error:
-            session.items[:] = []
-            selection = Selection(error=str(error))
-        if self._exchange is not None:
-            self._exchange.once("selection", lambda: selection)
-        if self._announce is not None:
-            self._announce(selection)
-
-    def _other_benchmarks(self, config: pytest.Config) -> Iterator[Reference]:
-        """Those that no eval file names: built-ins that are selected, and what was recorded so."""
-        settings, project = self.request.settings, project_folder(config)
-        selected = dict.fromkeys(name.partition("/")[0] for name in settings.selection)
-        recipes = {
-            name: each for own in self.request.recipes.values() for name, each in own.items()
-        }
-        is_whole = any(path.is_dir() for path in given_paths(config))
-        for name in selected | recipes:
-            reference = recipes[name].reference if name in recipes else ""
-            is_asked = name in selected or (is_whole and settings.subsets_of(name) is not None)
-            if name in self._named:
-                continue
-            if reference and is_asked:
-                yield parse_reference(reference, project)
-            elif reference:
-                self._unasked.add(name)
-            elif name in BUILT_IN and name in selected:
-                yield name
-
-    def _items_without_a_file(self, ref: Reference, session: pytest.Session) -> list[pytest.Item]:
-        self._without_a_file.add(benchmark_name(ref))
-        return list(session.genitems(TableEval.of(ref, self._eval_directory(session))))
-
-    def _eval_directory(self, session: pytest.Session) -> pytest.Collector:
-        """Where an eval file would be, so that the same `conftest.py` files apply to a table."""
-        evals = project_folder(session.config) / "evals"
-        found = filter(None, map(self._directories.get, (evals, *evals.parents)))
-        return next(found, session)
-
-    def _parameters_for(self, marker: pytest.Mark, test: pytest.Item) -> list[tuple[object, str]]:
-        ref = benchmark_of(marker, test.path)
-        name, settings = benchmark_name(ref), self.request.settings
-        self._eval_files.add(test.path.resolve())
-        if isinstance(ref, str) and ref not in BUILT_IN:
-            raise unknown_name("benchmark", ref, BUILT_IN)
-        self._named.add(name)
-        subsets = settings.subsets_of(name)
-        self._marked.append(ref)
-        if subsets is None or not is_asked_for(test):
-            self._unasked.add(name)
-            return []
-        is_chosen = bool(settings.selection) or is_given_by_path(test)
-        is_usual = (runs_by_default(ref) or is_in_the_only_file(test)) and not self.request.recipes
-        # A table may have the name of a built-in benchmark that does not run by default.
-        is_gated = name in self.request.gated and self._refs.get(name, ref) == ref
-        if not (is_chosen or is_usual or is_gated):
-            return []
-        if self._refs.setdefault(name, ref) != ref:
-            raise UsageError(
-                f"Two benchmarks are called {name!r}. Rename a table, or give its marker a name=."
+        selection, show = self.selection, self._request.settings.show
+        with self._saving_the_error():
+            if not session.testsfailed:  # Or some files were not read, and may name anything.
+                self._scope.check_names()
+                if show is not None and not self._rows:
+                    raise UsageError(
+                        f"No example in this run has the id {show!r}. "
+                        "Write it as ID, SUBSET/ID or BENCHMARK/SUBSET/ID."
+                    )
+        if selection.error:
+            session.items.clear()
+        else:
+            selection.named = set(self._scope.named)
+            selection.left_out = tuple(
+                sorted(self._scope.left_out(session, self._has_skipped_file))
             )
+            self._arrange(session.items)
+        self._announce(selection)
+
+    @contextmanager
+    def _saving_the_error(self) -> Iterator[None]:
+        """The controller reports the first error once. Raised here, it would be a traceback."""
+        try:
+            yield
+        except VlmcompError as error:
+            self.selection.error = self.selection.error or str(error)
+
+    def _parameters_for(self, ref: Reference, test: pytest.Item) -> list[Parameter]:
+        name = benchmark_name(ref)
         if name not in self._parameters:
-            make = partial(self._plan, ref, subsets, is_chosen, test.config)
+            make = partial(self._plan, ref, test)
             # Each machine may keep its downloads in a place of its own.
-            key = f"plan {name} {socket.gethostname()} {cache_home()}"
+            key = digest_of([name, socket.gethostname(), str(cache_home())])
             plans = self._exchange.once(key, make) if self._exchange else make()
-            if isinstance(plans, str):
-                raise UsageError(plans)
-            self.plans += plans
-            self._parameters[name] = [*self._examples(plans), *_skips(plans)]
+            self.selection.plans += plans
+            self._parameters[name] = list(self._examples(plans))
         return self._parameters[name]
 
-    def _plan(
-        self, ref: Reference, subsets: tuple[str, ...], is_chosen: bool, config: pytest.Config
-    ) -> list[Plan] | str:
-        """Returns the message of an error, so that it can be passed to the other workers."""
-        request, name = self.request, benchmark_name(ref)
+    def _plan(self, ref: Reference, test: pytest.Item) -> list[Plan]:
+        name, settings, recipes = benchmark_name(ref), self._request.settings, self._request.recipes
         plans: list[Plan] = []
         # Models with one recipe share the loading of the data.
         for recipe, specs in groupby(
-            request.specs, lambda s: request.recipes.get(s.name, {}).get(name)
+            self._request.specs, lambda s: recipes.get(s.name, {}).get(name)
         ):
-            if request.recipes and recipe is None and not is_chosen:
-                continue
-            wanted = recipe.subsets if recipe and not request.settings.selection else subsets
-            try:
-                with uncaptured(config):  # Downloads show their progress.
-                    plans += plan_benchmark(ref, wanted, list(specs), request.settings, recipe)
-            except VlmcompError as error:
-                return str(error)
-        reference = reference_text(ref, project_folder(config))
-        has_file = name not in self._without_a_file
+            if recipe or not recipes or self._scope.is_chosen(test):
+                with uncaptured(self._config):
+                    plans += plan_benchmark(ref, list(specs), settings, recipe)
+        reference = reference_text(ref, self._scope.project)
+        has_file = not isinstance(test.parent, _StandIn)
         return [replace(plan, reference=reference, has_eval_file=has_file) for plan in plans]
 
-    def _examples(self, plans: list[Plan]) -> Iterator[tuple[Example, str]]:
-        shard, show = self.request.settings.shard, self.request.settings.show
+    def _examples(self, plans: list[Plan]) -> Iterator[Parameter]:
+        shard, show = self._request.settings.shard, self._request.settings.show
         for plan in plans:
-            rows = rows_of(plan.tasks)
+            rows, prefix = rows_of(plan.tasks), f"{plan.model.name}-{plan.mode.name}"
             for row in in_shard(rows, *shard) if shard else rows:
                 if show is None or is_named(row, show):
                     # Modes share their examples. A copy's identity tells which one an item is for.
                     example = copy.copy(row.example)
                     self._rows[id(example)] = row
-                    name = f"{plan.model.name}-{plan.mode.name}-{example.subset}-{example.id}"
+                    name = f"{prefix}-{example.subset}-{example.id}"
                     yield example, for_log(name) if "##" in name else name
+        # All the data that cannot be had is one skipped item.
+        if causes := dict.fromkeys(cause for plan in plans for _, cause in plan.unavailable):
+            yield pytest.param(None, marks=pytest.mark.skip(reason=" ".join(causes))), "unavailable"
 
-    def _check_names(self, session: pytest.Session) -> None:
-        if self._error is not None:
-            raise UsageError(self._error)
-        if session.testsfailed:
-            return  # Some files were not read, so what they name is unknown.
-        if not self._named:
-            raise UsageError(
-                f"A model was given, but no test here has the {MARKER} marker. "
-                "Give the path of the eval files, which `vlmcomp init` writes."
-            )
-        for selected in sorted(set(self.request.settings.selection) - {"all"}):
-            name = selected.partition("/")[0]
-            if name not in self._named:
-                raise unknown_name("benchmark", name, self._named | BUILT_IN.keys())
-        if self.request.settings.show is not None and not self._rows:
-            raise UsageError(
-                f"No example in this run has the id {self.request.settings.show!r}. "
-                "Write it as ID, SUBSET/ID or BENCHMARK/SUBSET/ID."
-            )
+    def _arrange(self, items: list[pytest.Item]) -> None:
+        """Put the ordinary tests first, and then each model's items, unit by unit."""
+        items_of: dict[Row | None, list[pytest.Item]] = defaultdict(list)
+        for item in items:
+            items_of[self._rows.get(id(_example_of(item)))].append(item)
+        items[:] = items_of.pop(None, [])
+        selection = self.selection
+        selection.rows = [None] * len(items)
+        selection.unit_ends = list(range(1, len(items) + 1))
+        for unit in self._units(list(filter(None, items_of))):
+            for row in unit:
+                for item in items_of[row]:
+                    item.stash[POSITION] = len(items)
+                    items.append(item)
+                    selection.rows.append(row)
+            selection.unit_ends.append(len(items))
+        # pytest would look up the same function's file and line for every one of its items.
+        firsts: dict[object, pytest.Item] = {}
+        for item in (item for item in items if POSITION in item.stash):
+            first = firsts.setdefault((item.parent, item.name.partition("[")[0]), item)
+            path, line, name = first.location
+            item.location = path, line, name.removesuffix(first.name) + item.name
 
-    def _select(self, items: list[pytest.Item], config: pytest.Config) -> Selection:
-        rows = {item: row for item in items if (row := self.row_of(item))}
-        others = [item for item in items if item not in rows]
-        orders = self._draw_orders(set(rows.values()))
-        models = {spec.name: place for place, spec in enumerate(self.request.specs)}
-        by_task = {task: orders.get(plan.key) for plan in self.plans for task in plan.tasks}
+    def _units(self, rows: list[Row]) -> list[list[Row]]:
+        self.selection.orders = orders = self._draw_orders(rows)
+        places = {task: order.places for plan, order in orders.items() for task in plan.tasks}
 
-        def image_key(row: Row) -> str:
-            """Sorts as the images are to be scored."""
-            order = by_task[row.task]
-            return f"{order.places[drawn_as(row.example)]:09}" if order else image_of(row)
+        def image_key(row: Row) -> int | str:
+            return places[row.task][drawn_as(row.example)] if row.task in places else image_of(row)
 
-        def place(item: pytest.Item) -> tuple[object, ...]:
-            return models[rows[item].task.model.name], work_order(rows[item], image_key)
-
-        items[:] = others + sorted(rows, key=place)
-        # Several tests can ask for one row. It is scored once.
-        asked = Counter(rows[item] for item in items[len(others) :])
-        units = cut(
-            list(asked), max(DEFAULT_BATCH_SIZE, self.request.settings.batch_size), image_key
+        units = units_of(
+            rows, max(DEFAULT_BATCH_SIZE, self._request.settings.batch_size), image_key
         )
-        self.units = {row: unit for unit in units for row in unit}
-        keys = [(row.task.key, row.index) if (row := rows.get(item)) else None for item in items]
-        sizes = [1] * len(others) + [sum(asked[row] for row in unit) for unit in units]
-        files = {path for path in given_paths(config) if not path.is_dir()}
-        return Selection(
-            tuple(self.plans),
-            named=frozenset(self._named),
-            unasked=frozenset(self._unasked - self._refs.keys()),
-            has_skipped_file=self._has_skipped_file,
-            has_only_eval_files=files <= self._eval_files,
-            rows=tuple(keys),
-            unit_sizes=tuple(sizes),
-            orders=orders,
-        )
+        models = [spec.name for spec in self._request.specs]
+        return sorted(units, key=lambda unit: models.index(unit[0].task.model.name))
 
-    def _draw_orders(self, selected: set[Row]) -> dict[str, DrawOrder]:
+    def _draw_orders(self, rows: list[Row]) -> dict[Plan, DrawOrder]:
         """For each plan that may stop early. A shard, a base and a new record are scored whole."""
-        gating = self.request.gating
-        if not self.request.settings.stop_early or gating.update or gating.is_off:
+        gating = self._request.gating
+        if not self._request.settings.stop_early or gating.update or gating.is_off:
             return {}
-        counts = Counter(row.task for row in selected)
+        selected = Counter(row.task for row in rows)
         return {
-            plan.key: draw_order([task.subset for task in plan.tasks], plan.tasks[0].seed)
-            for plan in self.plans
+            plan: draw_order([task.subset for task in plan.tasks], plan.tasks[0].seed)
+            for plan in self.selection.plans
             if plan.tasks and plan.model.name != gating.against
-            if all(counts[task] == len(task.subset.examples) for task in plan.tasks)
+            if all(selected[task] == len(task.subset.examples) for task in plan.tasks)
         }
 
 
-def _is_same_table(given: Reference, marked: Reference) -> bool:
-    """A bare path means the marker's table, whichever columns or split the marker names."""
-    return given == marked or (isinstance(marked, TableRef) and given == TableRef(marked.location))
+class _StandIn(pytest.Module):
+    """The eval file of a benchmark that has none."""
+
+    @classmethod
+    def for_benchmark(cls, ref: Reference, directory: pytest.Collector) -> "_StandIn":
+        def test_table(vlm: Any, example: Example) -> None:
+            outcome = vlm.evaluate(example)
+            if not outcome.is_scored:
+                pytest.fail(outcome.error, pytrace=False)
+
+        # pytest finds an item's hooks by its path, which has to exist.
+        name = benchmark_name(ref)
+        made = cls.from_parent(directory, path=directory.path, name=name, nodeid=name)
+        made.obj = ModuleType(__name__)
+        made.obj.__file__ = __file__
+        made.obj.test_table = getattr(pytest.mark, MARKER)(ref)(test_table)
+        return made
 
 
 def _example_of(item: pytest.Item) -> object:
     callspec = getattr(item, "callspec", None)
     return callspec and callspec.params.get("example")
-
-
-def _skips(plans: list[Plan]) -> Iterator[tuple[object, str]]:
-    """One skipped item for all that cannot be had."""
-    messages = dict.fromkeys(message for plan in plans for _, message in plan.unavailable)
-    if messages:
-        yield pytest.param(None, marks=pytest.mark.skip(reason=" ".join(messages))), "unavailable"

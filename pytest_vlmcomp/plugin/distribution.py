@@ -1,57 +1,66 @@
 """The controller's side of an xdist run: workers' devices, units and crashes."""
 
 import tempfile
-from collections import Counter
-from itertools import count
+from collections import Counter, deque
+from itertools import count, groupby, pairwise
 from pathlib import Path
 from typing import Any
 
 import execnet
 import pytest
+from xdist.scheduler import LoadScheduling
 from xdist.workermanage import parse_tx_spec_config
 
+from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models.devices import check_capacity
 from pytest_vlmcomp.plugin.controller import Controller
-from pytest_vlmcomp.plugin.exchange import Exchange, RowKey, Selection
+from pytest_vlmcomp.plugin.exchange import Exchange
 from pytest_vlmcomp.plugin.out_folder import work_folder
 from pytest_vlmcomp.plugin.remote import RemoteWorkers, machine_of
-from pytest_vlmcomp.plugin.scheduler import UnitScheduling
 from pytest_vlmcomp.runs.request import Request
 
-MOST_KILLING_ROWS = 10
+MOST_FREE_RESTARTS = 10
 """After this many deaths with nothing scored between them, they count against xdist's limit."""
 
 
-class Distribution:
+class Distribution(LoadScheduling):  # type: ignore[misc]
+    """Also xdist's scheduler. It hands out whole units, so workers batch as a serial run does."""
+
     def __init__(self, config: pytest.Config, request: Request, controller: Controller) -> None:
         if config.getoption("dist") != "load":
-            raise pytest.UsageError("Evals are spread with plain -n or --dist load, and no other.")
-        specs = map(execnet.XSpec, parse_tx_spec_config(config))
-        self._workers = Counter(map(machine_of, specs))
-        is_remote = self._workers.keys() != {""}
-        settings = request.settings
-        for spec in request.specs if self._workers[""] else ():
-            check_capacity(spec, settings.device, settings.dtype_of(spec), self._workers[""])
-        parent = work_folder(config) if is_remote else None
-        folder = tempfile.TemporaryDirectory(prefix="vlmcomp-", dir=parent)
-        if is_remote:
-            controller.machines = list(self._workers)
-            config.pluginmanager.register(
-                RemoteWorkers(config, Path(folder.name)), "vlmcomp-remote"
-            )
-        config.add_cleanup(folder.cleanup)
-        self._config = config
+            raise UsageError("Evals are spread with plain -n or --dist load, and no other.")
+        super().__init__(config)
+        self.pending: deque[list[int]] = deque()
+        self.collection: list[str] | None = None
         self._controller = controller
-        self._exchange = Exchange(Path(folder.name))
-        self._exchange.write("request", request)
-        self._selection: Selection | None = None
+        self._workers = Counter(
+            machine_of(execnet.XSpec(tx)) for tx in parse_tx_spec_config(config)
+        )
         self._slots: dict[object, tuple[str, int]] = {}
         """Each worker's machine, and its number there, which picks its GPU."""
-        self._suspects: set[RowKey] = set()
-        self._killing_rows = 0
-        self._scored_at_last_kill = 0
+        self._suspects: set[int] = set()
+        """The items of the units that a worker died in."""
+        self._deaths: Counter[int] = Counter()
+        """By how many rows had been scored at the time."""
+        settings = request.settings
+        if local_workers := self._workers[""]:
+            for spec in request.specs:
+                check_capacity(spec, settings.device, settings.dtype_of(spec), local_workers)
+        is_remote = any(self._workers)
+        parent = work_folder(config) if is_remote else None
+        folder = tempfile.TemporaryDirectory(prefix="vlmcomp-", dir=parent)
+        config.add_cleanup(folder.cleanup)
+        self._exchange = Exchange(Path(folder.name))
+        self._exchange.write("request", request)
+        self._exchange.write("suspects", self._suspects)
+        if is_remote:
+            controller.machines = len(self._workers)
+            config.pluginmanager.register(RemoteWorkers(config, self._exchange.folder))
 
-    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_make_scheduler(self, log: object) -> "Distribution":
+        self.log = log
+        return self
+
     def pytest_configure_node(self, node: Any) -> None:
         # A replacement takes the slot, and so the GPU, of the worker that died.
         machine = machine_of(node.gateway.spec)
@@ -64,52 +73,64 @@ class Distribution:
             vlmcomp_exchange=str(self._exchange.folder),
         )
 
-    @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         self._slots.pop(node, None)
 
-    @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
-        if self._selection is None:
-            self._selection = selection = self._exchange.read("selection")
-            self._controller.begin(selection)
+        if not self._controller.has_begun:
+            self._controller.begin(self._exchange.read("selection"))
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: object) -> UnitScheduling:
-        return UnitScheduling(
-            config, log, lambda: self._selected.unit_sizes, self._should_retry, self._drops
-        )
+    def schedule(self) -> None:
+        if self.collection is None:
+            if not self._check_nodes_have_same_collection():
+                return
+            self.collection = next(iter(self.node2collection.values()))
+            for start, end in pairwise([0, *self._controller.selection.unit_ends]):
+                self.pending.append(list(range(start, end)))
+        for node in self.nodes:
+            self.check_schedule(node)
 
-    @property
-    def _session(self) -> Any:
-        return self._config.pluginmanager.get_plugin("dsession")
+    def check_schedule(self, node: Any, duration: float = 0) -> None:
+        if node.shutting_down or node not in self.node2collection:
+            return
+        # A worker holds an item back until it has the next one, or is told that there is none.
+        # xdist tells them only when no unit is left, so until then any can take a dead one's rows.
+        while self.pending and len(self.node2pending[node]) < 2:
+            unit = self.pending.popleft()
+            if not self._controller.drop_if_decided(unit[0], len(unit)):
+                self.node2pending[node] += unit
+                node.send_runtest_some(unit)
 
-    @property
-    def _selected(self) -> Selection:
-        assert self._selection is not None
-        return self._selection
+    def mark_test_pending(self, item: str) -> None:
+        assert self.collection is not None
+        self.pending.appendleft([self.collection.index(item)])
+        self.schedule()
 
-    def _drops(self, items: list[int]) -> bool:
-        return self._controller.drops(self._selected.rows[items[0]], len(items))
+    def remove_node(self, node: Any) -> str | None:
+        """Queue a dead worker's items again. Returns the id of the one that fails, if any does."""
+        unfinished = self.node2pending.pop(node)
+        if not unfinished:
+            return None
+        assert self.collection is not None
+        units = [list(own) for _, own in groupby(unfinished, self._controller.selection.unit_end)]
+        failed = None if self._should_retry(units[0]) else self.collection[units[0].pop(0)]
+        self.pending.extendleft(unit for unit in reversed(units) if unit)
+        self.schedule()
+        return failed
 
-    def _should_retry(self, items: list[int]) -> bool:
+    def _should_retry(self, unit: list[int]) -> bool:
         """After a first death a unit's rows are scored one by one, so a second names the row."""
-        key = self._selected.rows[items[0]]
-        if key is None:
+        row = self._controller.selection.rows[unit[0]]
+        if row is None:
             return False
-        if key not in self._suspects:
-            self._suspects.update(filter(None, (self._selected.rows[item] for item in items)))
-            self._exchange.write("suspects", self._suspects)
-            self._discount_restart()
-            return True
-        self._controller.record_failure(key, "Its worker process died while scoring it alone.")
-        self._discount_restart()
-        return False
-
-    def _discount_restart(self) -> None:
-        if self._controller.scored > self._scored_at_last_kill:
-            self._killing_rows, self._scored_at_last_kill = 0, self._controller.scored
-        self._killing_rows += 1
+        self._deaths[self._controller.scored] += 1
         # xdist's default limit has no hook. A limit that the user set is left alone.
-        if self._killing_rows <= MOST_KILLING_ROWS and self._config.option.maxworkerrestart is None:
-            self._session._failed_nodes_count -= 1
+        is_free = self._deaths[self._controller.scored] <= MOST_FREE_RESTARTS
+        if is_free and self.config.option.maxworkerrestart is None:
+            self.config.pluginmanager.get_plugin("dsession")._failed_nodes_count -= 1
+        if unit[0] in self._suspects:
+            self._controller.add_failure(row, "Its worker process died while scoring it alone.")
+            return False
+        self._suspects.update(unit)
+        self._exchange.write("suspects", self._suspects)
+        return True

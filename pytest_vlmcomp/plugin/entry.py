@@ -1,17 +1,12 @@
 """The pytest11 entry point. Until a model is given, it imports nothing else and changes nothing."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Generator
-from typing import TYPE_CHECKING
+from typing import Any
 
 import pytest
 
-from pytest_vlmcomp.plugin.options import MARKER, add_options, claim_short_names, option_or_ini
-
-if TYPE_CHECKING:
-    from pytest_vlmcomp.plugin.vlm import Vlm
+from pytest_vlmcomp.plugin.options import MARKER, add_options, claim_short_names, option
 
 _NO_MODEL = (
     "Say which model to evaluate, such as --model siglip. "
@@ -57,14 +52,9 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if config.getoption("vlm_model"):
         return
     evals = [item for item in items if item.get_closest_marker(MARKER)]
-    meant_to_evaluate = (
-        len(evals) == len(items)
-        or config.getoption("vlm_update_baseline")
-        or config.getoption("vlm_no_worse_than") is not None
-        or config.getoption("vlm_against") is not None
-        or option_or_ini(config, "strict")
-    )
-    if evals and meant_to_evaluate:
+    gate_options = ("vlm_update_baseline", "vlm_no_worse_than", "vlm_against")
+    is_gate = any(map(config.getoption, gate_options)) or option(config, "strict")
+    if evals and (is_gate or len(evals) == len(items)):
         raise pytest.UsageError(_NO_MODEL)
     # A bare `pytest` that also finds a project's ordinary tests must still run those.
     for item in evals:
@@ -72,11 +62,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 @pytest.fixture(scope="session")
-def vlm(request: pytest.FixtureRequest) -> Generator[Vlm]:
+def vlm(request: pytest.FixtureRequest) -> Generator[object]:
     """The model under test. `vlm.evaluate(example)` returns the example's Outcome."""
-    from pytest_vlmcomp.plugin.vlm import VLM_KEY
-
-    if VLM_KEY not in request.config.stash:
+    model: Any = request.config.pluginmanager.get_plugin("vlmcomp-vlm")
+    if model is None:
         pytest.fail(_NO_MODEL, pytrace=False)
-    yield request.config.stash[VLM_KEY]
-    request.config.stash[VLM_KEY].unload()
+    yield model
+    model.unload()

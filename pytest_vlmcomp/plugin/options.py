@@ -9,9 +9,15 @@ SHORT_NAMES = {"--model": "--vlm-model", "--shots": "--vlm-shots"}
 
 # Name, metavar (None for a switch), help. Each is also an ini key, `vlm_data` for `--vlm-data`.
 _WITH_INI_KEY = (
+    ("benchmark", "NAME[/SUBSET]", "Or a table, retrieval:SOURCE or all. Default: the record's."),
     ("shots", "0,1,5", "Numbers of demonstrations (also --shots). Default: 0."),
+    ("demos", "NAME|FILE", "real, synthetic, drawn, a YAML file, a table or a benchmark."),
     ("data", "DIR", "Official files already on disk. Also VLMCOMP_DATA."),
     ("limit", "N", "At most N rows of each subset, sampled by image, or all."),
+    ("scorer", "NAME", "choice, yes, generate, mean-yes-logit or likelihood."),
+    ("prompt", "FILE", "A YAML file of your own prompts, or default."),
+    ("select", "HOW", "Demonstrations by random (the default) or nearest:MODEL."),
+    ("ablate", "WHAT", "Demonstrations that are text-only or flipped, or none."),
     ("draws", "N", "N independent draws of the demonstrations, on the same rows. Default: 1."),
     ("protocol", "NAME", "standard (the default) or paper."),
     ("device", "DEVICE", "cpu, mps, cuda or cuda:N. Default: the best there is."),
@@ -29,26 +35,8 @@ _WITH_INI_KEY = (
     ("stop-early", None, "Stop scoring a benchmark once its verdicts are certain."),
     ("trust-remote-code", None, "Let checkpoints run their own code."),
 )
-_REPEATABLE_WITH_INI_KEY = (
-    (
-        "benchmark",
-        "NAME[/SUBSET]",
-        "Repeatable. Also a table's path, retrieval:SOURCE or all. Default: the record's.",
-    ),
-    (
-        "demos",
-        "NAME|FILE",
-        "Repeatable. real, synthetic, drawn, a YAML file, a table or a benchmark.",
-    ),
-)
-# Each value gives modes of its own. The ini key is a string of values with spaces between.
-_ALTERNATIVES = (
-    ("scorer", "NAME", "Repeatable. choice, yes, generate, mean-yes-logit or likelihood."),
-    ("prompt", "FILE", "Repeatable. A YAML file of your own prompts, or default."),
-    ("select", "HOW", "Repeatable. Demonstrations by random (the default) or nearest:MODEL."),
-    ("ablate", "WHAT", "Repeatable. Demonstrations that are text-only or flipped, or none."),
-)
 _FOR_ONE_RUN = (
+    ("model", "SPEC", "Also --model. PRESET[@WEIGHTS], or a hf:, open_clip:, openai: or py: spec."),
     ("out", "DIR", "Where this run's files go. Default: a new folder under .vlmcomp/runs."),
     ("shard", "I/N", "Run part I of N, counted from 1."),
     ("show", "ID", "Run one example, and print its prompts and scores."),
@@ -59,41 +47,32 @@ _FOR_ONE_RUN = (
     ("no-cache", None, "Neither read nor write the score cache."),
     ("blind", None, "Score with a blank image too."),
 )
-SINGLE_VALUED = {f"--vlm-{name}" for name, metavar, _ in _WITH_INI_KEY + _FOR_ONE_RUN if metavar}
+_REPEATABLE = {"model", "benchmark", "demos", "scorer", "prompt", "select", "ablate"}
+_INI_TYPES: dict[str, Any] = {n: "string" if metavar else "bool" for n, metavar, _ in _WITH_INI_KEY}
+_INI_TYPES |= {"benchmark": "args", "demos": "args"}
+SINGLE_VALUED = {name for name, metavar, _ in _WITH_INI_KEY + _FOR_ONE_RUN if metavar} - _REPEATABLE
 
 
 def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("vlmcomp", "compositionality benchmarks for vision-language models")
-    group.addoption(
-        "--vlm-model",
-        action="append",
-        metavar="SPEC",
-        help="Repeatable (also --model). A preset, PRESET@WEIGHTS, hf:ID, open_clip:ARCH/TAG, "
-        "openai:NAME or py:MODULE:FACTORY.",
-    )
     for name, metavar, text in _WITH_INI_KEY + _FOR_ONE_RUN:
-        kind: dict[str, Any] = {"metavar": metavar} if metavar else {"action": "store_true"}
-        group.addoption(f"--vlm-{name}", help=text, default=None, **kind)
-    for name, metavar, text in _WITH_INI_KEY:
-        if metavar:
-            parser.addini(key_of(name), text % ())
+        flag = f"--vlm-{name}"
+        if name in _REPEATABLE:
+            group.addoption(flag, action="append", metavar=metavar, help=f"{text} Repeatable.")
+        elif metavar:
+            group.addoption(flag, metavar=metavar, help=text)
         else:
-            parser.addini(key_of(name), text, type="bool")
-    for name, metavar, text in _REPEATABLE_WITH_INI_KEY:
-        group.addoption(f"--vlm-{name}", action="append", metavar=metavar, help=text)
-        parser.addini(key_of(name), text, type="args")
-    for name, metavar, text in _ALTERNATIVES:
-        group.addoption(f"--vlm-{name}", action="append", metavar=metavar, help=text)
-        parser.addini(key_of(name), text)
+            group.addoption(flag, action="store_true", default=None, help=text)
+        if name in _INI_TYPES:
+            parser.addini(f"vlm_{name}".replace("-", "_"), text, _INI_TYPES[name])
 
 
-def key_of(name: str) -> str:
-    return "vlm_" + name.replace("-", "_")
-
-
-def option_or_ini(config: pytest.Config, name: str) -> Any:
-    given = config.getoption(key_of(name))
-    return config.getini(key_of(name)) or None if given is None else given
+def option(config: pytest.Config, name: str) -> Any:
+    """The value of `--vlm-NAME`, or else of its ini key, or else None."""
+    given = config.getoption(f"--vlm-{name}")
+    if given is None and name in _INI_TYPES:
+        return config.getini(f"vlm_{name}".replace("-", "_")) or None
+    return given
 
 
 def claim_short_names(parser: pytest.Parser, args: list[str]) -> None:

@@ -53,7 +53,6 @@ class RemoteWorkers:
                 f"must be reachable, and see this project at {self._config.invocation_params.dir}."
             ) from None
 
-    @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: Sequence[execnet.XSpec]) -> None:
         session: Any = self._config.pluginmanager.get_plugin("dsession")
         self._patch.setattr(session.nodemanager, "roots", [])
@@ -64,7 +63,6 @@ class RemoteWorkers:
             spec.chdir = str(self._config.invocation_params.dir)
             spec.env = sent | spec.env
 
-    @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_newgateway(self, gateway: execnet.Gateway) -> None:
         channel = gateway.remote_exec(_CHECK)
         channel.send(str(self._shared_folder))

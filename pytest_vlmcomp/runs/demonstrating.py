@@ -16,7 +16,6 @@ from pytest_vlmcomp.models.contrastive.embedder import embedder_of
 from pytest_vlmcomp.models.devices import choose_runtime, release_memory
 from pytest_vlmcomp.models.feature_store import FeatureStore
 from pytest_vlmcomp.models.loading import identify, load_model
-from pytest_vlmcomp.models.protocols import ReusesFeatures
 from pytest_vlmcomp.prompting.demonstration_sets import check_readable, load_demonstrations
 from pytest_vlmcomp.prompting.prompt import Demonstration, Shot
 from pytest_vlmcomp.prompting.shots import (
@@ -91,10 +90,8 @@ class Demonstrator:
             chosen = self._nearest(pool, mode.shots, vectors)
         else:
             # Take spares, to replace a demonstration that shows a row's own image.
-            weights, pool = (
-                "",
-                self._images.first_unseen(pool, mode.shots + max(2, *map(len, self._row_images))),
-            )
+            spares = max(2, *map(len, self._row_images))
+            weights, pool = "", self._images.first_unseen(pool, mode.shots + spares)
             for demonstration in pool:
                 check_readable(demonstration.image, f"The {demos.name!r} demonstrations")
             chosen = {
@@ -129,7 +126,7 @@ class Demonstrator:
         shown = dict.fromkeys(each.image for each in demos.demonstrations)
         wanted = shown | dict.fromkeys(image for own in self._row_images for image in own)
         with ExitStack() as stack:
-            if settings.cache_dir and identity.cacheable and isinstance(model, ReusesFeatures):
+            if settings.cache_dir and identity.cacheable and hasattr(model, "reuse_features"):
                 store = FeatureStore(settings.cache_dir, settings.cache_megabytes)
                 model.reuse_features(stack.enter_context(closing(store)))
             embedder, vectors = embedder_of(model), None

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from pytest_vlmcomp.examples.example import Example, ProtocolName
+from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.examples.picture import BLANK, Picture, source_digest
 from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.prompting.prompt import Demonstration, Shot
 from pytest_vlmcomp.prompting.templates import Templates
-from pytest_vlmcomp.results.run import Method
 from pytest_vlmcomp.scoring.scorer import Scorer
 
 _PLACEHOLDER = Example("", "", "", (BLANK,), ("{true}", "{false}"))
@@ -29,12 +28,8 @@ def without_demonstrations(templates: Templates) -> Templates:
     return replace(templates, shots=(_PLACEHOLDER_SHOT,) * len(templates.shots), by_row={})
 
 
-def method_of(scorer: Scorer, protocol: ProtocolName, demonstrations: str | None) -> Method:
-    """`scorer` is built from `without_demonstrations`."""
-    return Method(scorer.name, protocol, prompts_digest(scorer), demonstrations, scorer.guessing)
-
-
 def prompts_digest(scorer: Scorer) -> str:
+    """`scorer` is built from `without_demonstrations`."""
     wording = [
         (prompt.text, prompt.raw, *filter(None, [prompt.system]))
         for prompt in scorer.prompts(_PLACEHOLDER)

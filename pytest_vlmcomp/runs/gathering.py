@@ -14,37 +14,39 @@ from pytest_vlmcomp.runs.tasks import Plan, Row, Task
 def by_model_and_mode(plans: Sequence[Plan]) -> dict[tuple[str, Mode], list[Plan]]:
     conditions: dict[tuple[str, Mode], list[Plan]] = {}
     models = list(dict.fromkeys(plan.model.name for plan in plans))
-    for plan in sorted(plans, key=lambda o: (models.index(o.model.name), o.mode.shots)):
+    for plan in sorted(plans, key=lambda plan: (models.index(plan.model.name), plan.mode.shots)):
         conditions.setdefault((plan.model.name, plan.mode), []).append(plan)
     return conditions
 
 
 class Collector:
     def __init__(self, plans: Sequence[Plan]) -> None:
-        self._plans = plans
+        self.plans = plans
+        self.decided: dict[Task, Section] = {}
+        """The tasks that stopped early, each as it stood at the stop."""
         self._outcomes: dict[Task, dict[int, Outcome]] = defaultdict(dict)
         self._stats: dict[tuple[str, Mode], list[ScoringStats]] = defaultdict(list)
-        self._used_cache: set[str] = set()
-        self._found_stale: set[str] = set()
-        self._facts: dict[str, dict[str, str]] = {}
+        self._models: dict[str, ScoringStats] = {}
+        """Each model's facts, and whether any worker used its cached scores or found them stale."""
+        self.is_cached = True
+        """Whether every score so far is in the score cache."""
 
     def add(self, row: Row, outcome: Outcome) -> None:
         self._outcomes[row.task][row.index] = outcome
 
     def add_stats(self, task: Task, stats: ScoringStats) -> None:
         name = task.model.name
-        known = self._facts.setdefault(name, stats.facts)
-        if known != stats.facts:
-            changed = sorted({fact for fact, _ in known.items() ^ stats.facts.items()})
+        known = self._models.setdefault(name, stats)
+        if known.facts != stats.facts:
+            changed = sorted({fact for fact, _ in known.facts.items() ^ stats.facts.items()})
             raise VlmcompError(
                 f"{name} changed during the run, or differs between workers: {', '.join(changed)}."
             )
         self._stats[name, task.mode].append(stats)
-        if stats.used_cache:
-            self._used_cache.add(name)
-        if stats.found_stale:
-            self._found_stale.add(name)
-        if name in self._used_cache & self._found_stale:
+        self.is_cached &= stats.is_cached
+        known.used_cache |= stats.used_cache
+        known.found_stale |= stats.found_stale
+        if known.used_cache and known.found_stale:
             raise VlmcompError(
                 f"{name} no longer gives the scores that were cached for it, and some had already "
                 "been used. They are deleted now, so run it again."
@@ -54,11 +56,6 @@ class Collector:
     def is_empty(self) -> bool:
         return not any(self._outcomes.values())
 
-    @property
-    def is_cached(self) -> bool:
-        """Whether every score so far is in the score cache."""
-        return all(stats.is_cached for all_stats in self._stats.values() for stats in all_stats)
-
     def has_scored(self, plan: Plan) -> bool:
         """Whether every row of the plan has a score."""
         return all(
@@ -67,16 +64,13 @@ class Collector:
             for own in [self._outcomes[task]]
         )
 
-    def run_of(self, plan: Plan) -> ModeRun:
-        return self._mode_run(plan.model.name, plan.mode, [plan], plan.model.name)
-
     def mode_runs(self, baseline_names: Mapping[str, str]) -> tuple[ModeRun, ...]:
-        return tuple(
-            self._mode_run(model, mode, plans, baseline_names.get(model, model))
-            for (model, mode), plans in by_model_and_mode(self._plans).items()
-        )
+        conditions = by_model_and_mode(self.plans).items()
+        return tuple(self.run_of(plans, baseline_names[model]) for (model, _), plans in conditions)
 
-    def _mode_run(self, model: str, mode: Mode, plans: list[Plan], baseline: str) -> ModeRun:
+    def run_of(self, plans: Sequence[Plan], baseline: str = "") -> ModeRun:
+        """`plans` are of one model and mode."""
+        model, mode = plans[0].model.name, plans[0].mode
         all_stats = self._stats[model, mode]
         usage: Counter[str] = Counter()
         for stats in all_stats:
@@ -94,7 +88,7 @@ class Collector:
                 for plan in plans
                 for subset, message in plan.unavailable
             },
-            model_facts=self._facts.get(model, {}),
+            model_facts=self._models[model].facts if model in self._models else {},
             preset=plans[0].model.preset,
             scoring_seconds=sum(stats.seconds for stats in all_stats),
             usage=dict(usage),
@@ -105,6 +99,8 @@ class Collector:
         )
 
     def _section(self, task: Task) -> Section:
+        if task in self.decided:
+            return self.decided[task]
         tried, subset = self._outcomes[task], task.subset
         return Section(
             task.benchmark,

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import count
 from os import PathLike
 from pathlib import Path
 
 from pytest_vlmcomp.benchmarks.catalogue import Reference, benchmark_name, parse_reference
-from pytest_vlmcomp.errors import DataUnavailable, UsageError, VlmcompError
+from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.examples.example import ProtocolName
 from pytest_vlmcomp.models import loading
 from pytest_vlmcomp.models.devices import choose_runtime
@@ -22,10 +23,10 @@ from pytest_vlmcomp.results.run import Run
 from pytest_vlmcomp.runs.evaluator import Evaluator
 from pytest_vlmcomp.runs.gathering import Collector
 from pytest_vlmcomp.runs.lazy_model import LazyModel
-from pytest_vlmcomp.runs.planning import plan_benchmark
-from pytest_vlmcomp.runs.request import ModelLookup, build_request, build_settings
-from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE, Settings
-from pytest_vlmcomp.runs.tasks import Plan, cut, rows_of, work_order
+from pytest_vlmcomp.runs.planning import plan_selection
+from pytest_vlmcomp.runs.request import ModelLookup, build_settings
+from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE
+from pytest_vlmcomp.runs.tasks import rows_of, units_of
 from pytest_vlmcomp.wording import some
 
 AnyPath = str | PathLike[str]
@@ -123,16 +124,19 @@ def evaluate(
         batch_size=batch_size,
         seed=seed,
     )
-    with _as_loaded(model, processor) as loaded:
+    with as_loaded(model, processor) as loaded:
         spec = replace(loaded.spec, name=name or loaded.spec.name, short_name=None)
-        request = build_request([spec], settings)
-        plans = []
-        for each in dict.fromkeys(chosen.partition("/")[0] for chosen in settings.selection):
-            ref, subsets = settings.tables.get(each, each), settings.subsets_of(each) or ()
-            plans += plan_benchmark(ref, subsets, request.specs, settings)
-        collector = _score(loaded, plans, settings)
-    run = Run(collector.mode_runs({}), selection=settings.selection, started=started)
-    return _evaluation_of(run)
+        collector = Collector(plan_selection(spec, settings))
+        tasks = [task for plan in collector.plans for task in plan.tasks]
+        evaluator = Evaluator(LazyModel(loaded.identity, lambda: loaded.model, tasks), settings)
+        for unit in units_of(rows_of(tasks), settings.batch_size):
+            for row, outcome in zip(unit, evaluator.evaluate(unit), strict=True):
+                if not outcome.is_scored:
+                    raise VlmcompError(f"{row.example.subset}/{row.example.id}: {outcome.error}")
+                collector.add(row, outcome)
+        collector.add_stats(tasks[0], evaluator.take_stats())
+    runs = (collector.run_of(collector.plans, spec.name),)
+    return _evaluation_of(Run(runs, selection=settings.selection, started=started))
 
 
 def _references(
@@ -140,21 +144,20 @@ def _references(
 ) -> list[Reference]:
     """Tables in memory are called `table`, `table2` and so on."""
     is_several = isinstance(given, list | tuple) and given and not isinstance(given[0], Mapping)
+    names_in_memory = (f"table{number if number > 1 else ''}" for number in count(1))
     refs: list[Reference] = []
-    in_memory = 0
     for each in given if isinstance(given, list | tuple) and is_several else [given]:
-        if isinstance(each, str | PathLike):
-            ref = parse_reference(each, Path())
-            is_name = isinstance(ref, str)
-            refs.append(ref if is_name else parse_reference(each, Path(), columns=columns))
+        if not isinstance(each, str | PathLike):
+            refs.append(parse_reference(each, Path(), columns=columns, name=next(names_in_memory)))
+        elif isinstance(parse_reference(each, Path()), str):
+            refs.append(str(each))
         else:
-            in_memory += 1
-            name = "table" if in_memory == 1 else f"table{in_memory}"
-            refs.append(parse_reference(each, Path(), columns=columns, name=name))
-    names = [benchmark_name(ref).partition("/")[0] for ref in refs]
-    for name, ref in zip(names, refs, strict=True):
-        first = refs[names.index(name)]
-        if first != ref and not (isinstance(first, str) and isinstance(ref, str)):
+            refs.append(parse_reference(each, Path(), columns=columns))
+    owners: dict[str, Reference] = {}
+    for ref in refs:
+        name = benchmark_name(ref).partition("/")[0]
+        owner = name if isinstance(ref, str) else ref
+        if owners.setdefault(name, owner) != owner:
             raise UsageError(f"Two benchmarks are called {name!r}. Rename one.")
     if columns and all(isinstance(ref, str) for ref in refs):
         raise UsageError("columns= is for tables, and no benchmark here is one.")
@@ -162,7 +165,7 @@ def _references(
 
 
 @contextmanager
-def _as_loaded(model: object, processor: object) -> Iterator[LoadedModel]:
+def as_loaded(model: object, processor: object) -> Iterator[LoadedModel]:
     if isinstance(model, str):
         model = load_model(model)
     if isinstance(model, LoadedModel):
@@ -172,23 +175,6 @@ def _as_loaded(model: object, processor: object) -> Iterator[LoadedModel]:
         kind: Kind = "contrastive" if isinstance(wrapped, ContrastiveModel) else "generative"
         spec = ModelSpec("model", "model", "py", "", kind)
         yield LoadedModel(spec, Identity({}, cacheable=False), wrapped)
-
-
-def _score(loaded: LoadedModel, plans: Sequence[Plan], settings: Settings) -> Collector:
-    for plan in plans:
-        if plan.unavailable:
-            raise DataUnavailable(plan.unavailable[0][1])
-    tasks = [task for plan in plans for task in plan.tasks]
-    evaluator = Evaluator(LazyModel(loaded.identity, lambda: loaded.model, tasks), settings)
-    collector = Collector(plans)
-    for unit in cut(sorted(rows_of(tasks), key=work_order), settings.batch_size):
-        outcomes = evaluator.evaluate([(row.task, row.example) for row in unit])
-        collector.add_stats(unit[0].task, evaluator.take_stats())
-        for row, outcome in zip(unit, outcomes, strict=True):
-            if not outcome.is_scored:
-                raise VlmcompError(f"{row.example.subset}/{row.example.id}: {outcome.error}")
-            collector.add(row, outcome)
-    return collector
 
 
 def _evaluation_of(run: Run) -> Evaluation:

@@ -3,13 +3,11 @@
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 
 from pytest_vlmcomp.errors import ExampleError, UsageError, VlmcompError
 from pytest_vlmcomp.models.devices import choose_runtime
 from pytest_vlmcomp.models.loading import identify, load_model, pending_download
-from pytest_vlmcomp.models.protocols import BoundedContext
 from pytest_vlmcomp.models.spec import Identity, ModelSpec
 from pytest_vlmcomp.runs.settings import Settings
 from pytest_vlmcomp.runs.tasks import Task
@@ -24,17 +22,17 @@ class LazyModel:
     load: Callable[[], object]
     tasks: Sequence[Task]
     """Every task of this model. Each is checked against the model as soon as it is loaded."""
-    is_loaded: bool = field(default=False, init=False)
+    loaded: object = None
 
-    @cached_property
+    @property
     def model(self) -> object:
-        with _stopping_the_run(self.tasks[0].model):
-            model = self.load()
-        for task in self.tasks:
-            with _stopping_the_run(task.model):
-                _check(model, task)
-        self.is_loaded = True
-        return model
+        if self.loaded is None:
+            with _stopping_the_run(self.tasks[0].model):
+                model = self.load()
+                for task in self.tasks:
+                    _check(model, task)
+            self.loaded = model
+        return self.loaded
 
 
 def lazy_model_for(
@@ -75,7 +73,7 @@ def _check(model: object, task: Task) -> None:
             f"{task.model.name} cannot be scored with {task.scorer.name}, which needs {methods}. "
             "Choose another with --vlm-scorer."
         )
-    if isinstance(model, BoundedContext):
+    if hasattr(model, "check_fits"):
         longest = heapq.nlargest(
             _LONGEST_ROWS, task.subset.examples, key=lambda row: sum(map(len, row.captions))
         )

@@ -1,12 +1,11 @@
 """Turning a benchmark and the settings into tasks. Loads none of the models under test."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import product
-from pathlib import Path
 
-from pytest_vlmcomp.benchmarks.catalogue import Reference, load_benchmark
+from pytest_vlmcomp.benchmarks.catalogue import Reference, benchmark_name, load_benchmark
 from pytest_vlmcomp.errors import DataUnavailable, UsageError
 from pytest_vlmcomp.examples.example import Benchmark, DataRequest, Subset
 from pytest_vlmcomp.examples.sampling import limit_rows
@@ -15,9 +14,10 @@ from pytest_vlmcomp.prompting.demonstration_sets import set_name
 from pytest_vlmcomp.prompting.prompt_file import Wording, read_wording
 from pytest_vlmcomp.prompting.templates import Templates
 from pytest_vlmcomp.results.names import metric_names
-from pytest_vlmcomp.results.run import Mode
+from pytest_vlmcomp.results.run import Method, Mode
 from pytest_vlmcomp.runs.demonstrating import Demonstrator, Draw
-from pytest_vlmcomp.runs.fingerprints import method_of, prompts_digest, without_demonstrations
+from pytest_vlmcomp.runs.fingerprints import prompts_digest, without_demonstrations
+from pytest_vlmcomp.runs.request import build_request
 from pytest_vlmcomp.runs.settings import Recipe, Settings, scorers_for, why_left_out
 from pytest_vlmcomp.runs.tasks import Plan, Task
 from pytest_vlmcomp.scoring.choosing import measurable, scorer_for
@@ -26,13 +26,10 @@ from pytest_vlmcomp.tables.cells import MAX_NAME, safe_name
 
 
 def plan_benchmark(
-    ref: Reference,
-    subsets: tuple[str, ...],
-    specs: Sequence[ModelSpec],
-    settings: Settings,
-    recipe: Recipe | None = None,
+    ref: Reference, specs: Sequence[ModelSpec], settings: Settings, recipe: Recipe | None = None
 ) -> list[Plan]:
-    wordings, recipe = _wordings(settings.prompts), recipe or Recipe()
+    recipe = recipe or Recipe()
+    subsets = settings.subsets_of(benchmark_name(ref)) if settings.selection else recipe.subsets
     limits = list(recipe.limits.values()) or [settings.limit]
     settings = replace(
         settings,
@@ -42,40 +39,45 @@ def plan_benchmark(
         protocol=recipe.protocol or settings.protocol,
     )
     request = DataRequest(
-        settings.data_dir, subsets, settings.protocol, limit=settings.limit, seed=settings.seed
+        settings.data_dir,
+        subsets or (),
+        settings.protocol,
+        limit=settings.limit,
+        seed=settings.seed,
     )
 
     @cache
     def planner(generative: bool) -> _Planner:
         benchmark = load_benchmark(ref, replace(request, generative=generative))
-        return _Planner(benchmark, wordings, settings, recipe)
+        return _Planner(benchmark, settings, recipe)
 
     paper = settings.protocol == "paper"
-    return [o for spec in specs for o in planner(paper and spec.kind == "generative").plans(spec)]
+    return [p for spec in specs for p in planner(paper and spec.kind == "generative").plans(spec)]
 
 
-def _wordings(files: Sequence[Path | None]) -> dict[str | None, Wording]:
-    """By the name that each gives its modes."""
-    named = {
-        safe_name(file.stem)[:MAX_NAME] if file else None: read_wording(file) if file else Wording()
-        for file in files
-    }
-    if len(named) < len(files):
-        names = ", ".join(str(file) for file in files if file)
-        raise UsageError(f"Two of these prompt files share a name: {names}.")
-    return named
+def plan_selection(spec: ModelSpec, settings: Settings) -> list[Plan]:
+    """One model's plans for all that is selected, outside pytest. Missing data is an error."""
+    build_request([spec], settings)  # Refuses shots or a scorer that do not suit the model.
+    tables = {benchmark_name(ref): ref for ref in settings.tables.values()}
+    plans = []
+    for name in dict.fromkeys(chosen.partition("/")[0] for chosen in settings.selection):
+        plans += plan_benchmark(tables.get(name, name), [spec], settings)
+    for plan in plans:
+        if plan.unavailable:
+            raise DataUnavailable(plan.unavailable[0][1])
+    return plans
 
 
 class _Planner:
-    def __init__(
-        self,
-        benchmark: Benchmark,
-        wordings: Mapping[str | None, Wording],
-        settings: Settings,
-        recipe: Recipe,
-    ) -> None:
-        self._benchmark, self._wordings, self._settings = benchmark, wordings, settings
-        self._recipe = recipe
+    def __init__(self, benchmark: Benchmark, settings: Settings, recipe: Recipe) -> None:
+        self._benchmark, self._settings, self._recipe = benchmark, settings, recipe
+        self._wordings = {
+            file and safe_name(file.stem)[:MAX_NAME]: read_wording(file) if file else Wording()
+            for file in settings.prompts
+        }
+        if len(self._wordings) < len(settings.prompts):
+            names = ", ".join(str(file) for file in settings.prompts if file)
+            raise UsageError(f"Two of these prompt files share a name: {names}.")
         refs = settings.demos or (benchmark.default_demos,)
         self._sets: dict[str | None, str] = {set_name(ref): ref for ref in refs}
         if len(self._sets) < len(refs):
@@ -89,9 +91,8 @@ class _Planner:
             tasks: tuple[Task, ...] = ()
             unavailable = benchmark.unavailable
             try:
-                draw = self._draw(
-                    self._sets.get(mode.demos), replace(mode, prompt=None, scorer=None)
-                )
+                demos = self._sets.get(mode.demos)
+                draw = self._draw(demos, replace(mode, prompt=None, scorer=None))
                 templates = self._templates(spec, mode, draw)
                 tasks = tuple(
                     self._task(spec, mode, subset, templates, draw)
@@ -154,7 +155,8 @@ class _Planner:
         self, spec: ModelSpec, mode: Mode, subset: Subset, templates: Templates, draw: Draw
     ) -> Task:
         specimen = self._scorer(spec, mode, subset, without_demonstrations(templates))
-        method = method_of(specimen, self._settings.protocol, draw.digest)
+        protocol, prompts = self._settings.protocol, prompts_digest(specimen)
+        method = Method(specimen.name, protocol, prompts, draw.digest, specimen.guessing)
         scorer = self._scorer(spec, mode, subset, templates)
         name, seed = self._benchmark.name, self._settings.seed
         limit = self._recipe.limits.get((mode.shots, subset.name), self._settings.limit)

@@ -55,7 +55,7 @@ class Request:
     baseline_names: dict[str, str]
     """Each model's default baseline, by the model's name in this run."""
     notes: tuple[str, ...]
-    gating: Gating = field(default_factory=Gating)
+    gating: Gating
     recipes: Mapping[str, Mapping[str, Recipe]] = field(default_factory=dict)
     """By model and benchmark. Empty if no model has a record."""
     gated: frozenset[str] = frozenset()
@@ -77,6 +77,8 @@ def build_settings(
     given = {name: value for name, value in options.items() if value not in (None, ())}
     if "selectors" in given:
         given["selectors"] = tuple(_selector(text, lookup) for text in given["selectors"])
+    if "ablations" in given:
+        given["ablations"] = tuple(None if text == "none" else text for text in given["ablations"])
     if data_dir := given.get("data_dir") or os.environ.get("VLMCOMP_DATA"):
         given["data_dir"] = Path(data_dir).expanduser().resolve()
     tables, selection = {}, []
@@ -88,33 +90,35 @@ def build_settings(
     return Settings(selection=tuple(selection), tables=tables, **given)
 
 
-def build_request(specs: Sequence[ModelSpec], settings: Settings) -> Request:
-    """Models that share a name, such as `llava` and `llava@./ckpt`, are renamed."""
+def build_request(
+    specs: Sequence[ModelSpec],
+    settings: Settings,
+    gating: Gating = Gating(),  # noqa: B008
+    base: ModelSpec | None = None,
+) -> Request:
+    """Models that share a name, such as `llava` and `llava@./ckpt`, are renamed.
+
+    `base` is the model that the others are judged by. It runs first.
+    """
     distinct = [spec for place, spec in enumerate(specs) if spec not in specs[:place]]
     counts = Counter(spec.name for spec in distinct)
-    renamed, baselines = [], {}
+    by_name: dict[str, ModelSpec] = {}
     for spec in distinct:
         own = spec.name if counts[spec.name] == 1 else re.sub(r"[^\w.-]+", "-", spec.text)
         name = spec.short_name or own
-        while name in baselines:
+        while name in by_name:
             name += "_"
-        renamed.append(replace(spec, name=name))
-        baselines[name] = spec.name
+        by_name[name] = spec
+    renamed = [replace(spec, name=name) for name, spec in by_name.items()]
     notes = tuple(dict.fromkeys(_check_modes(renamed, settings)))
-    return Request(settings, tuple(renamed), baselines, notes)
-
-
-def with_base(request: Request, base: ModelSpec) -> Request:
-    """Add the model that the others are judged by. It runs first."""
-    name = base.name
-    while name in request.baseline_names:
-        name += "-base"
-    return replace(
-        request,
-        specs=(replace(base, name=name), *request.specs),
-        baseline_names={name: base.name, **request.baseline_names},
-        gating=replace(request.gating, against=name),
-    )
+    if base is not None:
+        name = base.name
+        while name in by_name:
+            name += "-base"
+        by_name, gating = {name: base, **by_name}, replace(gating, against=name)
+        renamed.insert(0, replace(base, name=name))
+    baselines = {name: spec.name for name, spec in by_name.items()}
+    return Request(settings, tuple(renamed), baselines, notes, gating)
 
 
 def _selector(text: str, lookup: ModelLookup) -> ModelSpec | None:

@@ -1,6 +1,5 @@
 """`--vlm-show`: one example's exact prompts and scores."""
 
-from pytest_vlmcomp.models.protocols import RendersPrompts
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.runs.lazy_model import LazyModel
 from pytest_vlmcomp.runs.tasks import Row, Task
@@ -33,7 +32,7 @@ def describe(task: Task, outcome: Outcome, lazy_model: LazyModel) -> str:
     for index, prompt in enumerate(task.scorer.prompts(example)):
         model = lazy_model.model
         lines.append(f"--- prompt {index + 1}, with {', '.join(p.name for p in prompt.pictures)}")
-        if isinstance(model, RendersPrompts):
+        if hasattr(model, "render"):
             lines.append(model.render(prompt))
         else:
             lines += [f"system: {prompt.system}", prompt.text] if prompt.system else [prompt.text]

@@ -3,19 +3,8 @@
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
-
-
-def sigterm_as_interrupt() -> AbstractContextManager[None]:
-    return _handling_sigterm(_interrupt)
-
-
-@contextmanager
-def sigterm_ignored() -> Iterator[None]:
-    """For the moment in which a run is saved."""
-    with _handling_sigterm(signal.SIG_IGN):
-        yield
 
 
 def _interrupt(*_: object) -> None:
@@ -23,7 +12,7 @@ def _interrupt(*_: object) -> None:
 
 
 @contextmanager
-def _handling_sigterm(handler: Any) -> Iterator[None]:
+def handling_sigterm(handler: Any = _interrupt) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():  # Only it may set a handler.
         yield
         return
@@ -32,3 +21,6 @@ def _handling_sigterm(handler: Any) -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+sigterm_as_interrupt = handling_sigterm

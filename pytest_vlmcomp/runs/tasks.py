@@ -1,7 +1,7 @@
 """The work of a run: each subset for each model and mode, cut into units and shards."""
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -24,25 +24,16 @@ class Task:
     templates: Templates = field(default_factory=Templates)
     limit: int | None = None
     seed: int = 0
-    key: str = field(init=False)
-    """Names the task between processes."""
-
-    def __post_init__(self) -> None:
-        key = "/".join((self.model.name, self.mode.name, self.benchmark, self.subset.name))
-        object.__setattr__(self, "key", key)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Row:
     task: Task
     index: int
-
-    @property
-    def example(self) -> Example:
-        return self.task.subset.examples[self.index]
+    example: Example
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     """One benchmark, for one model and mode."""
 
@@ -59,37 +50,30 @@ class Plan:
     """What `--vlm-benchmark` takes for it, from the project's folder."""
     has_eval_file: bool = True
 
-    @property
-    def key(self) -> str:
-        return f"{self.model.name}/{self.mode.name}/{self.benchmark}"
-
 
 def rows_of(tasks: Iterable[Task]) -> list[Row]:
-    return [Row(task, index) for task in tasks for index in range(len(task.subset.examples))]
+    return [Row(task, *each) for task in tasks for each in enumerate(task.subset.examples)]
 
 
 def image_of(row: Row) -> str:
     return row.example.images[0].name
 
 
-def work_order(row: Row, image_of: Callable[[Row], str] = image_of) -> tuple[object, ...]:
-    """Load each model once, and bring an image's rows together from every subset."""
-    task = row.task
-    group = (task.model.name, task.mode.shots, task.mode.name, task.benchmark)
-    return (*group, image_of(row), task.subset.name, row.index)
-
-
-def cut(
-    rows: Sequence[Row], size: int, image_of: Callable[[Row], str] = image_of
+def units_of(
+    rows: Iterable[Row], size: int, image_key: Callable[[Row], int | str] = image_of
 ) -> list[list[Row]]:
-    """Cut rows that are in work order into runs of whole images, of at most `size` rows.
+    """Cut each mode's rows of each benchmark into units of whole images, in `image_key` order.
 
-    An image with more rows than that stands alone.
+    A unit has at most `size` rows, unless one image has more.
     """
+    groups: dict[tuple[int, str, str, str], list[Row]] = defaultdict(list)
+    for task, own in groupby(rows, lambda row: row.task):
+        groups[task.mode.shots, task.mode.name, task.benchmark, task.model.name] += own
     units: list[list[Row]] = []
-    for _, group in groupby(rows, lambda r: (r.task.model.name, r.task.mode, r.task.benchmark)):
+    for _, group in sorted(groups.items()):
+        group.sort(key=lambda row: (image_key(row), row.task.subset.name, row.index))
         units.append([])
-        for _, same_image in groupby(group, image_of):
+        for _, same_image in groupby(group, image_key):
             together = list(same_image)
             if units[-1] and len(units[-1]) + len(together) > size:
                 units.append([])

@@ -10,12 +10,16 @@ from functools import cached_property
 
 from pytest_vlmcomp.examples.sampling import drawn_as
 from pytest_vlmcomp.gate.baseline import Baseline
+from pytest_vlmcomp.gate.folder import load_files
 from pytest_vlmcomp.gate.judging import Limits, accuracy_range, metrics_with_limits
 from pytest_vlmcomp.gate.obstacles import obstacle_to
 from pytest_vlmcomp.gate.pairing import in_common, pair
-from pytest_vlmcomp.gate.record import Record, recorded_subset
+from pytest_vlmcomp.gate.record import Record, record_of, recorded_subset
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import ModeRun, Section
+from pytest_vlmcomp.runs.gathering import Collector
+from pytest_vlmcomp.runs.request import Request
+from pytest_vlmcomp.runs.tasks import Plan
 from pytest_vlmcomp.stopping.order import DrawOrder, Look
 
 
@@ -63,19 +67,18 @@ class EarlyStop:
             if self._is_certain(self._base, look):
                 self.stopped_at = look
 
-    def finished(self, section: Section) -> Section:
-        """The section as it stood at the stop. Rows that workers scored past it are left out."""
+    def decided_sections(self) -> list[Section]:
+        """As they stood at the stop, if there was one. Rows scored past it are left out."""
         self._look()  # The base's last rows may have come in after the candidate's.
         if self.stopped_at is None:
-            return section
-        needed = {row.example.id: row for row in self._up_to(self.stopped_at, section).outcomes}
-        return replace(
-            section,
-            outcomes=tuple(needed[e.id] for e in section.examples if e.id in needed),
-            pending=tuple(example for example in section.examples if example.id not in needed),
-            is_sample=True,
-            decided_early=True,
-        )
+            return []
+        sections = []
+        for section in self._planned.sections:
+            scored = {row.example.id: row for row in self._outcomes_at(self.stopped_at, section)}
+            outcomes = tuple(scored[row.id] for row in section.pending if row.id in scored)
+            pending = tuple(row for row in section.pending if row.id not in scored)
+            sections.append(replace(section, outcomes=outcomes, pending=pending, is_sample=True))
+        return sections
 
     @cached_property
     def _lines(self) -> tuple[dict[str, Limits], bool]:
@@ -88,22 +91,24 @@ class EarlyStop:
         )
         return {measured.name: limits for measured, limits in chosen}, any(obstacles)
 
-    def _up_to(self, look: Look, section: Section) -> Section:
+    def _outcomes_at(self, look: Look, section: Section) -> tuple[Outcome, ...]:
         times = Counter(self._order.draws[: look.draws])
-        outcomes = (
+        return tuple(
             replace(outcome, draws=(times[place], self._order.rows[place]))
             for place in range(look.images)
             for (subset, _), outcome in sorted(self._outcomes[place].items())
             if subset == section.subset
         )
-        return replace(section, outcomes=tuple(outcomes), pending=())
 
     def _is_certain(self, base: Record, look: Look) -> bool:
         lines, has_failed = self._lines
         if not lines:
             self._looks.clear()  # Nothing is gated, so the user wants all the scores.
             return False
-        sections = tuple(self._up_to(look, section) for section in self._planned.sections)
+        sections = tuple(
+            replace(section, outcomes=self._outcomes_at(look, section), pending=())
+            for section in self._planned.sections
+        )
         scored = replace(self._planned, sections=sections)
         recorded = sum(len(s.outcomes) for s in sections if recorded_subset(base, s))
         unchanged = sum(len(section.outcomes) for section in in_common(base, scored).sections)
@@ -124,10 +129,27 @@ class EarlyStop:
                 if limits.is_total or limits.must_prove:
                     ranges.append((worst, best, -limits.loss))
                 if limits.is_total:
-                    self.status = f"change {worst:+.1f} to {best:+.1f}, limit -{limits.loss:g}"
+                    change = f"change {worst:+.1f} to {best:+.1f}"
+                    self.status = f"{measured.benchmark}: {change}, limit -{limits.loss:g}"
         if any(high < line for _, high, line in ranges):
             return True
         return look.may_pass and all(low >= line for low, _, line in ranges)
+
+
+def early_stop_for(
+    plan: Plan, order: DrawOrder, request: Request, collector: Collector
+) -> EarlyStop:
+    against = request.gating.against
+    files = load_files(request.baseline_names[plan.model.name], plan.mode.name, request.gating)
+
+    def get_base() -> Record | None:
+        for other in collector.plans:
+            is_base = (other.model.name, other.mode) == (against, plan.mode)
+            if is_base and other.benchmark == plan.benchmark and collector.has_scored(other):
+                return record_of(collector.run_of([other]))
+        return None if against else files.record
+
+    return EarlyStop(collector.run_of([plan]), order, files.baseline, get_base)
 
 
 def _has_a_line(limits: Limits) -> bool:

@@ -43,7 +43,7 @@ def table(tmp_path):
 
 def plan(table, model=MODEL, **settings):
     settings = build_settings(ModelLookup(), **{"shots": (2,), "demos": (str(table),), **settings})
-    plans = plan_benchmark(TableRef.of(table), (), [model], settings)
+    plans = plan_benchmark(TableRef.of(table), [model], settings)
     return {plan.mode.name: plan.tasks[0] for plan in plans}
 
 

@@ -7,7 +7,7 @@ from pytest_vlmcomp.examples.example import Example, Subset
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.models.spec import ModelSpec
 from pytest_vlmcomp.results.run import Mode
-from pytest_vlmcomp.runs.tasks import Task, cut, image_of, in_shard, rows_of, work_order
+from pytest_vlmcomp.runs.tasks import Task, image_of, in_shard, rows_of, units_of
 
 subsets = st.lists(st.lists(st.integers(0, 30), min_size=1, max_size=40), min_size=1, max_size=3)
 
@@ -30,7 +30,7 @@ def assert_images_are_whole(rows, parts):
 @given(subsets, st.integers(1, 20))
 def test_units(images, size):
     rows = rows_for(images)
-    units = cut(sorted(rows, key=work_order), size)
+    units = units_of(rows, size)
     assert_images_are_whole(rows, units)
     assert all(len(unit) <= size or len(set(map(image_of, unit))) == 1 for unit in units)
 
