@@ -5,6 +5,7 @@ long on the GELU as on the product. The kernel used here applies both inside the
 the one that `torch.compile` would call, without its minutes of compiling.
 """
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any
@@ -89,12 +90,8 @@ def _is_plain_linear(module: nn.Module | None) -> bool:
 
 
 def _can_fuse(weight: Tensor) -> bool:
-    return (
-        type(weight) in (Tensor, nn.Parameter)
-        and weight.is_cpu
-        and weight.dtype == torch.bfloat16
-        and _has_kernel()
-    )
+    is_unquantised = type(weight) in (Tensor, nn.Parameter)
+    return is_unquantised and weight.is_cpu and weight.dtype == torch.bfloat16 and _has_kernel()
 
 
 @cache
@@ -123,7 +120,5 @@ def _fuse(layer: Any, gelu: str | None) -> None:
 
 
 def _fused(x: Tensor, *, weight: Tensor, bias: Tensor | None, gelu: str | None) -> Tensor:
-    output: Tensor = torch.ops.mkldnn._linear_pointwise(
-        x, weight, bias, "gelu" if gelu else "none", [], gelu or ""
-    )
-    return output
+    kernel: Callable[..., Tensor] = torch.ops.mkldnn._linear_pointwise
+    return kernel(x, weight, bias, "gelu" if gelu else "none", [], gelu or "")

@@ -1,7 +1,6 @@
 """A model's files, on disk or at one commit on the Hub, and their fingerprint."""
 
 import json
-import math
 import os
 import re
 import time
@@ -45,7 +44,7 @@ class Checkpoint:
     """An absolute path or a Hub id."""
     revision: str | None = None
     names: tuple[str, ...] = field(default=(), compare=False)
-    """The file names that its weights may have, in order of preference."""
+    """The names that its weights may have, in order of preference. Empty for a single file."""
 
     def __str__(self) -> str:
         shown = seen_from(Path.cwd(), Path(self.location)) if self.is_local else self.location
@@ -72,7 +71,7 @@ class Checkpoint:
         except errors.EntryNotFoundError:
             return None
         except Exception as error:
-            raise _unreachable(self.location, error) from error
+            raise _hub_error(self.location, error) from error
 
     def first(self, names: Iterable[str]) -> Path | None:
         return next(filter(None, map(self.file, names)), None)
@@ -80,6 +79,13 @@ class Checkpoint:
     def read_json(self, name: str) -> dict[str, Any] | None:
         path = self.file(name)
         return None if path is None else _read_object(path)
+
+    def weight_files(self) -> list[Path]:
+        """The files that hold its weights, downloaded if need be."""
+        if not self.names:
+            return [Path(self.location)]
+        first = self.first(self.names)
+        return list(filter(None, map(self.file, sorted(shards_of(first))))) if first else []
 
     def is_on_disk(self) -> bool:
         """True if its weights need no download. Does not use the network."""
@@ -118,19 +124,15 @@ class Checkpoint:
         files = {*folder.iterdir(), *folder.glob("additional_chat_templates/*")}
         for index in folder.glob("*.index.json"):  # Shards may lie in other folders.
             files.update(folder / name for name in shards_of(index))
-        digests = sorted(
-            (path.name, remembered_digest(path))
-            for path in files
-            if path.is_file() and not _is_training_file(path)
-        )
+        digests = sorted((p.name, remembered_digest(p)) for p in _loadable(files) if p.is_file())
         return f"sha256:{digest_of(digests)}"
 
     def saved_inside(self, *patterns: str) -> list[str]:
         """The names of a local folder's weight files and other matches, in numeric order."""
         patterns += tuple(f"*{suffix}" for suffix in WEIGHT_SUFFIXES)
         inside = self._folder().iterdir() if self.is_local else ()
-        found = [p for p in inside if any(map(p.match, patterns)) and not _is_training_file(p)]
-        return sorted((path.name for path in found), key=numeric_order)
+        found = [path.name for path in _loadable(inside) if any(map(path.match, patterns))]
+        return sorted(found, key=numeric_order)
 
     def refuse_a_trainers_folder(self) -> None:
         """Raise if this folder has no config of its own, but holds checkpoints."""
@@ -170,29 +172,6 @@ def shards_of(path: Path) -> set[str]:
     return set(_read_object(path).get("weight_map", {}).values()) if is_index else {path.name}
 
 
-def bytes_loaded(path: Path, dtype: str, quantize: str | None) -> int:
-    width = 1 if quantize else 4 if dtype == "float32" else 2
-    if path.suffix != ".safetensors":
-        # Float32 weights, which a training checkpoint follows with two optimiser moments.
-        return width * path.stat().st_size // (4 if path.suffix == ".bin" else 12)
-    from safetensors import SafetensorError, safe_open
-
-    try:
-        with safe_open(path, framework="numpy") as file:
-            return width * sum(math.prod(s.get_shape()) for s in map(file.get_slice, file.keys()))
-    except (OSError, SafetensorError) as error:
-        raise UsageError(f"Cannot read {path}: {error}") from error
-
-
-def require_vocabulary(tokenizer: Any, location: str) -> None:
-    """Without its files, transformers builds an empty tokenizer, and all captions then tie."""
-    if tokenizer.encode("dog") == tokenizer.encode("cat"):
-        raise UsageError(
-            f"The tokenizer of {location} has no vocabulary. Copy its tokenizer.json there, "
-            "or save it again with `save_pretrained`."
-        )
-
-
 def remembered_digest(path: Path) -> str:
     """A file's SHA-256. That of a large file is kept between runs, until the file changes."""
 
@@ -212,8 +191,8 @@ def remembered_digest(path: Path) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _is_training_file(path: Path) -> bool:
-    return any(map(path.match, _TRAINING_FILES))
+def _loadable(paths: Iterable[Path]) -> list[Path]:
+    return [path for path in paths if not any(map(path.match, _TRAINING_FILES))]
 
 
 def _read_object(path: Path) -> dict[str, Any]:
@@ -228,15 +207,19 @@ def _read_object(path: Path) -> dict[str, Any]:
 
 @cache  # So that a process loads the very commit that it fingerprinted.
 def _commit(repository: str, revision: str | None) -> str:
-    from huggingface_hub import HfApi, is_offline_mode
+    from huggingface_hub import resolve_revision
 
     try:
-        found = HfApi().resolve_revision(
-            repository, revision=revision, local_files_only=is_offline_mode()
-        )
+        found = resolve_revision(repository, revision=revision, local_files_only=is_offline())
     except Exception as error:
-        raise _unreachable(repository, error) from error
+        raise _hub_error(repository, error) from error
     return str(found.resolved)
+
+
+def is_offline() -> bool:
+    from huggingface_hub import is_offline_mode
+
+    return is_offline_mode()
 
 
 def not_downloaded(repository: str) -> UsageError:
@@ -246,24 +229,18 @@ def not_downloaded(repository: str) -> UsageError:
     )
 
 
-def _unreachable(repository: str, error: Exception) -> UsageError:
-    from huggingface_hub import errors, is_offline_mode
+def _hub_error(repository: str, error: Exception) -> UsageError:
+    from huggingface_hub import errors
 
     if isinstance(error, errors.GatedRepoError):
-        return UsageError(
-            f"{repository} is gated. Accept its terms on the Hugging Face Hub and set HF_TOKEN."
-        )
-    if isinstance(error, errors.RevisionNotFoundError):
-        return UsageError(f"{repository} has no such revision on the Hugging Face Hub.")
-    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
-        return UsageError(
-            f"{repository!r} is neither a folder here nor a model on the Hugging Face Hub. "
-            "A private model needs HF_TOKEN."
-        )
-    if is_offline_mode():
+        fault = "is gated. Accept its terms on the Hugging Face Hub and set HF_TOKEN"
+    elif isinstance(error, errors.RevisionNotFoundError):
+        fault = "has no such revision on the Hugging Face Hub"
+    elif isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+        fault = "is neither a folder nor a model on the Hub. A private model needs HF_TOKEN"
+    elif is_offline():
         return not_downloaded(repository)
-    cause = redact(str(error.__cause__ or error)).strip().partition("\n")[0]
-    return UsageError(
-        f"{repository} has not been downloaded, and the Hugging Face Hub cannot be reached "
-        f"({cause}). Check the network, or name a local folder."
-    )
+    else:
+        cause = redact(str(error.__cause__ or error)).strip().partition("\n")[0]
+        fault = f"cannot be downloaded ({cause}). Check the network, or name a local folder"
+    return UsageError(f"{repository} {fault}.")

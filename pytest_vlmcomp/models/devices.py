@@ -7,7 +7,7 @@ import os
 import platform
 import re
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -23,6 +23,7 @@ DTYPES = ("float32", "bfloat16", "float16")
 WORKING_BYTES = 1 << 30
 """What a process needs on a card besides the weights: its context and a small batch."""
 
+_WEIGHTS_ALONE = (".safetensors", ".bin")
 _Result = TypeVar("_Result")
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|_ALLOC_FAILED", re.IGNORECASE)
 
@@ -46,8 +47,11 @@ def choose_runtime(
 
 def gpu_count() -> int:
     """The CUDA devices that this process can see."""
-    if not _has_gpu_driver():
-        return 0
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        if not Path("/dev/kfd").exists():  # ROCm, which torch also calls CUDA.
+            return 0
     import torch
 
     return torch.cuda.device_count()
@@ -89,26 +93,40 @@ def prefetched(
 
 def check_capacity(spec: ModelSpec, device: str | None, dtype: str | None, workers: int) -> None:
     """Refuse more copies of the model than a card can hold."""
-    runtimes = [choose_runtime(spec, device, dtype, worker) for worker in range(max(1, workers))]
-    cards = [runtime.device for runtime in runtimes if runtime.device.startswith("cuda")]
-    if spec.load_options.get("device_map") and len(cards) > 1:
+    runtimes = [choose_runtime(spec, device, dtype, worker) for worker in range(workers)]
+    cards = Counter(runtime for runtime in runtimes if runtime.device.startswith("cuda"))
+    if spec.load_options.get("device_map") and cards.total() > 1:
         raise UsageError(
             f"Model {spec.text!r} has a device_map, which spreads one copy over the GPUs. "
             "Run it with one worker (-n 0)."
         )
-    for card in sorted(set(cards)):
-        copies = cards.count(card)
+    for card, copies in cards.items():
         if copies == 1:  # No estimate is needed: loading reports a model that is too large.
             continue
-        each = backend_of(spec).weight_bytes(spec, runtimes[0].dtype) + WORKING_BYTES
-        total = _card_bytes(card)
+        import torch
+
+        each = weight_bytes(spec, card.dtype) + WORKING_BYTES
+        total = torch.cuda.get_device_properties(card.device).total_memory
         if copies * each > total:
-            fitting = total // each * len(set(cards))
+            fitting = total // each * len(cards)
             advice = f"Use -n {fitting}." if fitting else "Use `device_map` or `quantize`."
             raise UsageError(
                 f"{copies} copies of {spec.text} need about {math.ceil(copies * each / 2**30)} GiB "
-                f"on {card}, which has {total / 2**30:.0f} GiB. {advice}"
+                f"on {card.device}, which has {total / 2**30:.0f} GiB. {advice}"
             )
+
+
+def weight_bytes(spec: ModelSpec, dtype: str) -> int:
+    """Estimate the loaded size from the files. It errs low, so nothing that fits is refused."""
+    backend = backend_of(spec)
+    files = backend.weights(spec)[0].weight_files() if backend.weights else []
+    # A trainer's file also holds two optimiser moments for each weight.
+    size = sum(f.stat().st_size // (1 if f.suffix in _WEIGHTS_ALONE else 3) for f in files)
+    saved_bits = 16 if backend.saved_dtype(spec) in ("float16", "bfloat16") else 32
+    bits = saved_bits if dtype == "float32" else 16
+    if spec.quantize or "quantization_config" in spec.load_options:
+        bits = 8 if spec.quantize else 4
+    return size * bits // saved_bits
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -128,11 +146,9 @@ def release_memory() -> None:
 
 
 def _choose_device(device: str | None, worker: int) -> str:
-    if device == "cpu":
-        return device
-    if device == "mps":
-        if not _has_mps():
-            raise UsageError("The device 'mps' was asked for, but this machine has none.")
+    if device == "mps" and not _has_mps():
+        raise UsageError("The device 'mps' was asked for, but this machine has none.")
+    if device in ("cpu", "mps"):
         return device
     count = gpu_count()
     if device is None and not count:
@@ -141,14 +157,6 @@ def _choose_device(device: str | None, worker: int) -> str:
     if int(asked or 0) >= count:
         raise UsageError(f"The device {device!r} was asked for, but torch sees {count} GPUs.")
     return f"cuda:{int(asked) if asked else worker % count}"
-
-
-@cache
-def _has_gpu_driver() -> bool:
-    with suppress(OSError):
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-        return True
-    return Path("/dev/kfd").exists()  # ROCm, which torch also calls CUDA.
 
 
 def _has_mps() -> bool:
@@ -172,9 +180,3 @@ def _cpu_flags() -> frozenset[str]:
     with suppress(OSError):
         return frozenset(Path("/proc/cpuinfo").read_text().split())
     return frozenset()
-
-
-def _card_bytes(card: str) -> int:
-    import torch
-
-    return int(torch.cuda.get_device_properties(card).total_memory)

@@ -35,12 +35,11 @@ def wrap_in_memory(model: object, processor: object = None) -> Iterator[object]:
             cards = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
             stack.enter_context(torch.random.fork_rng(cards))
             stack.enter_context(torch.no_grad())
-            for module in _modules_in(model):
-                stack.enter_context(_evaluating(module))
+            for root in _modules_in(model):
+                _eval_mode(root, stack, without_autocast=processor is not None)
             if processor is not None:  # This package runs the layers, not the user's methods.
                 # Each new shape would otherwise recompile the trainer's layers.
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
-                stack.enter_context(_without_accelerates_autocast(model))
                 stack.enter_context(autocast_if_mixed(model))
             if isinstance(model, torch.nn.Module) and (processor is not None or not kind_of(model)):
                 model = unwrapped(model)
@@ -59,32 +58,27 @@ def wrap(
     """
     from pytest_vlmcomp.models.contrastive.embedder import Embedder, embedder_of
 
-    if processor is None:
-        if hasattr(model, "save_pretrained") and hasattr(model, "config"):
-            raise UsageError("A transformers model needs its processor.")
-        if kind_of(model) is None:
-            raise UsageError(
-                f"Cannot score a {type(model).__name__}. {NO_PROTOCOL} "
-                "An OpenCLIP model needs `(transform, tokenizer)` as its processor."
-            )
+    if processor is None and hasattr(model, "save_pretrained") and hasattr(model, "config"):
+        raise UsageError("A transformers model needs its processor.")
+    if processor is None and kind_of(model):
         return embedder_of(model) if kind_of(model) == "contrastive" else model
     if isinstance(processor, tuple | list) and len(processor) == 2 and hasattr(model, "visual"):
         from pytest_vlmcomp.models.contrastive.open_clip_encoder import open_clip_encoder
 
         return Embedder(open_clip_encoder(model, *processor), notes)
     if not (hasattr(model, "config") and hasattr(processor, "tokenizer")):
+        given = "" if processor is None else f" with a {type(processor).__name__}"
         raise UsageError(
-            f"Cannot score a {type(model).__name__} with a {type(processor).__name__}. Pass a "
-            "transformers model with its processor, or an OpenCLIP model with "
-            "(transform, tokenizer)."
+            f"Cannot score a {type(model).__name__}{given}. Pass a transformers model with its "
+            f"processor, an OpenCLIP model with (transform, tokenizer), or your own. {NO_PROTOCOL}"
         )
-    if not hasattr(model, "generate"):
-        from pytest_vlmcomp.models.contrastive.hf_encoder import hf_encoder
+    if hasattr(model, "generate"):
+        from pytest_vlmcomp.models.generative.model import HfGenerative
 
-        return Embedder(hf_encoder(model, processor))
-    from pytest_vlmcomp.models.generative.model import HfGenerative
+        return HfGenerative(model, processor, probe_key=probe_key)
+    from pytest_vlmcomp.models.contrastive.hf_encoder import hf_encoder
 
-    return HfGenerative(model, processor, probe_key=probe_key)
+    return Embedder(hf_encoder(model, processor))
 
 
 def unwrapped(model: Any) -> Any:
@@ -139,24 +133,13 @@ def _modules_in(model: object) -> list[Any]:
     return [module for module in held if isinstance(module, torch.nn.Module)]
 
 
-@contextmanager
-def _evaluating(root: Any) -> Iterator[None]:
-    modes = [(module, module.training) for module in root.modules()]
+def _eval_mode(root: Any, stack: ExitStack, *, without_autocast: bool) -> None:
+    """Put the module in eval mode until the stack closes."""
+    for module in root.modules():
+        stack.callback(setattr, module, "training", module.training)
+        # accelerate's autocast wraps only the top-level forward(), which the fast paths skip.
+        if without_autocast and "_original_forward" in vars(module):
+            stack.callback(setattr, module, "forward", module.forward)
+            module.forward = module._original_forward
+    stack.callback(root.train, root.training)  # Some modules do more than set the flag.
     root.eval()
-    try:
-        yield
-    finally:
-        root.train(modes[0][1])  # For modules that do more in train() than set the flag.
-        for module, training in modes:
-            module.training = training
-
-
-@contextmanager
-def _without_accelerates_autocast(model: object) -> Iterator[None]:
-    """It wraps only the top-level forward(), so the fast paths would run in another precision."""
-    with ExitStack() as stack:
-        for module in (inner for root in _modules_in(model) for inner in root.modules()):
-            if "_original_forward" in vars(module):
-                stack.callback(setattr, module, "forward", module.forward)
-                module.forward = module._original_forward
-        yield

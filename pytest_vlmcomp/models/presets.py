@@ -6,19 +6,19 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, RootModel, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, JsonValue, RootModel
 
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.files.yaml_files import read_yaml
 from pytest_vlmcomp.models.checkpoints import WEIGHT_SUFFIXES, id_or_path, numeric_order
 from pytest_vlmcomp.models.spec import Kind, ModelSpec, backend_of, backends, name_of
 
-BUILT_IN_FILE = Path(__file__).with_name("presets.yaml")
-
-_FOR_ALL = {"kind", "load_options", "scorer", "max_images", "raw_paper_prompts"}
+_BUILT_IN = Path(__file__).with_name("presets.yaml")
+_COMMON_KEYS = {"kind", "load_options", "scorer", "max_images", "raw_paper_prompts"}
 
 # Options that are refused, because they would bypass the fingerprint or put a secret in a file.
 _SET_ELSEWHERE = {
@@ -50,7 +50,7 @@ def resolve_specs(
     for text, short in matches:
         spec = parse_spec(text, presets, Path.cwd())
         if short:
-            spec = replace(spec, short_name=short if uses[short] == 1 else _stem(text))
+            spec = replace(spec, short_name=short if uses[short] == 1 else _short_name(text))
         backend = backend_of(spec)
         if base_url and "base_url" in backend.settings:
             spec = replace(spec, base_url=base_url)
@@ -75,61 +75,52 @@ def _matches(text: str, presets: Mapping[str, ModelSpec]) -> list[tuple[str, str
     for path in paths:
         parts = list(Path(path).parts[wild[0] - len(pattern.parts) :])
         # Drop folders after the step number, so checkpoint-500/merged is named checkpoint-500.
-        while len(parts) > wild[-1] - wild[0] + 1 and not _stem(parts[-1])[-1].isdecimal():
+        while len(parts) > wild[-1] - wild[0] + 1 and not _short_name(parts[-1])[-1].isdecimal():
             parts.pop()
-        matches.append((f"{name}@{path}", _stem("/".join(parts))))
+        matches.append((f"{name}@{path}", _short_name("/".join(parts))))
     return matches
 
 
-def _stem(text: str) -> str:
+def _short_name(text: str) -> str:
     suffix = Path(text).suffix
     return name_of(text.removesuffix(suffix) if suffix in WEIGHT_SUFFIXES else text)
 
 
-class _Entry(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+def _not_blank(value: object) -> object:
+    """A blank, as a CI template can leave, would score other weights under the preset's name."""
+    if value is None or value == "":
+        raise ValueError("give it a value, or remove the line")
+    return value
 
-    model: str | None = None
+
+def _not_set_elsewhere(options: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    for key in options.keys() & _SET_ELSEWHERE:
+        raise ValueError(f"in place of {key!r}, use {_SET_ELSEWHERE[key]}")
+    return options
+
+
+class _Entry(BaseModel, extra="forbid"):
+    model: Annotated[str | None, BeforeValidator(_not_blank)] = None
     kind: Kind | None = None
-    revision: str | None = None
-    adapter: str | None = None
-    quantize: Literal["int8"] | None = None
+    revision: Annotated[str | None, BeforeValidator(_not_blank)] = None
+    adapter: Annotated[str | None, BeforeValidator(_not_blank)] = None
+    quantize: Annotated[Literal["int8"] | None, BeforeValidator(_not_blank)] = None
     trust_remote_code: bool = False
     ignore_weights: tuple[str, ...] = ()
-    load_options: dict[str, JsonValue] = {}
-    processor_options: dict[str, JsonValue] = {}
-    scorer: str | None = None
+    load_options: Annotated[dict[str, JsonValue], AfterValidator(_not_set_elsewhere)] = {}
+    processor_options: Annotated[dict[str, JsonValue], AfterValidator(_not_set_elsewhere)] = {}
+    # YAML reads an unquoted `yes` as true.
+    scorer: Annotated[str | None, BeforeValidator(lambda v: "yes" if v is True else v)] = None
     max_images: int | None = Field(None, ge=1)
     raw_paper_prompts: bool = False
     base_url: str | None = None
     concurrency: int = Field(16, ge=1, le=1024)
 
-    @field_validator("model", "revision", "adapter", "quantize", mode="before")
-    @classmethod
-    def _not_empty(cls, value: object) -> object:
-        """A blank, as a CI template can leave, would score other weights under this name."""
-        if value is None or value == "":
-            raise ValueError("give it a value, or remove the line")
-        return value
-
-    @field_validator("scorer", mode="before")
-    @classmethod
-    def _yes_is_a_name(cls, value: object) -> object:
-        """YAML reads an unquoted `yes` as true."""
-        return "yes" if value is True else value
-
-    @field_validator("load_options", "processor_options")
-    @classmethod
-    def _not_set_elsewhere(cls, options: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        for key in options.keys() & _SET_ELSEWHERE:
-            raise ValueError(f"in place of {key!r}, use {_SET_ELSEWHERE[key]}")
-        return options
-
 
 def read_presets(preset_files: Sequence[Path]) -> Mapping[str, ModelSpec]:
     """Every preset by name. `kind` is None where only the checkpoint can tell."""
     presets: dict[str, ModelSpec] = {}
-    for path in (BUILT_IN_FILE, *preset_files):
+    for path in (_BUILT_IN, *preset_files):
         entries = read_yaml(path, RootModel[dict[str, _Entry]]).root
         for name in _bases_first(path, entries):
             try:
@@ -152,9 +143,7 @@ def parse_spec(text: str, presets: Mapping[str, ModelSpec], folder: Path) -> Mod
         return backend_of(spec).with_weights(spec, weights, folder)
     if ":" not in name:
         if "/" in name or (name and (folder / name).is_dir()):
-            raise UsageError(
-                f"Unknown model {text!r}. For a Hub id or a folder, write 'hf:{text}'."
-            )
+            raise UsageError(f"Unknown model {text!r}. For a Hub id or folder, write 'hf:{text}'.")
         raise unknown_name("model", name, presets)
     prefix, _, source = text.partition(":")
     if (backend := backends().get(prefix)) is None:
@@ -181,7 +170,7 @@ def _build(name: str, entry: _Entry, presets: Mapping[str, ModelSpec], folder: P
         raise UsageError("the key 'model' is missing.")
     base = parse_spec(entry.model or name, presets, folder)
     settings: dict[str, Any] = entry.model_dump(exclude_unset=True, exclude={"model"})
-    if unfit := sorted(settings.keys() - _FOR_ALL - set(backend_of(base).settings)):
+    if unfit := sorted(settings.keys() - _COMMON_KEYS - set(backend_of(base).settings)):
         raise UsageError(f"{unfit[0]!r} does not apply to {base.backend}: models.")
     if entry.kind and base.kind not in (None, entry.kind):
         raise UsageError(f"{base.text} is {base.kind}, not {entry.kind}.")
@@ -191,10 +180,7 @@ def _build(name: str, entry: _Entry, presets: Mapping[str, ModelSpec], folder: P
     if entry.adapter:
         settings["adapter"] = id_or_path(entry.adapter, folder)
     spec = replace(base, text=name, name=name, preset=name, **settings)
-    if name in presets and _weights(spec) != _weights(presets[name]):
+    weights = attrgetter("preset", "backend", "source", "weights_file", "adapter", "quantize")
+    if name in presets and weights(spec) != weights(presets[name]):
         spec = replace(spec, preset=None)  # Published figures for that name no longer apply.
     return spec
-
-
-def _weights(spec: ModelSpec) -> tuple[str | None, ...]:
-    return spec.preset, spec.backend, spec.source, spec.weights_file, spec.adapter, spec.quantize

@@ -14,8 +14,6 @@ from pytest_vlmcomp.files.storage import digest_of, file_digest
 from pytest_vlmcomp.models.checkpoints import Checkpoint
 
 Kind = Literal["contrastive", "generative"]
-TORCH_LIBRARIES = ("torch", "torchvision", "transformers", "tokenizers", "sentencepiece")
-TORCH_SETTINGS = ("revision", "quantize", "processor_options", "ignore_weights")
 _WEIGHT_FACTS = (
     *("factory", "weights", "weights_file", "revision", "adapter", "quantize"),
     *("load_options", "ignore_weights"),  # These can choose other weights or a quantisation.
@@ -97,9 +95,8 @@ def same_weights(first: Mapping[str, str], second: Mapping[str, str]) -> bool:
 class Backend:
     """All that differs between spec prefixes. A module of `backends/` declares it as BACKEND."""
 
-    load: Callable[[ModelSpec, Runtime, Identity], object]
-    load_network: Callable[[ModelSpec, Runtime], tuple[Any, Any]] | None = None
-    """The bare torch model and its processor, as `in_memory.wrap` takes them."""
+    load: Callable[[ModelSpec, Runtime], tuple[Any, Any]]
+    """Returns a torch model and its processor, or an object that meets the Protocols and None."""
     identify: Callable[[ModelSpec], Identity]
     """Returns the back end's own facts. The spec's settings and the runtime are added later."""
     kind: Kind | None = None
@@ -114,17 +111,14 @@ class Backend:
     complete: Callable[[ModelSpec], list[ModelSpec]] = lambda spec: [spec]
     """The first step that may look at the model's files. A pattern gives several specs."""
     files_used: Callable[[ModelSpec], str] = lambda spec: f"{spec.backend}:{spec.source}"
+    notes: Callable[[ModelSpec], Sequence[str]] = lambda spec: ()
     weights: Callable[[ModelSpec], Sequence[Checkpoint]] | None = None
-    """Says where the weights are, without using the network. None if they are not files."""
+    """Says where a torch model's weights are, without using the network. None for other models."""
     hub_files: str = "*"
     """A pattern. If no file in the Hub cache matches it, no built-in preset is on disk."""
-    weight_bytes: Callable[[ModelSpec, str], int] = lambda spec, dtype: 0
-    """Estimates the loaded size in a dtype. It errs low, so that nothing that fits is refused."""
     saved_dtype: Callable[[ModelSpec], str | None] = lambda spec: None
     takes_runtime: Callable[[ModelSpec], bool] = lambda spec: True
     is_remote: bool = False
-    hides_options: bool = True
-    """Options for a user's code or server can hold anything, so they are kept as a digest."""
 
 
 @cache

@@ -16,11 +16,12 @@ from types import SimpleNamespace
 
 from pytest_vlmcomp.models.spec import Backend, Identity
 
-def load(spec, runtime, identity):
-    return SimpleNamespace(
+def load(spec, runtime):
+    model = SimpleNamespace(
         encode_images=lambda images: [[1, 0] for _ in images],
         encode_texts=lambda texts: [[int(spec.source), 4] for _ in texts],
     )
+    return model, None
 
 BACKEND = Backend(
     load=load, identify=lambda spec: Identity({"weights": spec.source}, True), kind="contrastive"

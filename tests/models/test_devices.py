@@ -4,13 +4,13 @@ import json
 import os
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models import devices
-from pytest_vlmcomp.models.spec import ModelSpec, Runtime, backend_of, backends
+from pytest_vlmcomp.models.spec import ModelSpec, Runtime
 
 SPEC = ModelSpec("m", "m", "hf", "lab/m")
 GIB = 2**30
@@ -20,10 +20,10 @@ GIB = 2**30
 def two_cards(monkeypatch):
     """Of 40 GiB, for a model of 14 GiB."""
     monkeypatch.setattr(devices, "gpu_count", lambda: 2)
-    monkeypatch.setattr(devices, "_card_bytes", lambda card: 40 * GIB)
+    card = SimpleNamespace(total_memory=40 * GIB)
+    monkeypatch.setattr("torch.cuda.get_device_properties", lambda device: card)
     monkeypatch.setattr(devices, "is_fast_at_bfloat16", lambda device: device != "cpu")
-    large = replace(backends()["hf"], weight_bytes=lambda spec, dtype: 14 * GIB)
-    monkeypatch.setitem(backends(), "hf", large)
+    monkeypatch.setattr(devices, "weight_bytes", lambda spec, dtype: 14 * GIB)
 
 
 @pytest.mark.parametrize(
@@ -92,19 +92,23 @@ def test_a_device_map_takes_one_worker(two_cards):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "quantize", "expected"),
-    [("float32", None, 1200), ("bfloat16", None, 600), ("bfloat16", "int8", 300)],
+    ("saved", "dtype", "quantize", "expected"),
+    [
+        ("float32", "float32", None, 1200),
+        ("float32", "bfloat16", None, 600),
+        ("float32", "bfloat16", "int8", 300),
+        ("float16", "bfloat16", None, 1200),
+        ("float16", "bfloat16", "int8", 600),
+    ],
 )
-def test_a_models_size_is_read_from_its_shards(tmp_path, dtype, quantize, expected):
-    from safetensors.numpy import save_file
-
-    save_file({"a": np.zeros((10, 10), np.float16)}, tmp_path / "1.safetensors")
-    save_file({"b": np.zeros((10, 20), np.float32)}, tmp_path / "2.safetensors")
+def test_a_models_size_is_read_from_its_shards(tmp_path, saved, dtype, quantize, expected):
+    (tmp_path / "1.safetensors").write_bytes(bytes(400))
+    (tmp_path / "2.safetensors").write_bytes(bytes(800))
     index = {"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
-    (tmp_path / "config.json").write_text('{"model_type": "clip"}')
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "clip", "dtype": saved}))
     spec = ModelSpec("m", "m", "hf", str(tmp_path), quantize=quantize)
-    assert backend_of(spec).weight_bytes(spec, dtype) == expected
+    assert devices.weight_bytes(spec, dtype) == expected
 
 
 @pytest.mark.parametrize(("workers", "asked", "threads"), [(2, "", 4), (2, "3", 3), (16, "", 1)])

@@ -11,7 +11,7 @@ import pytest
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.picture import Picture, PictureError
 from pytest_vlmcomp.models.contrastive import embedder
-from pytest_vlmcomp.models.contrastive.embedder import Embedder, Tokenized, embedder_of
+from pytest_vlmcomp.models.contrastive.embedder import Embedder, embedder_of
 from pytest_vlmcomp.scoring.cosine import score_cosine
 from tests.support.contrastive_scoring import CAPTIONS, noise_rows
 
@@ -38,8 +38,11 @@ class Staged:
         self.total, self.prepared, self.embedded, self.most_waiting = total, 0, 0, 0
         self.changed = threading.Condition()
 
-    def tokenize(self, texts):
-        return [Tokenized(text, 1) for text in texts]
+    def token_ids(self, texts):
+        return [(text, False) for text in texts]
+
+    def text_size(self, key):
+        return 1
 
     def prepare(self, image):
         with self.changed:

@@ -60,7 +60,7 @@ def test_a_download_is_announced_with_its_size(own_clip, hub_cache, monkeypatch)
     index = {"metadata": {"total_size": 14_126_854_144}, "weight_map": {"a": "1.safetensors"}}
     (own_clip / "model.safetensors.index.json").write_text(json.dumps(index))
     hub_cache("lab/large", own_clip)
-    monkeypatch.setattr("pytest_vlmcomp.models.loading._is_offline", lambda: False)
+    monkeypatch.setattr("pytest_vlmcomp.models.loading.is_offline", lambda: False)
     monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", no_single_file)
     announced = pending_download(spec_of("hf:lab/large"))
     assert announced == "lab/large (14.13 GB) from the Hugging Face Hub"
@@ -92,10 +92,10 @@ def test_weights_overwritten_during_a_run_do_not_reach_the_loaded_model(tiny, ow
 
 
 def test_weights_overwritten_between_identifying_and_loading_are_refused(tiny, own_clip):
-    identity(f"hf:{own_clip}")
+    before = identity(f"hf:{own_clip}")
     shutil.copy(tiny(seed=1) / "model.safetensors", own_clip)
     with pytest.raises(UsageError, match="changed after the run began"):
-        load_model(spec_of(f"hf:{own_clip}"), Runtime("cpu", "float32"))
+        load_model(spec_of(f"hf:{own_clip}"), Runtime("cpu", "float32"), before)
 
 
 @pytest.mark.parametrize("route", ["preset", "folder", "other weights"])
@@ -302,8 +302,8 @@ def test_a_tokenizer_in_the_older_files_is_used_and_named(new_word, tmp_path):
         loaded("base@new", file)
     (tmp_path / "new/vocab.json").write_text(json.dumps(words))
     (tmp_path / "new/merges.txt").write_text("#version: 0.2\n")
-    (tokens,) = loaded("base@new", file).encoder.tokenize(["a dog"])
-    assert list(tokens.key[:4]) == tokenizer.encode("a dog")
+    ((ids, _),) = loaded("base@new", file).encoder.token_ids(["a dog"])
+    assert list(ids[:4]) == tokenizer.encode("a dog")
     used = "weights new/model.safetensors, processor base, tokenizer new"
     assert files_used(spec_of("base@new", file)) == used
 

@@ -3,16 +3,16 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.models import checkpoints, loading
 from pytest_vlmcomp.models import spec as spec_module
-from pytest_vlmcomp.models.backends import hf
-from pytest_vlmcomp.models.loading import identity_of, load_model
-from pytest_vlmcomp.models.spec import Runtime, same_weights
-from tests.support.contrastive_scoring import identity, spec_of
+from pytest_vlmcomp.models.loading import identify, load_model
+from pytest_vlmcomp.models.spec import Runtime, backends, same_weights
+from tests.support.contrastive_scoring import identity, loaded, spec_of
 
 
 @pytest.fixture
@@ -116,9 +116,9 @@ def test_credentials_in_options_are_in_no_fact_and_no_message(folder, presets, m
     def fail(*_):
         raise ValueError(f"Unknown scheme for proxy URL {proxy}")
 
-    monkeypatch.setattr(hf, "_load_network", fail)
+    monkeypatch.setitem(backends(), "hf", replace(backends()["hf"], load=fail))
     with pytest.raises(UsageError, match="proxy URL") as caught:
-        load_model(spec_of("mine", file), Runtime("cpu", "float32"))
+        loaded("mine", file)
     assert "hunter2" not in str(caught.value)
 
 
@@ -139,7 +139,7 @@ def test_an_option_that_names_a_file_stands_for_its_content(folder, presets, tmp
 
 def test_the_dtype_and_the_kind_of_device_show_but_not_which_card(folder):
     def on(device, dtype="float32"):
-        return identity_of(spec_of(f"hf:{folder}"), Runtime(device, dtype))
+        return identify(spec_of(f"hf:{folder}"), Runtime(device, dtype))
 
     assert changed(on("cpu"), on("cpu", "bfloat16")) == {"dtype"}
     assert changed(on("cpu"), on("cuda:0")) == {"device"}
@@ -149,8 +149,7 @@ def test_the_dtype_and_the_kind_of_device_show_but_not_which_card(folder):
 @pytest.mark.parametrize("library", ["torch", "transformers", "pillow", "pytest-vlmcomp"])
 def test_an_upgraded_library_shows(folder, monkeypatch, library):
     before, version = identity(f"hf:{folder}"), spec_module.metadata.version
-    for module in (loading, hf):
-        monkeypatch.setattr(module, "versions", spec_module.versions.__wrapped__)
+    monkeypatch.setattr(loading, "versions", spec_module.versions.__wrapped__)
     monkeypatch.setattr(
         spec_module.metadata, "version", lambda name: "99" if name == library else version(name)
     )
@@ -196,7 +195,8 @@ def test_a_model_built_before_its_weights_changed_is_built_again(tmp_path, monke
     monkeypatch.syspath_prepend(tmp_path)
     spec = spec_of("py:retrained:make")
     (tmp_path / "weights").write_text("new")
-    assert load_model(spec, Runtime("", "")).weights == "new"
+    runtime = Runtime("", "")
+    assert load_model(spec, runtime, identify(spec, runtime)).weights == "new"
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.models.backends.open_clip import tag_of
+from pytest_vlmcomp.models.backends.open_clip import source_of
 from pytest_vlmcomp.models.contrastive.open_clip_encoder import open_clip_encoder
 from pytest_vlmcomp.models.loading import pending_download
 from pytest_vlmcomp.models.presets import read_presets, resolve_specs
@@ -178,7 +178,7 @@ def test_a_pattern_sweeps_each_set_of_weights_once():
 
 def test_every_built_in_preset_names_a_listed_tag():
     specs = {name: s for name, s in read_presets([]).items() if s.backend == "open_clip"}
-    tags = {name: tag_of(spec) for name, spec in specs.items()}
+    tags = {name: source_of(spec).tag for name, spec in specs.items()}
     assert {name: tag["hf_hub"].rstrip("/") for name, tag in tags.items()} == {
         "vit-b-16": "apple/DFN2B-CLIP-ViT-B-16",
         "vit-b-32": "laion/CLIP-ViT-B-32-laion2B-s34B-b79K",

@@ -194,7 +194,7 @@ def test_a_checkpoints_settings_win_without_the_files_that_they_apply_to(tuned):
     checkpoint = tuned("tokenizer_config.json")
     edit(checkpoint.folder / "tokenizer_config.json", model_max_length=123)
     (checkpoint.folder / "processor_config.json").write_text('{"num_additional_image_tokens": 7}')
-    from pytest_vlmcomp.models.backends.hf.processors import load_processor
+    from pytest_vlmcomp.models.backends.hf.loading import load_processor
 
     file = checkpoint.folder.with_name("models.yaml")
     file.write_text("base: {model: hf:base}")

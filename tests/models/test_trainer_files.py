@@ -66,7 +66,6 @@ def test_each_layout_gives_the_saved_models_scores_and_runs_no_code(tuned, rows)
     weights, expected, file = tuned
     for name, layout in LAYOUTS.items():
         torch.save(layout(weights), "last.pt")
-        identity("base@last.pt", file)
         found = cosines(loaded("base@last.pt", file), rows)
         np.testing.assert_allclose(found, expected, atol=1e-6, err_msg=name)
     assert not Path("ran").exists()
@@ -95,7 +94,6 @@ def test_a_file_that_cannot_be_used_gets_two_lines_at_most(tuned):
         torch.save(saved or weights, "last.pt")
         if saved is None:
             Path("last.pt").write_bytes(Path("last.pt").read_bytes()[:9000])
-        identity("base@last.pt", file)
         with pytest.raises(UsageError, match=message) as caught:
             loaded("base@last.pt", file)
         assert str(caught.value).count("\n") < 2

@@ -25,7 +25,8 @@ def spec_of(text, presets=None, *, trust_remote_code=False):
 
 def loaded(text, presets=None, *, device="cpu", dtype="float32", trust_remote_code=False):
     spec = spec_of(text, presets, trust_remote_code=trust_remote_code)
-    return load_model(spec, choose_runtime(spec, device, dtype))
+    runtime = choose_runtime(spec, device, dtype)
+    return load_model(spec, runtime, identify(spec, runtime))
 
 
 def identity(text, presets=None, *, dtype="float32", trust_remote_code=False):

@@ -27,10 +27,10 @@ def _identify(spec: ModelSpec) -> Identity:
     return Identity(facts, cacheable=bool(spec.revision))
 
 
-def _load(spec: ModelSpec, runtime: Runtime, identity: Identity) -> object:
+def _load(spec: ModelSpec, runtime: Runtime) -> tuple[object, None]:
     from pytest_vlmcomp.models.served.model import ServedModel
 
-    return ServedModel(spec)
+    return ServedModel(spec), None
 
 
 BACKEND = Backend(

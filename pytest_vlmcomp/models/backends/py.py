@@ -38,9 +38,7 @@ def _factory_of(spec: ModelSpec) -> Callable[..., object]:
 
 
 def _with_weights(spec: ModelSpec, weights: str, folder: Path) -> ModelSpec:
-    raise UsageError(
-        f"Model {spec.text!r}: a py: model loads its own weights, so '@' cannot apply."
-    )
+    raise UsageError(f"Model {spec.text!r}: a py: model loads its own weights. Remove the '@'.")
 
 
 def _complete(spec: ModelSpec) -> list[ModelSpec]:
@@ -60,12 +58,12 @@ def _identify(spec: ModelSpec) -> Identity:
     return Identity(facts, cacheable=weights is not None)
 
 
-def _load(spec: ModelSpec, runtime: Runtime, identity: Identity) -> object:
+def _load(spec: ModelSpec, runtime: Runtime) -> tuple[object, None]:
     from pytest_vlmcomp.models.contrastive.embedder import embedder_of
 
     _, model = _build(spec, runtime)
     is_contrastive = spec.kind != "generative" and kind_of(model) == "contrastive"
-    return embedder_of(model) if is_contrastive else model
+    return embedder_of(model) if is_contrastive else model, None
 
 
 def _build(spec: ModelSpec, runtime: Runtime) -> tuple[object, object]:
@@ -74,9 +72,10 @@ def _build(spec: ModelSpec, runtime: Runtime) -> tuple[object, object]:
     arguments = {**spec.load_options, **{k: getattr(runtime, k) for k in _runtime_parameters(spec)}}
     # The fingerprint counts, or the old weights' scores could be cached as the new ones'.
     recipe = factory, arguments, _fingerprint(spec)
-    if spec.source in _built and _built[spec.source][0] == recipe:
-        return _built.pop(spec.source)
-    _built.pop(spec.source, None)
+    built_from, model = _built.pop(spec.source, (None, None))
+    if built_from == recipe:
+        return recipe, model
+    del model  # Free its memory before building another.
     with _users_code(spec, "the factory"):
         model = factory(**arguments)
     if kind_of(model) is None:

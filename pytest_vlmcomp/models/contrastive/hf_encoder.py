@@ -6,7 +6,7 @@ faster, unless that would bypass a hook or a changed `forward`.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -37,7 +37,11 @@ _WITHOUT_MASK = ("clip", "siglip", "siglip2")
 def hf_encoder(model: Any, processor: Any) -> TorchEncoder:
     config, tokenizer, pictures = model.config, processor.tokenizer, processor.image_processor
     length = getattr(config.text_config, "max_position_embeddings", tokenizer.model_max_length)
-    is_clip, needs_mask = config.model_type == "clip", config.model_type not in _WITHOUT_MASK
+    if needs_mask := config.model_type not in _WITHOUT_MASK:
+        # RoBERTa reserves two positions, which only its tokenizer knows.
+        token_ids = partial(_processor_ids, processor, min(length, tokenizer.model_max_length))
+    else:
+        token_ids = partial(_padded_ids, tokenizer, length, config.model_type != "clip")
 
     def text_inputs(ids: Tensor) -> dict[str, Tensor]:
         if not needs_mask:
@@ -49,10 +53,7 @@ def hf_encoder(model: Any, processor: Any) -> TorchEncoder:
         device=model.device,
         dtype=model.dtype,
         image_tokens=_image_tokens(config.vision_config),
-        # RoBERTa reserves two positions, which only its tokenizer knows.
-        token_ids=partial(_processor_ids, processor, min(length, tokenizer.model_max_length))
-        if needs_mask
-        else partial(_padded_ids, tokenizer, length, not is_clip),
+        token_ids=token_ids,
         preprocess=lambda image: pictures(images=[image], return_tensors="pt"),
         plain_text=lambda ids: model.get_text_features(**text_inputs(ids)).pooler_output,
         plain_image=lambda pixels: model.get_image_features(**pixels).pooler_output,
@@ -60,9 +61,8 @@ def hf_encoder(model: Any, processor: Any) -> TorchEncoder:
         text_digest=partial(tower_digest, model, _NOT_TEXT),
     )
     if needs_mask or not are_unmodified(model.forward):
-        whole = _through_forward(model, encoder, text_inputs)
         try:
-            whole.embed_prepared([whole.prepare(Image.new("RGB", (64, 64)))])
+            whole = _through_forward(model, encoder, text_inputs)
         except Exception as error:
             if is_out_of_memory(error):
                 raise
@@ -78,29 +78,23 @@ def hf_encoder(model: Any, processor: Any) -> TorchEncoder:
     attention = getattr(config, "_attn_implementation", None)
     if attention != "sdpa" or len(getattr(model, "hf_device_map", ())) > 1:
         return encoder
-    return with_fast_paths(
-        encoder,
-        lambda: _text_tower(model, is_clip),
-        lambda: _clip_image(model) if is_clip else None,
-    )
+    return with_fast_paths(encoder, partial(_text_tower, model), partial(_image_tower, model))
 
 
 def _through_forward(
     model: Any, encoder: TorchEncoder, text_inputs: Callable[[Tensor], dict[str, Tensor]]
 ) -> TorchEncoder:
     """forward() needs both inputs, so each batch goes with one placeholder for the other tower."""
-
-    @cache
-    def placeholders() -> tuple[Pixels, Tensor]:
-        pixels = encoder.prepare(Image.new("RGB", (64, 64)))
-        ids = torch.tensor([encoder.token_ids(["a"])[0][0]], device=encoder.device)
-        return {name: value.to(encoder.device) for name, value in pixels.items()}, ids
-
-    return replace(
+    black = encoder.prepare(Image.new("RGB", (64, 64)))
+    any_pixels = {name: value.to(encoder.device) for name, value in black.items()}
+    any_text = text_inputs(torch.tensor([encoder.token_ids(["a"])[0][0]], device=encoder.device))
+    whole = replace(
         encoder,
-        plain_text=lambda ids: model(**text_inputs(ids), **placeholders()[0]).text_embeds,
-        plain_image=lambda pixels: model(**text_inputs(placeholders()[1]), **pixels).image_embeds,
+        plain_text=lambda ids: model(**text_inputs(ids), **any_pixels).text_embeds,
+        plain_image=lambda pixels: model(**any_text, **pixels).image_embeds,
     )
+    whole.embed_prepared([black])  # Raises if the model cannot be run this way.
+    return whole
 
 
 def _image_tokens(vision: Any) -> int:
@@ -147,8 +141,8 @@ def _processor_ids(processor: Any, length: int, texts: Sequence[str]) -> list[tu
     return rows
 
 
-def _text_tower(model: Any, is_clip: bool) -> TextTower | None:
-    text = model.text_model
+def _text_tower(model: Any) -> TextTower | None:
+    text, is_clip = model.text_model, model.config.model_type == "clip"
     if not _is_unmodified(model.get_text_features, text):
         return None
     head = model.text_projection if is_clip else text.head
@@ -169,9 +163,9 @@ def _text_tower(model: Any, is_clip: bool) -> TextTower | None:
     )
 
 
-def _clip_image(model: Any) -> Callable[[Pixels], Tensor] | None:
+def _image_tower(model: Any) -> Callable[[Pixels], Tensor] | None:
     vision = model.vision_model
-    if not _is_unmodified(model.get_image_features, vision):
+    if model.config.model_type != "clip" or not _is_unmodified(model.get_image_features, vision):
         return None
     layers = [_layer(block) for block in vision.encoder.layers]
 

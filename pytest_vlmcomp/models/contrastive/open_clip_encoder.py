@@ -28,7 +28,7 @@ _NOT_IMAGE = (
     *("text_projection", "logit_scale", "logit_bias"),
 )
 _NOT_TEXT = ("visual", "logit_scale", "logit_bias")
-_WHOLE = "image"
+_IMAGE = "image"
 """The key of a picture that is one tensor. NaFlex towers take several."""
 
 
@@ -47,7 +47,7 @@ def open_clip_encoder(model: Any, transform: Any, tokenizer: Any) -> TorchEncode
         token_ids=partial(_token_ids, tokenizer),
         preprocess=partial(_preprocess, transform),
         plain_text=model.encode_text,
-        plain_image=lambda pixels: model.encode_image(pixels.get(_WHOLE, pixels)),
+        plain_image=lambda pixels: model.encode_image(pixels.get(_IMAGE, pixels)),
         image_digest=partial(tower_digest, model, _NOT_IMAGE, transform),
         text_digest=partial(tower_digest, model, _NOT_TEXT, settings),
     )
@@ -67,7 +67,7 @@ def _token_ids(tokenizer: Any, texts: Sequence[str]) -> list[tuple[Ids, bool]]:
 
 def _preprocess(transform: Any, image: Image) -> Pixels:
     output = transform(image)
-    tensors = output if isinstance(output, dict) else {_WHOLE: output}
+    tensors = output if isinstance(output, dict) else {_IMAGE: output}
     return {name: tensor[None] for name, tensor in tensors.items()}
 
 
@@ -86,22 +86,12 @@ def _text_tower(model: Any) -> TextTower | None:
         "argmax": lambda ids: ids.index(max(ids)),
         "eos": lambda ids: ids.index(end) if end in ids else 0,
     }
-    layers = _layers(text.transformer)
-    if (
-        pooling not in positions
-        or not layers
-        or not are_unmodified(model.encode_text, text.forward)
-    ):
+    if pooling not in positions or not _is_plain(model.encode_text, text):
         return None
-
-    def embed(ids: Tensor, at: Tensor) -> Tensor:
-        dtype = text.transformer.get_cast_dtype()
-        x: Tensor = text.token_embedding(ids).to(dtype) + text.positional_embedding[at].to(dtype)
-        return x
-
+    dtype, embedding = text.transformer.get_cast_dtype(), text.token_embedding
     return TextTower(
-        embed=embed,
-        layers=layers,
+        embed=lambda ids, at: embedding(ids).to(dtype) + text.positional_embedding[at].to(dtype),
+        layers=[_layer(block) for block in text.transformer.resblocks],
         head=lambda x: _projected(text.ln_final(x), text.text_projection),
         causal=text.attn_mask is not None,
         pooled_position=positions[pooling],
@@ -113,26 +103,25 @@ def _image_tower(model: Any) -> Callable[[Pixels], Tensor] | None:
     if (
         type(model) not in (open_clip.CLIP, open_clip.CustomTextCLIP)
         or type(vision) is not parts.VisionTransformer
-        or not are_unmodified(model.encode_image, vision.forward)
         or vision.attn_pool is not None
         or vision.pool_type != "tok"
-        or not (layers := _layers(vision.transformer))
+        or not _is_plain(model.encode_image, vision)
     ):
         return None
+    layers = [_layer(block) for block in vision.transformer.resblocks]
     return lambda pixels: _projected(
-        vision.ln_post(run_pooled(layers, vision._embeds(pixels[_WHOLE]), 0)), vision.proj
+        vision.ln_post(run_pooled(layers, vision._embeds(pixels[_IMAGE]), 0)), vision.proj
     )
 
 
-def _layers(transformer: Any) -> list[Layer]:
-    blocks = transformer.resblocks
-    is_plain = are_unmodified(transformer.forward) and all(
+def _is_plain(entry: object, tower: Any) -> bool:
+    """True if all that the fast path bypasses, from the method `entry` down, is OpenCLIP's own."""
+    return are_unmodified(entry, tower.forward, tower.transformer.forward) and all(
         type(block) is parts.ResidualAttentionBlock
         and type(block.attn) is parts.Attention
         and are_unmodified(block.forward, block.attn.forward)
-        for block in blocks
+        for block in tower.transformer.resblocks
     )
-    return [_layer(block) for block in blocks] if is_plain else []
 
 
 def _layer(block: Any) -> Layer:
@@ -155,8 +144,7 @@ def _layer(block: Any) -> Layer:
     )
 
 
-def _projected(x: Tensor, projection: Any) -> Tensor:
+def _projected(x: Tensor, projection: Any) -> Any:
     if projection is None:
         return x
-    result: Tensor = projection(x) if isinstance(projection, nn.Module) else x @ projection
-    return result
+    return projection(x) if isinstance(projection, nn.Module) else x @ projection

@@ -11,17 +11,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 
 from pytest_vlmcomp.models.accelerator import attention_for_any_shape, send
-from pytest_vlmcomp.models.contrastive.embedder import Tokenized, Vectors
 from pytest_vlmcomp.models.devices import is_out_of_memory
 from pytest_vlmcomp.models.feature_store import FeatureStore, TowerCache
 from pytest_vlmcomp.models.tower_digests import within_rounding
 
+Vectors = NDArray[np.float32]
 Step = Callable[[Tensor], Tensor]
 Ids = tuple[int, ...]
 Pixels = Mapping[str, Tensor]
@@ -79,29 +80,23 @@ class TextTower:
     def __call__(self, rows: Sequence[Ids], device: torch.device) -> Tensor:
         if self.causal:
             return self.head(self._run_trie([ids[: self.size(ids)] for ids in rows], device))
-        tokens = send(torch.tensor(rows), device)
+        tokens = send(rows, device)
         x = self.embed(tokens, torch.arange(tokens.shape[1], device=device)[None])
-        pooled = send(torch.tensor([self.pooled_position(ids) for ids in rows]), device)
+        pooled = send([self.pooled_position(ids) for ids in rows], device)
         return self.head(run_pooled(self.layers, x, pooled))
 
     def _run_trie(self, rows: Sequence[Ids], device: torch.device) -> Tensor:
         """Each distinct prefix is one node. Only attention sees the nodes laid out as rows."""
         width = max(map(len, rows))
-        nodes: dict[tuple[int, int], int] = {}
-        first_cells: list[int] = []
-        paths = []
+        first_cells: dict[Ids, int] = {}  # Where each prefix first ends, counting row by row.
         for row, ids in enumerate(rows):
-            path, node = [], -1
-            for position, token in enumerate(ids):
-                node = nodes.setdefault((node, token), len(nodes))
-                if node == len(first_cells):
-                    first_cells.append(row * width + position)
-                path.append(node)
-            paths.append(path + [node] * (width - len(ids)))  # Causality hides the filler.
-        tokens, cells, grid, lengths = (
-            send(torch.tensor(values), device)
-            for values in ([t for _, t in nodes], first_cells, paths, [len(ids) for ids in rows])
-        )
+            for position in range(len(ids)):
+                first_cells.setdefault(ids[: position + 1], row * width + position)
+        nodes = {prefix: node for node, prefix in enumerate(first_cells)}
+        # A short row repeats its last node, which causality hides.
+        grid = send([[nodes[ids[: end + 1]] for end in range(width)] for ids in rows], device)
+        tokens = send([prefix[-1] for prefix in nodes], device)
+        cells = send(list(first_cells.values()), device)
 
         def as_rows(values: Tensor) -> Tensor:
             return values.index_select(0, grid.flatten()).view(*grid.shape, -1)
@@ -115,6 +110,7 @@ class TextTower:
             attended = layer.attend(q, k, v, causal=True)
             x = layer.finish(x, attended.flatten(0, 1).index_select(0, cells))
         h, ends = last.norm(x), grid[:, -1]
+        lengths = send(list(map(len, rows)), device)
         mask = torch.arange(width, device=device) < lengths[:, None, None, None]
         attended = last.attend(
             last.query(h[ends])[:, None], as_rows(last.key(h)), as_rows(last.value(h)), mask
@@ -173,9 +169,9 @@ class TorchEncoder:
     def image_batch(self) -> int:
         return max(1, min(128, self.text_batch // self.image_tokens))
 
-    def tokenize(self, texts: Sequence[str]) -> Sequence[Tokenized]:
-        size = self.fast_text.size if self.fast_text else len
-        return [Tokenized(ids, size(ids), cut) for ids, cut in self.token_ids(texts)]
+    def text_size(self, ids: Ids) -> int:
+        """How much of `text_batch` a caption takes up."""
+        return self.fast_text.size(ids) if self.fast_text else len(ids)
 
     @torch.no_grad()
     def embed_tokens(self, keys: Sequence[Ids]) -> Vectors:
@@ -186,6 +182,7 @@ class TorchEncoder:
             return _vectors(self.plain_text(send(ids, self.device)))
 
     def prepare(self, image: Image.Image) -> Pixels:
+        """Called from several threads at once."""
         return {
             name: tensor.to(self.dtype) if tensor.is_floating_point() else tensor
             for name, tensor in self.preprocess(image).items()
@@ -201,6 +198,8 @@ class TorchEncoder:
             return _vectors((self.fast_image or self.plain_image)(pixels))
 
     def tower_caches(self, store: FeatureStore) -> Iterator[TowerCache | None]:
+        """The image and text towers' parts of the store. None for a tower without a digest."""
+
         def agree(*values: bytes) -> bool:
             stored, fresh = (torch.frombuffer(bytearray(v), dtype=torch.float32) for v in values)
             return within_rounding(stored, fresh, self.dtype)
@@ -220,10 +219,7 @@ def with_fast_paths(
 
 
 def _probed(
-    plain: TorchEncoder,
-    tower: str,
-    build: Callable[[], Any],
-    run: Callable[[TorchEncoder], Vectors],
+    plain: TorchEncoder, tower: str, build: Callable[[], Any], run: Callable[[Any], Vectors]
 ) -> TorchEncoder:
     try:
         if (built := build()) is None:

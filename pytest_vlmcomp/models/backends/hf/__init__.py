@@ -7,29 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.models.backends.hf import files
-from pytest_vlmcomp.models.checkpoints import Checkpoint, bytes_loaded, id_or_path, shards_of
-from pytest_vlmcomp.models.in_memory import wrap
-from pytest_vlmcomp.models.spec import (
-    TORCH_LIBRARIES,
-    TORCH_SETTINGS,
-    Backend,
-    Identity,
-    Kind,
-    ModelSpec,
-    Runtime,
-    versions,
-)
+from pytest_vlmcomp.models.checkpoints import Checkpoint, id_or_path
+from pytest_vlmcomp.models.spec import Backend, Identity, Kind, ModelSpec, Runtime, versions
 
-_QUANTIZERS = (
-    "torchao",
-    "bitsandbytes",
-    "optimum-quanto",
-    "compressed-tensors",
-    "gptqmodel",
-    "hqq",
-)
+_SETTINGS = "revision", "adapter", "quantize", "processor_options"
+_QUANTIZERS = "torchao", "bitsandbytes", "optimum-quanto", "compressed-tensors", "gptqmodel", "hqq"
 
 
 def _with_weights(spec: ModelSpec, weights: str, folder: Path) -> ModelSpec:
@@ -54,7 +37,7 @@ def _complete(spec: ModelSpec) -> list[ModelSpec]:
         return [spec]
     spec = _inside_sentence_transformer(spec)
     if adapter_config := _adapter_config(files.weights_of(spec)):
-        spec = _onto_base(spec, adapter_config)
+        spec = _adapter_on_base(spec, adapter_config)
     kind = files.kind_of(files.config_of(spec))
     if spec.kind not in (None, kind):
         raise UsageError(f"Model {spec.text!r} is {kind}, but its preset says {spec.kind}.")
@@ -81,6 +64,7 @@ def _processor_source(spec: ModelSpec, kind: Kind) -> Checkpoint:
 
 
 def _inside_sentence_transformer(spec: ModelSpec) -> ModelSpec:
+    """Point the spec at the transformers model inside a sentence-transformers folder."""
     weights = files.weights_of(spec)
     if (listing := weights.file("modules.json")) is None:
         return spec
@@ -102,11 +86,8 @@ def _inside_sentence_transformer(spec: ModelSpec) -> ModelSpec:
 
 
 def _adapter_config(checkpoint: Checkpoint) -> dict[str, Any] | None:
-    config = checkpoint.read_json("config.json")
-    if config is not None:
-        files.refuse_original_llava(checkpoint.location, config)
-        if not checkpoint.is_local:
-            return None
+    if files.read_config(checkpoint) and not checkpoint.is_local:
+        return None
     adapter_config = checkpoint.read_json("adapter_config.json")
     if adapter_config and checkpoint.is_local and checkpoint.first(checkpoint.names):
         raise UsageError(
@@ -116,7 +97,7 @@ def _adapter_config(checkpoint: Checkpoint) -> dict[str, Any] | None:
     return adapter_config
 
 
-def _onto_base(spec: ModelSpec, config: dict[str, Any]) -> ModelSpec:
+def _adapter_on_base(spec: ModelSpec, config: dict[str, Any]) -> ModelSpec:
     """The base is the one that the adapter names, or the preset's where that one is not here."""
     base, root = str(config.get("base_model_name_or_path") or ""), spec
     while root.original:
@@ -132,10 +113,9 @@ def _onto_base(spec: ModelSpec, config: dict[str, Any]) -> ModelSpec:
             f"{spec.source} is an adapter, and its base model {base!r} is not here. "
             "Use `PRESET@FOLDER`, or a preset with `model` and `adapter`."
         )
-    (on,) = _complete(spec.original)
-    return replace(
-        spec, adapter=adapter, source=on.source, revision=on.revision, weights_file=on.weights_file
-    )
+    (preset,) = _complete(spec.original)
+    spec = replace(spec, adapter=adapter, weights_file=preset.weights_file)
+    return replace(spec, source=preset.source, revision=preset.revision)
 
 
 def _identify(spec: ModelSpec) -> Identity:
@@ -144,7 +124,6 @@ def _identify(spec: ModelSpec) -> Identity:
     facts = {
         "weights": weights.fingerprint(),
         "attention": str(spec.load_options.get("attn_implementation", "sdpa where supported")),
-        **versions(*TORCH_LIBRARIES),
     }
     if spec.weights_file:
         facts["weights_file"] = Checkpoint(spec.weights_file).fingerprint()
@@ -186,47 +165,25 @@ def _all_weights(spec: ModelSpec) -> list[Checkpoint]:
     return files.checkpoints_of(spec) + trainers_file
 
 
-def _weight_bytes(spec: ModelSpec, dtype: str) -> int:
-    weights = files.weights_of(spec)
-    first = weights.first(weights.names)
-    shards = list(filter(None, map(weights.file, shards_of(first)))) if first else []
-    if files.quantization_of(files.config_of(spec)):
-        return sum(path.stat().st_size for path in shards)
-    if "quantization_config" in spec.load_options:  # As few as four bits a weight.
-        return sum(bytes_loaded(path, dtype, "int8") for path in shards) // 2
-    return sum(bytes_loaded(path, dtype, spec.quantize) for path in shards)
-
-
 def _saved_dtype(spec: ModelSpec) -> str | None:
     config = files.config_of(spec)
     return config.get("dtype") or config.get("torch_dtype")
 
 
-def _load_network(spec: ModelSpec, runtime: Runtime) -> tuple[Any, Any]:
+def _load(spec: ModelSpec, runtime: Runtime) -> tuple[Any, Any]:
     from pytest_vlmcomp.models.backends.hf.loading import load_network
 
     return load_network(spec, runtime)
 
 
-def _load(spec: ModelSpec, runtime: Runtime, identity: Identity) -> object:
-    from pytest_vlmcomp.models.accelerator import fuse_in_place
-
-    model, processor = _load_network(spec, runtime)
-    fuse_in_place(model)
-    return wrap(model, processor, digest_of(dict(identity.facts)) if identity.cacheable else None)
-
-
 BACKEND = Backend(
     load=_load,
-    load_network=_load_network,
     identify=_identify,
-    settings=(*TORCH_SETTINGS, "adapter", "trust_remote_code"),
+    settings=(*_SETTINGS, "ignore_weights", "trust_remote_code"),
     parse=id_or_path,
     with_weights=_with_weights,
     complete=_complete,
     files_used=_files_used,
     weights=_all_weights,
-    weight_bytes=_weight_bytes,
     saved_dtype=_saved_dtype,
-    hides_options=False,
 )

@@ -92,42 +92,34 @@ def quantization_of(config: dict[str, Any]) -> dict[str, Any] | None:
     return next(filter(None, (part.get("quantization_config") for part in parts)), None)
 
 
-def config_of(spec: ModelSpec) -> dict[str, Any]:
-    weights = weights_of(spec)
-    config = weights.read_json("config.json")
-    if config is None or "model_type" not in config:
-        if weights.file("open_clip_config.json"):
-            scheme = "local-dir" if weights.is_local else "hf-hub"
-            raise UsageError(
-                f"{spec.source} is an OpenCLIP checkpoint. Use open_clip:{scheme}:{spec.source}."
-            )
-        if config is None:
-            weights.refuse_a_trainers_folder()
+def read_config(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Its config.json, or an empty one. Refuses the formats that cannot be scored."""
+    config = checkpoint.read_json("config.json") or {}
+    if "mm_vision_tower" in config and "auto_map" not in config:
         raise UsageError(
-            f"{spec.source} is not a transformers checkpoint, or could not be downloaded: "
-            "there is no config.json with a model_type."
+            f"{checkpoint} is a LLaVA checkpoint in the original format (its config.json has "
+            "mm_vision_tower), which transformers cannot load. Use a converted copy such as "
+            "llava-hf/llava-1.5-7b-hf, convert yours with convert_llava_weights_to_hf.py from "
+            "the transformers repository, or serve it and use openai:NAME."
         )
-    refuse_original_llava(spec.source, config)
-    if config["model_type"] == "paligemma":
+    if config.get("model_type") == "paligemma":
         raise UsageError(
-            f"{spec.source} is a PaliGemma, which has no chat template and reads its prompt in "
+            f"{checkpoint} is a PaliGemma, which has no chat template and reads its prompt in "
             "both directions. That is not supported: use py:MODULE:FACTORY."
         )
     return config
 
 
-def refuse_original_llava(location: str, config: dict[str, Any]) -> None:
-    if "mm_vision_tower" in config and "auto_map" not in config:
-        raise UsageError(
-            f"{location} is a LLaVA checkpoint in the original format (its config.json has "
-            "mm_vision_tower), which transformers cannot load. Use a converted copy such as "
-            "llava-hf/llava-1.5-7b-hf, convert yours with convert_llava_weights_to_hf.py from "
-            "the transformers repository, or serve it and use openai:NAME."
-        )
-
-
-def from_pretrained(kind: Any, source: Checkpoint, spec: ModelSpec, **options: Any) -> Any:
-    """Load from the commit that was fingerprinted."""
-    return kind.from_pretrained(
-        source.location, revision=source.commit, trust_remote_code=spec.trust_remote_code, **options
+def config_of(spec: ModelSpec) -> dict[str, Any]:
+    weights = weights_of(spec)
+    if "model_type" in (config := read_config(weights)):
+        return config
+    if weights.file("open_clip_config.json"):
+        other = f"open_clip:{'local-dir' if weights.is_local else 'hf-hub'}:{spec.source}"
+        raise UsageError(f"{weights} is an OpenCLIP checkpoint. Use {other}.")
+    if not config:
+        weights.refuse_a_trainers_folder()
+    raise UsageError(
+        f"{weights} is not a transformers checkpoint, or could not be downloaded: "
+        "there is no config.json with a model_type."
     )

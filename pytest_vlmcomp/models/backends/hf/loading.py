@@ -1,27 +1,25 @@
-"""Loading a transformers checkpoint and its adapter, exactly as they were saved or not at all."""
+"""Loading a transformers checkpoint, its adapter and its processor exactly as they were saved."""
 
+import inspect
+import json
 import warnings
 from collections.abc import Collection
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 import transformers
+from transformers import AutoConfig, AutoImageProcessor, AutoProcessor, AutoTokenizer
 from transformers.models.auto import modeling_auto
 
-from pytest_vlmcomp.errors import UsageError, needing
+from pytest_vlmcomp.errors import UsageError, needing, unknown_name
+from pytest_vlmcomp.models import saved_weights
 from pytest_vlmcomp.models.accelerator import int8_weights, quantize_in_place
 from pytest_vlmcomp.models.backends.hf import files
-from pytest_vlmcomp.models.backends.hf.processors import load_processor
 from pytest_vlmcomp.models.checkpoints import Checkpoint
 from pytest_vlmcomp.models.in_memory import adapted_model
 from pytest_vlmcomp.models.spec import ModelSpec, Runtime
-from pytest_vlmcomp.models.weight_files import (
-    read_weights,
-    refuse_stale_weights,
-    refuse_unused,
-    unpickled,
-)
 from pytest_vlmcomp.wording import some
 
 # Removes what data parallelism and torch.compile add to the names of weights.
@@ -75,18 +73,15 @@ def _auto_class(spec: ModelSpec) -> Any:
 
 def _refuse_unread_files(checkpoint: Checkpoint, spec: ModelSpec) -> None:
     for file in filter(None, map(checkpoint.file, _UNREAD_FILES)):
-        if unpickled(file):  # The scripts save an empty dictionary if they tuned nothing more.
+        if saved_weights.unpickled(
+            file
+        ):  # The scripts save an empty dictionary if they tuned nothing more.
             raise UsageError(
                 f"{checkpoint} keeps part of its model in {file.name}, which transformers cannot "
                 "apply. Export a whole checkpoint, or load this one with py:MODULE:FACTORY."
             )
-    if not _FILE_OPTIONS.isdisjoint(spec.load_options):
-        return
-    if checkpoint.is_local:
-        refuse_stale_weights(checkpoint, checkpoint.names)
-    elif checkpoint.file("model.safetensors.index.json"):
-        # A repository's .bin files are usually a second copy, and not worth a second download.
-        refuse_stale_weights(checkpoint, ["model.safetensors", "model.safetensors.index.json"])
+    if _FILE_OPTIONS.isdisjoint(spec.load_options):
+        saved_weights.refuse_stale_weights(checkpoint)
 
 
 def _load_weights(spec: ModelSpec, runtime: Runtime, auto_class: Any) -> Any:
@@ -109,7 +104,7 @@ def _load_weights(spec: ModelSpec, runtime: Runtime, auto_class: Any) -> Any:
             options["quantization_config"] = transformers.TorchAoConfig(int8_weights())
     if isinstance(limits := options.get("max_memory"), dict):  # Presets hold keys as text.
         options["max_memory"] = {int(k) if k.isdecimal() else k: v for k, v in limits.items()}
-    model, report = files.from_pretrained(auto_class, weights, spec, **options)
+    model, report = _from_pretrained(auto_class, weights, spec, **options)
     # transformers skips a method that it does not know, and undoes some that the device lacks.
     is_skipped = not getattr(model, "is_quantized", False)
     if saved_as and is_skipped and not options.get("quantization_config", {}).get("dequantize"):
@@ -127,8 +122,8 @@ def _replace_weights(model: Any, spec: ModelSpec, file: Path) -> None:
     own = model.state_dict(keep_vars=True)
     if any(weight.is_meta for weight in own.values()):
         raise UsageError(f"{file} cannot replace offloaded weights. Remove `device_map`.")
-    landmark = next(name for name, weight in own.items() if weight.ndim > 1)
-    saved = read_weights(file, landmark, spec.ignore_weights)
+    known_name = next(name for name, weight in own.items() if weight.ndim > 1)
+    saved = saved_weights.read_weights(file, known_name, spec.ignore_weights)
     given = {id(own[name]) for name in own.keys() & saved}  # Tied weights may be saved once.
     missing = [name for name, weight in own.items() if id(weight) not in given]
     misshapen = [name for name in own.keys() & saved if own[name].shape != saved[name].shape]
@@ -154,7 +149,7 @@ def _require_fit(
         )
     if misshapen:
         raise UsageError(f"{source} has weights that do not fit its config: {unfit}.")
-    refuse_unused(source, unused, spec.ignore_weights)
+    saved_weights.refuse_unused(source, unused, spec.ignore_weights)
 
 
 def _load_adapter(model: Any, adapter: Checkpoint, runtime: Runtime) -> Any:
@@ -183,3 +178,94 @@ def _load_adapter(model: Any, adapter: Checkpoint, runtime: Runtime) -> Any:
                 f"The adapter {adapter.location} does not fit its base model: {warning!s:.300}"
             ) from warning
     return adapted_model(adapted)
+
+
+def load_processor(spec: ModelSpec) -> Any:
+    """Every part that the checkpoint has of its own replaces the borrowed one."""
+    source, replaced = files.processor_of(spec), files.replaced_parts(spec)
+    processor = _from_pretrained(AutoProcessor, source, spec, **spec.processor_options)
+    if not (hasattr(processor, "tokenizer") and hasattr(processor, "image_processor")):
+        raise UsageError(f"{source.location} has no processor for both images and text.")
+    _refuse_unknown_options(processor, spec)
+    processor.chat_template = processor.chat_template or processor.tokenizer.chat_template
+    if replaced:
+        processor = _with_own_parts(processor, spec, replaced)
+    tokenizer = replaced.get("tokenizer", source)
+    saved_weights.require_vocabulary(processor.tokenizer, tokenizer.location)
+    is_borrowed = spec.original and source not in files.checkpoints_of(spec)
+    if is_borrowed and source.file("config.json") and not _has_vocabulary(replaced):
+        _require_same_vocabulary_size(spec, source)
+    return processor
+
+
+def _refuse_unknown_options(processor: Any, spec: ModelSpec) -> None:
+    """transformers silently ignores an option that it does not know."""
+    declared = getattr(processor.image_processor, "valid_kwargs", object)
+    known = {"backend", "use_fast", *inspect.get_annotations(declared)}
+    for part in (processor, processor.image_processor, processor.tokenizer):
+        known.update(name for name in dir(part) if not name.startswith("_"))
+    for key in spec.processor_options.keys() - known:
+        raise unknown_name("processor option", key, known)
+
+
+def _with_own_parts(borrowed: Any, spec: ModelSpec, replaced: dict[str, Checkpoint]) -> Any:
+    """Build the processor anew, because it works out token ids and sizes from its parts."""
+    kind, options = type(borrowed), spec.processor_options
+
+    def settings_of(checkpoint: Checkpoint) -> dict[str, Any]:
+        return dict(kind.get_processor_dict(checkpoint.location, revision=checkpoint.commit)[0])
+
+    parts = {name: getattr(borrowed, name) for name in kind.get_attributes()}
+    if own := replaced.get("image_processor"):
+        parts["image_processor"] = _from_pretrained(AutoImageProcessor, own, spec, **options)
+    if "tokenizer" in replaced:
+        parts["tokenizer"] = _own_tokenizer(borrowed.tokenizer, spec, replaced)
+    settings = settings_of(files.processor_of(spec))
+    if own := replaced.get("processor_settings"):
+        settings |= settings_of(own)
+    accepted = inspect.signature(kind).parameters
+    settings = {name: value for name, value in {**settings, **options}.items() if name in accepted}
+    processor = kind(**settings | parts)
+
+    template = None
+    if own := replaced.get("chat_template"):
+        template = settings_of(own).get("chat_template") or processor.tokenizer.chat_template
+    # A tokenizer that is saved unchanged repeats its base's template, which may be for text only.
+    if template in (None, borrowed.tokenizer.chat_template):
+        template = borrowed.chat_template
+    processor.chat_template = options.get("chat_template", template)
+    return processor
+
+
+def _has_vocabulary(replaced: dict[str, Checkpoint]) -> bool:
+    return "tokenizer" in replaced and bool(replaced["tokenizer"].first(files.VOCABULARY_FILES))
+
+
+def _own_tokenizer(borrowed: Any, spec: ModelSpec, replaced: dict[str, Checkpoint]) -> Any:
+    own, options = replaced["tokenizer"], spec.processor_options
+    settings = own.read_json("tokenizer_config.json")
+    if _has_vocabulary(replaced):
+        return _from_pretrained(AutoTokenizer if settings else type(borrowed), own, spec, **options)
+    with TemporaryDirectory() as folder:  # The checkpoint's settings, with the borrowed words.
+        borrowed.save_pretrained(folder, save_jinja_files=False)
+        file = Path(folder, "tokenizer_config.json")
+        file.write_text(json.dumps(json.loads(file.read_bytes()) | (settings or {})))
+        return _from_pretrained(type(borrowed), Checkpoint(folder), spec, **options)
+
+
+def _require_same_vocabulary_size(spec: ModelSpec, borrowed_from: Checkpoint) -> None:
+    own, borrowed = (
+        getattr(_from_pretrained(AutoConfig, part, spec).get_text_config(), "vocab_size", None)
+        for part in (files.weights_of(spec), borrowed_from)
+    )
+    if own != borrowed:
+        raise UsageError(
+            f"{spec.source} has {own} words but no tokenizer, and {borrowed_from} has {borrowed}. "
+            "Save its own there with `tokenizer.save_pretrained`."
+        )
+
+
+def _from_pretrained(kind: Any, source: Checkpoint, spec: ModelSpec, **options: Any) -> Any:
+    """Load from the commit that was fingerprinted."""
+    pinned = {"revision": source.commit, "trust_remote_code": spec.trust_remote_code}
+    return kind.from_pretrained(source.location, **pinned, **options)

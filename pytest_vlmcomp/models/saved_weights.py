@@ -1,7 +1,7 @@
 """Reading files of weights without running their code, and refusing weights that go unused."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -37,22 +37,21 @@ class _Inert:
         pass
 
 
-def read_weights(
-    path: Path, landmark: str, ignored: Collection[str], *, unpickle: bool = False
-) -> dict[str, Tensor]:
+def read_weights(path: Path, known_name: str, ignored: Collection[str]) -> dict[str, Tensor]:
     """Read a trainer's file, and return the model's weights under the model's own names.
 
-    One of those names starts with `landmark`. Whatever precedes it in the file, such as `module.`
+    One of those names starts with `known_name`. Whatever precedes it in the file, such as `module.`
     or a LightningModule's attribute, is removed from every name.
     """
-    saved, beside = _state_dict(path, unpickle)
+    saved, beside = _state_dict(path)
     weights = {f".{name}".replace("._orig_mod", ""): weight for name, weight in saved.items()}
     weights = {name: weights[name] for name in weights if not _matches(name[1:], ignored)}
-    owners = sorted({key.partition(f".{landmark}")[0] for key in weights if f".{landmark}" in key})
-    if len(owners) > 1:
-        names = some([owner[1:] or "the top level" for owner in owners])
+    marker = f".{known_name}"
+    models = sorted({name.partition(marker)[0] for name in weights if marker in name})
+    if len(models) > 1:
+        names = some([model[1:] or "the top level" for model in models])
         raise UsageError(f"{path} holds several models: {names}. {_SAVE_ALONE}")
-    prefix = f"{owners[0]}." if owners else "."
+    prefix = f"{models[0]}." if models else "."
     outside = [name[1:] for name in weights if not name.startswith(prefix)]
     refuse_unused(str(path), [*outside, *beside], ignored)
     return {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
@@ -72,42 +71,49 @@ def refuse_unused(source: str, names: Iterable[str], ignored: Collection[str]) -
     )
 
 
-def refuse_stale_weights(checkpoint: Checkpoint, names: Iterable[str]) -> None:
-    """Refuse files or indexes of these names unless they all hold the same weights.
+def refuse_stale_weights(checkpoint: Checkpoint) -> None:
+    """Refuse a checkpoint with several sets of weights, unless they are all the same.
 
     Saving into a folder leaves older weights of another format there, and the libraries choose
     by format. Copies that agree are fine: a clone of a Hub repository often has two.
     """
-    found = list(filter(None, map(checkpoint.file, names)))
-    if len(found) < 2:
-        return
-    copies: dict[tuple[Path, ...], str] = {}
-    for path in found:
+    # A repository's .bin files are usually a second copy, and not worth a second download.
+    names = [name for name in checkpoint.names if checkpoint.is_local or ".safetensors" in name]
+    copies: dict[tuple[Any, ...], str] = {}
+    for path in filter(None, map(checkpoint.file, names)):
         shards = [checkpoint.file(name) for name in sorted(shards_of(path))]
         if all(shards):  # `save_pretrained` deletes old shards, but leaves their index.
-            copies.setdefault(tuple(filter(None, shards)), path.name)
-    if len(copies) > 1 and len({frozenset(_contents(shards)) for shards in copies}) > 1:
+            copies.setdefault(tuple(shards), path.name)
+    if len(copies) > 1 and len(set(map(_digests, copies))) > 1:
         raise UsageError(
             f"{checkpoint} holds several sets of weights that differ: "
             f"{some(list(copies.values()), 3)}. Keep the one to score, and move the others away."
         )
 
 
-def _contents(shards: Sequence[Path]) -> Iterator[object]:
+def require_vocabulary(tokenizer: Any, location: str) -> None:
+    """Without its files, transformers builds an empty tokenizer, and all captions then tie."""
+    if tokenizer.encode("dog") == tokenizer.encode("cat"):
+        raise UsageError(
+            f"The tokenizer of {location} has no vocabulary. Copy its tokenizer.json there, "
+            "or save it again with `save_pretrained`."
+        )
+
+
+def _digests(shards: Iterable[Path]) -> frozenset[object]:
     """A digest of each weight, without its name, which differs between formats and releases."""
-    for shard in shards:
-        for weight in _state_dict(shard, unpickle=False)[0].values():
-            if weight.dtype != torch.int64:  # Position ids, which only older releases save.
-                yield tensor_digest(weight)
+    weights = (weight for shard in shards for weight in _state_dict(shard)[0].values())
+    # Only older releases save the position ids, which are int64.
+    return frozenset(tensor_digest(weight) for weight in weights if weight.dtype != torch.int64)
 
 
 def _matches(name: str, patterns: Collection[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _state_dict(path: Path, unpickle: bool) -> tuple[dict[str, Tensor], list[str]]:
+def _state_dict(path: Path) -> tuple[dict[str, Tensor], list[str]]:
     """The file's state dict, and the keys of any other weights that were saved beside it."""
-    saved = load_file(path) if path.suffix == ".safetensors" else unpickled(path, unpickle)
+    saved = load_file(path) if path.suffix == ".safetensors" else unpickled(path)
     beside: list[str] = []
     while isinstance(saved, dict) and (
         keys := [key for key in _STATE_DICT_KEYS if isinstance(saved.get(key), dict)]
@@ -130,7 +136,7 @@ def _holds_weights(key: object, value: object) -> bool:
     return has_matrix or not {"ema", "modelopt"}.isdisjoint(str(key).lower().split("_"))
 
 
-def unpickled(path: Path, run_code: bool = False) -> Any:
+def unpickled(path: Path) -> Any:
     stand_ins: list[Any] = []
     with suppress(Exception):  # An older format cannot be listed, and a damaged file fails below.
         untrusted = torch.serialization.get_unsafe_globals_in_checkpoint(path)
@@ -138,7 +144,7 @@ def unpickled(path: Path, run_code: bool = False) -> Any:
     try:
         with torch.serialization.safe_globals(stand_ins):
             # Memory-mapped, so that an optimiser's state is never read.
-            return torch.load(path, "cpu", weights_only=not run_code, mmap=is_zipfile(path))
+            return torch.load(path, "cpu", weights_only=True, mmap=is_zipfile(path))
     except Exception as error:  # torch's own message advises running the file's code.
         raise UsageError(
             f"{path} is incomplete, or cannot be read without running code from it "
