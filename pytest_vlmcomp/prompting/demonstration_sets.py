@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN, load_benchmark
 from pytest_vlmcomp.benchmarks.shapes import demonstration_examples
@@ -30,14 +30,15 @@ MAX_DEMONSTRATIONS = 1_000
 
 _SETS = Path(__file__).with_name("sets")
 _SUFFIXES = (".yaml", ".yml")
-_WITHOUT_DOWNLOAD = "`--vlm-demos drawn` needs no download."
+_WITHOUT_DOWNLOAD = {
+    "real": "Put the photos in demos/ under --vlm-data, or use `--vlm-demos drawn`.",
+    "synthetic": "`--vlm-demos drawn` needs no download.",
+}
 
 _Caption = Annotated[str, AfterValidator(tidy), AfterValidator(check_caption)]
 
 
-class _Entry(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class _Entry(BaseModel, extra="forbid"):
     image: str
     caption: _Caption
     negative_caption: _Caption
@@ -50,9 +51,7 @@ class _Entry(BaseModel):
         return self
 
 
-class _File(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class _File(BaseModel, extra="forbid"):
     format: Literal[1, "1"] = 1
     name: str | int | None = None
     demonstrations: list[_Entry] = Field(min_length=1, max_length=MAX_DEMONSTRATIONS)
@@ -64,19 +63,17 @@ class _Photo(_Entry):
     credit: str
 
 
-class _RealSet(BaseModel):
-    base_url: str
-    photos: list[_Photo]
+class _BuiltIn(BaseModel):
+    """`real` lists its photos here. `synthetic` lists the files to download, captions included."""
 
-
-class _SyntheticSet(BaseModel):
     base_url: str
-    captions: str
-    sha256: dict[str, str]
+    photos: list[_Photo] = []
+    captions: str = ""
+    sha256: dict[str, str] = {}
 
 
 def set_name(ref: str) -> str:
-    """Names the mode, as in `5-shot-real`: the built-in set, the file, or demos.yaml's folder."""
+    """The set's part of a mode's name, as in `5-shot-real`. A demos.yaml takes its folder's."""
     if ref in BUILT_IN_SETS:
         return ref
     if table := _table(ref):
@@ -91,36 +88,32 @@ def set_name(ref: str) -> str:
 
 def load_demonstrations(ref: str, data_dir: Path | None) -> DemonstrationSet:
     """Load a built-in set, a YAML file, a folder that holds demos.yaml, a table or a benchmark."""
+    name = set_name(ref)
     if (table := _table(ref)) or ref in BUILT_IN:
         request = DataRequest(data_dir)
         rows = load_table(table, request) if table else load_benchmark(ref, request)
         if rows.unavailable:
             raise DataUnavailable(f"Cannot get the demonstrations. {rows.unavailable[0][1]}")
-        return DemonstrationSet(set_name(ref), tuple(_from_rows(rows)), is_table=True)
-    if ref == "real":
-        demonstrations = _real(data_dir)
-    elif ref == "synthetic":
-        demonstrations = _synthetic()
-    elif ref == "drawn":
-        demonstrations = [
-            Demonstration(example.images[0], example.captions[0], example.captions[1])
-            for example in demonstration_examples()
-        ]
-    else:
-        demonstrations = _from_file(_find_file(ref))
-    return DemonstrationSet(set_name(ref), tuple(demonstrations))
+        return DemonstrationSet(name, tuple(_from_rows(rows)), is_table=True)
+    if ref == "drawn":
+        drawn = [Demonstration(row.images[0], *row.captions) for row in demonstration_examples()]
+        return DemonstrationSet(name, tuple(drawn))
+    if ref not in BUILT_IN_SETS:
+        return DemonstrationSet(name, tuple(_from_file(ref)))
+    try:
+        return DemonstrationSet(name, tuple(_real(data_dir) if ref == "real" else _synthetic()))
+    except DataUnavailable as error:
+        message = f"Cannot get the `{ref}` demonstrations. {error} {_WITHOUT_DOWNLOAD[ref]}"
+        raise DataUnavailable(message) from error
 
 
 def is_on_disk(name: str, data_dir: Path | None) -> bool:
     """Whether a built-in set needs no download."""
-    if name == "real":
-        photos = read_yaml(_SETS / "real.yaml", _RealSet).photos
-        files = [photo.image for photo in photos if not _photo_on_disk(photo.image, data_dir)]
-    elif name == "synthetic":
-        files = list(read_yaml(_SETS / "synthetic.yaml", _SyntheticSet).sha256)
-    else:
-        files = []
-    return all(_cached(name, file).is_file() for file in files)
+    if name == "drawn":
+        return True
+    listing = read_yaml(_SETS / f"{name}.yaml", _BuiltIn)
+    has_photos = all(_photo_on_disk(photo.image, data_dir) for photo in listing.photos)
+    return has_photos and all(_cached(name, file).is_file() for file in listing.sha256)
 
 
 def _photo_on_disk(name: str, data_dir: Path | None) -> Path | None:
@@ -132,47 +125,37 @@ def _photo_on_disk(name: str, data_dir: Path | None) -> Path | None:
 def _download_photo(base_url: str, photo: _Photo) -> Path:
     try:
         return fetch(base_url + photo.image, _cached("real", photo.image), photo.sha256)
-    except DataUnavailable as error:
-        message = f"Cannot get the `real` demonstrations. {error}"
-        by_hand = f"The photos can also go in demos/ under --vlm-data. {_WITHOUT_DOWNLOAD}"
-        if not isinstance(error.__cause__, OtherBytes):
-            raise DataUnavailable(f"{message} {by_hand}") from error
-    # The checksums are of third-party copies, so COCO's own archive overrules them. The host did
-    # answer, so a failure here stops the run instead of skipping the benchmark.
-    try:
-        return VAL2017.unpacked() / photo.image
-    except DataUnavailable as error:
-        raise UsageError(f"{message} {error} {by_hand}") from error
+    except DataUnavailable as mismatch:
+        if not isinstance(mismatch.__cause__, OtherBytes):
+            raise
+        # The checksums are of third-party copies, so COCO's own archive overrules them. The host
+        # did answer, so a failure here stops the run instead of skipping the benchmark.
+        try:
+            return VAL2017.unpacked() / photo.image
+        except DataUnavailable as error:
+            raise UsageError(f"{mismatch} {error} {_WITHOUT_DOWNLOAD['real']}") from error
 
 
-def _real(data_dir: Path | None) -> list[Demonstration]:
-    listing = read_yaml(_SETS / "real.yaml", _RealSet)
-    demonstrations = []
+def _real(data_dir: Path | None) -> Iterator[Demonstration]:
+    listing = read_yaml(_SETS / "real.yaml", _BuiltIn)
     for photo in listing.photos:
         path = _photo_on_disk(photo.image, data_dir) or _download_photo(listing.base_url, photo)
         picture = Picture(photo.image, str(path.absolute()))
         check_readable(picture, "The `real` demonstrations")
-        demonstrations.append(Demonstration(picture, photo.caption, photo.negative_caption))
-    return demonstrations
+        yield Demonstration(picture, photo.caption, photo.negative_caption)
 
 
-def _synthetic() -> list[Demonstration]:
-    listing = read_yaml(_SETS / "synthetic.yaml", _SyntheticSet)
-    try:
-        paths = {
-            name: fetch(listing.base_url + name, _cached("synthetic", name), sha256)
-            for name, sha256 in listing.sha256.items()
-        }
-    except DataUnavailable as error:
-        raise DataUnavailable(
-            f"Cannot get the `synthetic` demonstrations. {error} {_WITHOUT_DOWNLOAD}"
-        ) from error
+def _synthetic() -> Iterator[Demonstration]:
+    listing = read_yaml(_SETS / "synthetic.yaml", _BuiltIn)
+    paths = {
+        name: fetch(listing.base_url + name, _cached("synthetic", name), sha256)
+        for name, sha256 in listing.sha256.items()
+    }
     by_number = json.loads(paths[listing.captions].read_bytes())
-    return [
-        Demonstration(Picture(name, str(paths[f"images/{name}"])), tidy(true), tidy(false))
-        for number in sorted(by_number, key=int)
-        for name, (true, false) in by_number[number].items()
-    ]
+    for number in sorted(by_number, key=int):
+        for name, (true, false) in by_number[number].items():
+            picture = Picture(name, str(paths[f"images/{name}"]))
+            yield Demonstration(picture, tidy(true), tidy(false))
 
 
 def _cached(set_: str, name: str) -> Path:
@@ -193,7 +176,7 @@ def _table(ref: str) -> TableRef | None:
 
 
 def _from_rows(benchmark: Benchmark) -> Iterator[Demonstration]:
-    """Each image with its first true and first false caption, however the rows are sorted."""
+    """Each image with its first true and first false caption, in the order of the rows' ids."""
     for subset in benchmark.subsets:
         for row in sorted(subset.examples, key=lambda row: row.id):
             pairs = reversed(contests(row.shape, "captions"))
@@ -201,18 +184,13 @@ def _from_rows(benchmark: Benchmark) -> Iterator[Demonstration]:
                 yield Demonstration(row.images[image], row.captions[true], row.captions[false])
 
 
-def _find_file(ref: str) -> Path:
+def _from_file(ref: str) -> Iterator[Demonstration]:
     path = Path(ref).expanduser().absolute()
     if path.is_dir():
-        return path / FILE_NAME
-    if not path.exists() and ref == Path(ref).stem:
+        path /= FILE_NAME
+    elif not path.exists() and ref == Path(ref).stem:
         cause = unknown_name("demonstration set", ref, BUILT_IN_SETS)
         raise UsageError(f"{cause} A path to a YAML file or a table works too.")
-    return path
-
-
-def _from_file(path: Path) -> list[Demonstration]:
-    demonstrations = []
     for number, entry in enumerate(read_yaml(path, _File).demonstrations, 1):
         where = f"{path}, demonstration {number}"
         try:
@@ -220,8 +198,7 @@ def _from_file(path: Path) -> list[Demonstration]:
         except ValueError as error:
             raise UsageError(f"{where}: image: {error}.") from error
         check_readable(picture, where)
-        demonstrations.append(Demonstration(picture, entry.caption, entry.negative_caption))
-    return demonstrations
+        yield Demonstration(picture, entry.caption, entry.negative_caption)
 
 
 def check_readable(picture: Picture, where: str) -> None:

@@ -16,7 +16,7 @@ class Demonstration:
 
 @dataclass(frozen=True, slots=True)
 class Shot:
-    """A demonstration as it stands in a prompt."""
+    """A demonstration, and the order in which a prompt shows its captions."""
 
     demonstration: Demonstration
     true_first: bool

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.yaml_files import read_yaml
@@ -13,6 +13,8 @@ _FIELD = re.compile(r"\{(\w+)\}")
 
 
 def _holding(*fields: str) -> AfterValidator:
+    """Require a text to hold exactly these placeholders."""
+
     def check(text: str) -> str:
         wanted = " and ".join(f"{{{field}}}" for field in fields) or "no placeholder"
         found = _FIELD.findall(text)
@@ -28,10 +30,8 @@ def _holding(*fields: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-class Wording(BaseModel):
-    """An empty text leaves the built-in one."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class Wording(BaseModel, extra="forbid", frozen=True):
+    """An empty text means the built-in one."""
 
     system: Annotated[str, _holding()] = ""
     question: Annotated[str, _holding("caption")] = ""
@@ -41,7 +41,7 @@ class Wording(BaseModel):
     after_demonstrations: Annotated[str, _holding()] = ""
 
     @property
-    def words_demonstrations(self) -> bool:
+    def changes_demonstrations(self) -> bool:
         return bool(self.before_demonstrations or self.demonstration or self.after_demonstrations)
 
 
@@ -53,5 +53,5 @@ def read_wording(path: Path) -> Wording:
 
 
 def filled(template: str, **values: str) -> str:
-    """In one pass, so that braces in a caption stay text."""
+    """Fill the placeholders in one pass, so that braces in a caption stay text."""
     return _FIELD.sub(lambda field: values[field[1]], template)

@@ -46,14 +46,10 @@ def drawn_order(demos: DemonstrationSet, seed: Seed) -> list[Demonstration]:
 
 
 def lettered(chosen: Sequence[Demonstration], seed: Seed) -> tuple[Shot, ...]:
-    """Put the true caption first in half of them. With an odd number, the seed picks the rest."""
+    """Put the true caption first in half of them. The seed decides for an odd one out."""
     odd = _shuffled(2, seed, "odd")[0]
-    return tuple(
-        Shot(demonstration, true_first=(place + odd) % 2 == 0)
-        for demonstration, place in zip(
-            chosen, _shuffled(len(chosen), seed, "letters"), strict=True
-        )
-    )
+    true_first = [(place + odd) % 2 == 0 for place in _shuffled(len(chosen), seed, "letters")]
+    return tuple(map(Shot, chosen, true_first))
 
 
 def flipped(shot: Shot) -> Shot:
@@ -67,10 +63,10 @@ class Recogniser:
     """Tells whether two pictures show the same image, by bytes or COCO number, ignoring crops."""
 
     def __init__(self) -> None:
-        self._marks = cache(_marks)
+        self._number_and_size = cache(_number_and_size)
 
     def is_same(self, one: Picture, other: Picture) -> bool:
-        (number, size), (other_number, other_size) = self._marks(one), self._marks(other)
+        (number, size), (other_number, other_size) = map(self._number_and_size, (one, other))
         if number and number == other_number:
             return True
         with suppress(PictureError):  # A missing image fails its own items later.
@@ -80,7 +76,7 @@ class Recogniser:
     def first_unseen(
         self, candidates: Iterable[Demonstration], count: int, seen: Sequence[Picture] = ()
     ) -> list[Demonstration]:
-        """At most `count`, whose images differ from each other and from those seen."""
+        """The first `count` candidates whose images differ from each other and from `seen`."""
         chosen: list[Demonstration] = []
         for candidate in candidates:
             if len(chosen) == count:
@@ -91,8 +87,8 @@ class Recogniser:
         return chosen
 
 
-def _marks(image: Picture) -> tuple[list[str], int | None]:
-    """Its COCO number, and its size, which spares reading files that cannot be equal."""
+def _number_and_size(image: Picture) -> tuple[list[str], int | None]:
+    """Its COCO number and its file's size. Files of different sizes need not be read."""
     size = None
     with suppress(OSError, ValueError):
         size = Path(image.location).stat().st_size

@@ -49,14 +49,14 @@ class Templates:
     text_only: bool = False
     """Leave out the demonstrations' images."""
     by_row: Mapping[tuple[str, str], "Templates"] = field(default_factory=dict)
-    """By subset and id, for the rows that get other shots."""
+    """The templates of the rows that get other shots, by subset and id."""
 
     def of(self, example: Example) -> "Templates":
         return self.by_row.get((example.subset, example.id), self)
 
     def choice(self, image: Picture, first: str, second: str) -> Prompt:
-        if self._is_own(self.wording.choice):
-            return self._prompt(self._own_choice_prefix, image, self._choose(first, second))
+        if self._is_custom(self.wording.choice):
+            return self._prompt(self._custom_choice_prefix, image, self._choose(first, second))
         if not self.shots:
             return self._zero_shot(image, self._choose(first, second))
         query = f". The caption is: A. {first.strip()}\nB. {second.strip()}"
@@ -68,8 +68,8 @@ class Templates:
         return self._prompt(self._yes_no_prefix, image, self._ask(caption))
 
     def match(self, image: Picture, caption: str) -> Prompt:
-        """The protocol's own one-caption question."""
-        if not self.paper or self._is_own(self.wording.question):
+        """The question about one caption: the paper's under its protocol, or else VQAScore's."""
+        if not self.paper or self._is_custom(self.wording.question):
             return self.yes_no(image, caption)
         if not self.shots:
             return self._zero_shot(image, _PAPER_MATCH + caption)
@@ -79,9 +79,9 @@ class Templates:
     def describe(self, image: Picture) -> Prompt:
         return self._prompt(self._describe_prefix, image, _DESCRIBE)
 
-    def _is_own(self, question: str) -> bool:
+    def _is_custom(self, question: str) -> bool:
         """Whether the user's wording applies. It replaces the paper's few-shot prompt whole."""
-        return bool(question or (self.shots and self.wording.words_demonstrations))
+        return bool(question or (self.shots and self.wording.changes_demonstrations))
 
     def _prompt(self, prefix: tuple[Part, ...], *query: Part, raw: bool = False) -> Prompt:
         return Prompt(prefix, query, raw, self.wording.system or None)
@@ -110,7 +110,7 @@ class Templates:
         return self._joined([*parts, self._marker("USER: \n") + _CHOOSE_SIMILARLY])
 
     @cached_property
-    def _own_choice_prefix(self) -> tuple[Part, ...]:
+    def _custom_choice_prefix(self) -> tuple[Part, ...]:
         return self._answered([(self._choose(*_captions(s)), _letter(s))] for s in self.shots)
 
     @cached_property

@@ -31,9 +31,9 @@ class ScoreCache:
     def get_checked(
         self, keys: Iterable[str], still_agree: Callable[[dict[str, Score]], bool]
     ) -> dict[str, Score]:
-        """As `get`, but empty unless `still_agree` accepts a few of the scores."""
+        """Like `get`, but return nothing unless `still_agree` accepts a sample of the scores."""
         found = self.store.get(keys)
-        # Neighbouring rows share an image. Keys are digests, so their order is a random one.
+        # Keys are digests, so sorting them spreads the sample over different images.
         sample = self.store.sample(dict(sorted(found.items())), self._checked, CHECKS)
         if sample and not still_agree({key: _score_of(found[key]) for key in sample}):
             return {}

@@ -13,7 +13,8 @@ from pytest_vlmcomp.scoring.scorer import Scorer, Setup
 
 @cache
 def scorers() -> dict[str, Any]:
-    return {made.name: made for made in declared_in(__package__, "SCORER").values()}
+    by_module = declared_in(__package__, "SCORERS")
+    return {scorer.name: scorer for listed in by_module.values() for scorer in listed}
 
 
 def is_contrastive(name: str) -> bool:
@@ -44,6 +45,7 @@ def scorer_for(
 
 
 def measurable(scorer: Scorer, subset: Subset) -> tuple[Measure, ...]:
+    """The subset's measures, without those that compare images if the scorer cannot."""
     first = subset.examples[0]
     one_image_at_a_time = scorer.guessing in ("pairwise", "both-orders")
     measures = tuple(

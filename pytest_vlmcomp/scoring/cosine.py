@@ -1,12 +1,14 @@
 """The contrastive scorer: the cosine of a picture's and a caption's embeddings."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.models.protocols import ContrastiveModel
 from pytest_vlmcomp.prompting.prompt import Prompt
-from pytest_vlmcomp.scoring.scorer import Score, Setup
+from pytest_vlmcomp.scoring.scorer import Score, Setup, as_matrix
 
 
 def score_cosine(model: object, examples: Sequence[Example]) -> list[Score]:
@@ -23,30 +25,26 @@ def score_cosine(model: object, examples: Sequence[Example]) -> list[Score]:
     scores = []
     for example in examples:
         # Cell by cell, because a matrix product can round two equal columns differently.
-        matrix = tuple(
-            tuple(
-                float((found.pictures[picture] * found.captions[caption]).sum())
-                for caption in example.captions
-            )
-            for picture in example.images
-        )
+        pairs = product(example.images, example.captions)
+        cosines = [(found.pictures[image] * found.captions[text]).sum() for image, text in pairs]
         truncated = sum(caption in found.truncated for caption in example.captions)
-        scores.append(Score(matrix, {"truncated": truncated} if truncated else {}))
+        scores.append(
+            Score(as_matrix(example, cosines), {"truncated": truncated} if truncated else {})
+        )
     return scores
 
 
+@dataclass(frozen=True)
 class Cosine:
+    setup: Setup
     name = "cosine"
     needs = ContrastiveModel
     guessing = "ranking"
     version = "1"
     score = staticmethod(score_cosine)
 
-    def __init__(self, setup: Setup) -> None:
-        pass
-
     def prompts(self, example: Example) -> list[Prompt]:
         return []
 
 
-SCORER = Cosine
+SCORERS = [Cosine]

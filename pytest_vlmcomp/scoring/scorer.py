@@ -1,9 +1,9 @@
 """What a scorer is given and returns, and how it asks a model."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 from pytest_vlmcomp.errors import UsageError
@@ -24,7 +24,6 @@ The middle two ask about one image at a time, so their scores cannot be compared
 
 Question = TypeVar("Question")
 Answer = TypeVar("Answer")
-LogProbs = Sequence[float] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,20 +42,15 @@ class Score:
 
 @dataclass(frozen=True)
 class Setup:
-    """What a scorer is made from."""
+    """The settings that a scorer is built with."""
 
     templates: Templates
     several_images: bool = False
     seed: int = 0
 
-    @property
-    def one_order_seed(self) -> int | None:
-        """The paper shows two captions in one drawn order, not in both."""
-        return self.seed if self.templates.paper else None
-
 
 class Scorer(Protocol):
-    """A module of this folder offers one as `SCORER`: a class that is called with a `Setup`."""
+    """A class that is called with a `Setup`. A module of this folder lists its own in `SCORERS`."""
 
     name: ClassVar[str]
     needs: ClassVar[type]
@@ -75,7 +69,7 @@ class Scorer(Protocol):
 
 
 def ask_once_each(
-    questions: Sequence[Sequence[Question]], ask: Callable[[list[Question]], Sequence[Answer]]
+    questions: Iterable[Iterable[Question]], ask: Callable[[list[Question]], Sequence[Answer]]
 ) -> list[list[Answer]]:
     """Answer each example's questions. Equal questions are asked once, so they tie exactly."""
     places: dict[Question, int] = {}
@@ -86,30 +80,34 @@ def ask_once_each(
     return [[answers[place] for place in own] for own in asked]
 
 
-def ask_log_probs(
-    model: AnsweringModel, prompts: Sequence[Sequence[Prompt]], answers: tuple[str, ...]
-) -> list[list[LogProbs]]:
-    found = ask_once_each(prompts, lambda distinct: model.answer_log_probs(distinct, answers))
-    for log_probs in (each for own in found for each in own if each is not None):
-        if len(log_probs) != len(answers):
+def score_answers(
+    model: AnsweringModel,
+    examples: Sequence[Example],
+    prompts_of: Callable[[Example], list[Prompt]],
+    answers: tuple[str, str],
+    combine: Callable[[Example, list[Sequence[float]]], Score],
+) -> list[Score]:
+    """Score by the log-probabilities of two answers. One unreadable prompt ties its whole row."""
+    found = ask_once_each(map(prompts_of, examples), lambda p: model.answer_log_probs(p, answers))
+    scores = []
+    for example, log_probs in zip(examples, found, strict=True):
+        readable = [pair for pair in log_probs if pair is not None]
+        if counts := {len(pair) for pair in readable} - {2}:
             raise UsageError(
-                f"answer_log_probs() gave {len(log_probs)} log-probabilities for the "
-                f"{len(answers)} answers {', '.join(answers)}. Return one for each, in that order."
+                f"answer_log_probs() gave {min(counts)} log-probabilities for the 2 answers "
+                f"{', '.join(answers)}. Return one for each, in that order."
             )
-    return found
+        score = combine(example, [(0.0, 0.0) if pair is None else pair for pair in log_probs])
+        held = sum(math.exp(min(0.0, value)) for pair in readable for value in pair)
+        matrix = score.matrix
+        details = {**score.details, "answer_share": float(f"{held / len(log_probs):.2g}")}
+        if len(readable) < len(log_probs):
+            matrix, details["unreadable"] = as_matrix(example, repeat(0.0)), True
+        scores.append(Score(matrix, details))
+    return scores
 
 
-def answer_details(answers: Sequence[LogProbs]) -> dict[str, Any]:
-    held = [math.exp(min(0.0, value)) for own in answers if own is not None for value in own]
-    details: dict[str, Any] = {"answer_share": float(f"{sum(held) / len(answers):.2g}")}
-    return details | ({"unreadable": True} if any(own is None for own in answers) else {})
-
-
-def as_matrix(example: Example, cells: Sequence[float]) -> Matrix:
-    """Fold scores given image by image, then caption by caption."""
+def as_matrix(example: Example, cells: Iterable[float]) -> Matrix:
+    """Fold scores into a matrix. They come image by image, and within that caption by caption."""
     values = map(float, cells)
     return tuple(tuple(islice(values, len(example.captions))) for _ in example.images)
-
-
-def tied(example: Example) -> Matrix:
-    return tuple((0.0,) * len(example.captions) for _ in example.images)

@@ -16,12 +16,12 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 _NAME = "vlmcomp_blocks"
-_GROWTH = 512
+_SPARE_TOKENS = 512
 _TILE_ROWS = 64
 _MASK_ALIGNMENT = 16
 """CUDA's kernel copies a mask whose rows are not aligned, once for each layer."""
 Tile = tuple[slice, slice | Tensor, Tensor]
-"""Some of a block's rows, the columns that any of them sees, and the mask between the two."""
+"""A range of query rows, the key columns that any of them attends to, and the mask for those."""
 
 
 class KeyValueCache:
@@ -32,12 +32,12 @@ class KeyValueCache:
         self._layers: dict[torch.nn.Module, Tensor] = {}
 
     def with_new(self, layer: torch.nn.Module, keys: Tensor, values: Tensor) -> Tensor:
-        """Return the cached keys and values, then the new ones. Raise `length` to keep those."""
+        """Return the cached keys and values, then the new ones. Add to `length` to keep those."""
         heads, count, size = keys.shape
         end = self.length + count
         store = self._layers.get(layer)
         if store is None or store.shape[2] < end:
-            grown = keys.new_empty((2, heads, end + _GROWTH, size))
+            grown = keys.new_empty((2, heads, end + _SPARE_TOKENS, size))
             if store is not None:
                 grown[:, :, : self.length] = store[:, :, : self.length]
             store = self._layers[layer] = grown
@@ -70,6 +70,7 @@ class Block:
         return self.visible.shape[1]
 
     def tiles(self, window: int | None, like: Tensor) -> list[Tile]:
+        """Its masks for a layer with this sliding window, in the dtype and device of `like`."""
         if (window, like.device) not in self._tiles:
             visible, sliding = self.visible
             if window is not None:
@@ -123,7 +124,14 @@ def _attend(
     scaling: float | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    _refuse_unknown(module, options)
+    # Refuse options whose effect may show only in prompts longer than the probe's.
+    for name in ("softcap", "s_aux", "position_bias"):
+        if options.get(name) is not None:
+            raise NotImplementedError(f"its attention uses {name}")
+    config = getattr(module, "config", None)
+    if getattr(config, "sliding_window", None) and "sliding_window" not in options:
+        raise NotImplementedError("its attention layers do not state their windows")
+
     cache, blocks, keep = _current.get()
     _, heads, count, size = query.shape
     # Query heads that share a key head go to different batch entries, so that keys are not copied.
@@ -145,16 +153,6 @@ def _attend(
     if keep and len(blocks) > 1:
         cache.with_new(module, key[0], value[0])
     return output, None
-
-
-def _refuse_unknown(module: torch.nn.Module, options: dict[str, Any]) -> None:
-    """Refuse options whose effect may show only in prompts longer than the probe's."""
-    for name in ("softcap", "s_aux", "position_bias"):
-        if options.get(name) is not None:
-            raise NotImplementedError(f"its attention uses {name}")
-    config = getattr(module, "config", None)
-    if getattr(config, "sliding_window", None) and "sliding_window" not in options:
-        raise NotImplementedError("its attention layers do not state their windows")
 
 
 AttentionInterface.register(_NAME, _attend)

@@ -23,7 +23,7 @@ class Chat:
         self._processor = processor
         template = getattr(processor, "chat_template", None)
         self.has_template = bool(template)
-        self._switches = dict.fromkeys(_THINKING_SWITCH.findall(str(template)), False)
+        self._thinking_off = dict.fromkeys(_THINKING_SWITCH.findall(str(template)), False)
         names = ("image_token", "boi_token")
         candidates = [str(token) for name in names if (token := getattr(processor, name, None))]
         self._marker, self._keeps_order = "".join(candidates[:1]), False
@@ -56,7 +56,7 @@ class Chat:
         return self._apply(parts, system)
 
     def opening(self, prompt: Prompt) -> tuple[str, str]:
-        """Return text that ends as the prompt does, and the separator before a reply."""
+        """Return a short text with the prompt's ending, and what goes between it and a reply."""
         if not prompt.raw:
             return self._opening
         ending = _inline(prompt.query, self._marker.strip())[-48:]
@@ -72,11 +72,11 @@ class Chat:
             {"role": role, "content": _content(said[role])} for role in said if any(said[role])
         ]
         apply = self._processor.apply_chat_template
-        return str(apply(turns, add_generation_prompt=not reply, **self._switches))
+        return str(apply(turns, add_generation_prompt=not reply, **self._thinking_off))
 
     @cached_property
     def _keeps_system(self) -> bool:
-        """True if the template writes a system message. A printed list would escape the newline."""
+        """True if the template writes a system message as text, and not as a printed list."""
         with suppress(TemplateError, TypeError):
             return f"{_BEFORE}\n." in self._apply([BLANK, _AFTER], f"{_BEFORE}\n.")
         return False

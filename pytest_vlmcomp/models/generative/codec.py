@@ -1,7 +1,7 @@
 """Prompts, answers and pictures as token ids."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any
@@ -21,7 +21,7 @@ class View:
     """A picture in a prompt."""
 
     id: int
-    """Stands for it among token ids: a negative hash of its bytes, crop and `among_several`."""
+    """Its stand-in among token ids: a negative hash of its bytes, crop and `among_several`."""
     picture: Picture
     among_several: bool
     """True if the prompt has other pictures, and the processor therefore sizes it differently."""
@@ -29,31 +29,27 @@ class View:
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """A rendered and tokenised prompt."""
+    """A rendered and tokenised prompt. Those with equal tokens are equal, and so tie exactly."""
 
-    prompt: Prompt
-    text: str
+    prompt: Prompt = field(compare=False)
+    text: str = field(compare=False)
+    views: tuple[View, ...] = field(compare=False)
     tokens: Tokens
     """Each picture is one number: the id of its view."""
-    views: tuple[View, ...]
     forced: Tokens = ()
     """The start of the reply, fed to the model after the prompt."""
 
 
 @dataclass(frozen=True, slots=True)
-class Expansion:
+class Layout:
     """What the processor puts in place of one picture."""
 
-    inputs: Any
-    """The model's inputs for a prompt that holds only the picture."""
-    core: slice
-    """From its first control token to its last."""
+    core: range
+    """The places of its tokens, from the first control token to the last."""
     edges: tuple[str, str]
     """Text on either side of the core, which can merge with the prompt's into other tokens."""
-
-    @property
-    def width(self) -> int:
-        return int(self.core.stop - self.core.start)
+    shapes: list[Any]
+    """The shapes of the tensors that the processor makes."""
 
 
 class PromptCodec:
@@ -67,7 +63,7 @@ class PromptCodec:
         added = self._tokenizer.added_tokens_decoder
         self._controls = {self._placeholder, *(id_ for id_ in added if added[id_].special)}
         self._following = lru_cache(maxsize=1024)(self._find_following)
-        self._shape = lru_cache(maxsize=1024)(self._without_pixels)
+        self.layout = lru_cache(maxsize=1024)(lambda view: self.expand(view)[0])
 
     def questions(self, prompts: Sequence[Prompt]) -> list[Question]:
         view = lru_cache(maxsize=None)(_view)
@@ -75,11 +71,11 @@ class PromptCodec:
         for prompt, text, ids in zip(prompts, texts, self._encode(texts), strict=True):
             among_several = len(prompt.pictures) > 1 and self._sizes_by_count
             views = tuple(view(picture, among_several) for picture in prompt.pictures)
-            questions.append(Question(prompt, text, self._with_views(ids, views), views))
+            questions.append(Question(prompt, text, views, self._with_views(ids, views)))
         return questions
 
     def with_edges(self, question: Question, edges: Sequence[tuple[str, str]]) -> Tokens:
-        """The question's tokens once the text round each of its pictures is in place."""
+        """The question's tokens once the text around each of its pictures is in place."""
         if not any(before or after for before, after in edges):
             return question.tokens
         text, *pieces = question.text.split(self.chat.placeholder)
@@ -88,16 +84,15 @@ class PromptCodec:
         return self._with_views(next(self._encode([text])), question.views)
 
     def length(self, question: Question) -> int:
-        """How many tokens the model would be given."""
-        shapes = list(map(self._shape, question.views))
-        tokens = self.with_edges(question, [shape.edges for shape in shapes])
-        return len(tokens) + len(question.forced) + sum(shape.width - 1 for shape in shapes)
+        """How many tokens the model would be given. Raises UsageError if they do not fit."""
+        layouts = list(map(self.layout, question.views))
+        tokens = self.with_edges(question, [layout.edges for layout in layouts])
+        length = len(tokens) + len(question.forced) + sum(len(x.core) - 1 for x in layouts)
+        self.require_fit(question, length)
+        return length
 
-    def sizes(self, question: Question) -> list[Any]:
-        """For each picture, the shapes of the tensors that the processor makes of it."""
-        return [self._shape(view).inputs for view in question.views]
-
-    def expand(self, view: View) -> Expansion:
+    def expand(self, view: View) -> tuple[Layout, Any]:
+        """Also return the model's inputs for a prompt that holds only this picture."""
         inputs = self._process(view.picture, 1 + view.among_several)
         if view.among_several:
             # The second copy was there only to change the sizing, so drop it.
@@ -105,12 +100,13 @@ class PromptCodec:
             inputs = {n: x[:, :half] if n in PER_TOKEN else x[:1] for n, x in inputs.items()}
         ids = inputs["input_ids"][0].tolist()
         controls = [index for index, token in enumerate(ids) if token in self._controls]
-        core = slice(controls[0], controls[-1] + 1)
+        core = range(controls[0], controls[-1] + 1)
         edges = self._tokenizer.decode(ids[: core.start]), self._tokenizer.decode(ids[core.stop :])
-        return Expansion(inputs, core, edges)
+        shapes = [x.shape for x in inputs.values() if hasattr(x, "shape")]
+        return Layout(core, edges, shapes), inputs
 
     def reply_tokens(self, prompt: Prompt, reply: str) -> Tokens:
-        """What follows the prompt's tokens when the reply is written after it."""
+        """The tokens that the reply gets when it is written after the prompt."""
         self.chat.refuse_controls([reply])
         ending, gap = self.chat.opening(prompt)
         # If the reply would merge with the prompt's last token, tokenise it as a new line.
@@ -159,12 +155,9 @@ class PromptCodec:
         return tuple(next(each).id if token == self._placeholder else token for token in ids)
 
     def _process(self, picture: Picture, copies: int) -> Any:
+        text, images = [self.chat.placeholder * copies], [[picture.open()] * copies]
         return self.processor(
-            text=[self.chat.placeholder * copies],
-            images=[[picture.open()] * copies],
-            add_special_tokens=False,
-            padding=False,
-            return_tensors="pt",
+            text=text, images=images, add_special_tokens=False, padding=False, return_tensors="pt"
         )
 
     @cached_property
@@ -172,12 +165,6 @@ class PromptCodec:
         """LLaVA-OneVision, for one, cuts a picture into tiles only when it is alone."""
         one, two = (self._process(BLANK, n)["input_ids"].eq(self._placeholder) for n in (1, 2))
         return bool(2 * one.sum() != two.sum())
-
-    def _without_pixels(self, view: View) -> Expansion:
-        whole = self.expand(view)
-        return replace(
-            whole, inputs=[x.shape for x in whole.inputs.values() if hasattr(x, "shape")]
-        )
 
     def _find_following(self, text: str, more: str) -> Tokens:
         """Return the tokens of `more` after `text`, or none if it changes the tokens of `text`."""

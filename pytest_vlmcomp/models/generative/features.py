@@ -1,7 +1,7 @@
 """Running the processor and the vision tower once for each picture."""
 
 import io
-from collections.abc import Collection, Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +13,7 @@ from torch import Tensor
 from pytest_vlmcomp.models.accelerator import send
 from pytest_vlmcomp.models.devices import prefetched
 from pytest_vlmcomp.models.feature_store import FeatureStore, TowerCache
-from pytest_vlmcomp.models.generative.codec import Expansion, PromptCodec, View
+from pytest_vlmcomp.models.generative.codec import Layout, PromptCodec, Tokens, View
 from pytest_vlmcomp.models.generative.network import Network
 from pytest_vlmcomp.models.tower_digests import tower_digest, within_rounding
 
@@ -45,6 +45,16 @@ class Features:
         return len(self.words)
 
 
+class Pictures(dict[int, Features]):
+    """Features by view id. Those ids are negative, which tells them from the ids of text tokens."""
+
+    def width_of(self, items: Tokens) -> int:
+        return len(items) + sum(self[item].width - 1 for item in items if item < 0)
+
+    def position_after(self, items: Tokens) -> int:
+        return len(items) + sum(int(self[item].positions.max()) for item in items if item < 0)
+
+
 class FeatureCache:
     """Keeps recent features in memory: `CACHE_BYTES`, or a sixteenth of that with a store."""
 
@@ -56,6 +66,7 @@ class FeatureCache:
         self._patch_embeddings = [m for m in convolutions if m.kernel_size == m.stride != (1, 1)]
 
     def reuse(self, store: FeatureStore) -> None:
+        """Keep features on disk too, under a digest of everything but the language model."""
         model, processor = self._network.model, self._codec.processor
         language = model.get_decoder(), model.get_output_embeddings()
         names = [name for name, module in model.named_modules() if module in language]
@@ -66,21 +77,21 @@ class FeatureCache:
             self._on_disk = TowerCache(store, tower, self._agree)
             self._recent = LRUCache(CACHE_BYTES // 16, self._recent.getsizeof)
 
-    def stream(
-        self, wanted: Sequence[Sequence[View]]
-    ) -> Generator[dict[int, Features], None, None]:
-        """Yield each set's features by view id, while threads preprocess the next pictures."""
+    def stream(self, wanted: Sequence[Sequence[View]]) -> Generator[Pictures, None, None]:
+        """Yield each set's features, while threads preprocess the next pictures."""
         missing = {view.id: view for views in wanted for view in views if not self._has(view)}
         ahead = 8 if self._network.device.type == "cuda" else 1
-        found: dict[int, Features] = {}
+        found = Pictures()
         with prefetched(self._codec.expand, list(missing.values()), ahead) as prepared:
             for views in wanted:
                 # Look in the previous set too, so that a full cache never loses demonstrations.
-                previous, found = found, {}
+                previous, found = found, Pictures()
                 for view in views:
                     known = found.get(view.id) or previous.get(view.id) or self._recent.get(view.id)
-                    expansion = next(prepared) if missing.pop(view.id, None) else None
-                    found[view.id] = known or self._load(view, expansion)
+                    if missing.pop(view.id, None):
+                        known = self._compute(view, *next(prepared))
+                    known = known or self._stored(view)
+                    found[view.id] = known or self._compute(view, *self._codec.expand(view))
                     with suppress(ValueError):  # It is larger than the whole cache.
                         self._recent[view.id] = found[view.id]
                 yield found
@@ -88,17 +99,15 @@ class FeatureCache:
     def _has(self, view: View) -> bool:
         return view.id in self._recent or bool(self._on_disk and self._on_disk.holds(str(view.id)))
 
-    def _load(self, view: View, expansion: Expansion | None) -> Features:
-        """Read an image's features from the store, or else compute and store them."""
-        if expansion or not (features := self._stored(view)):
-            features = self._embed(expansion or self._codec.expand(view))
-            if self._on_disk:
-                self._on_disk.keep({str(view.id): _packed(features)})
+    def _compute(self, view: View, layout: Layout, inputs: Any) -> Features:
+        features = self._embed(layout, inputs)
+        if self._on_disk:
+            self._on_disk.keep({str(view.id): _packed(features)})
         return features
 
     def _stored(self, view: View) -> Features | None:
         def compute(_: object) -> list[bytes]:
-            return [_packed(self._embed(self._codec.expand(view)))]
+            return [_packed(self._embed(*self._codec.expand(view)))]
 
         if not (self._on_disk and (found := self._on_disk.recall([str(view.id)], compute))):
             return None
@@ -118,19 +127,22 @@ class FeatureCache:
             and within_rounding(old.embeddings[own], new.embeddings[own], dtype)
         )
 
-    def _embed(self, expansion: Expansion) -> Features:
+    def _embed(self, layout: Layout, processed: Any) -> Features:
         """Run the model on the picture alone, and capture its language model's inputs."""
-        network, core = self._network, expansion.core
-        inputs = network.place(expansion.inputs)
+        network, core = self._network, slice(layout.core.start, layout.core.stop)
+        inputs, width = network.place(processed), len(layout.core)
         with ExitStack() as hooks:
             for module in self._patch_embeddings:
                 hooks.enter_context(module.register_forward_hook(_channels_last))
             _, given = network.arguments_of(network.model.get_decoder(), inputs)
-        _refuse_side_inputs(given, expansion.inputs.keys())
-        positions = torch.arange(expansion.width)[None]
+        # Refuse inputs that sharing would drop, as their effect may be too small for the probe.
+        for name in sorted(given.keys() - _REPRODUCED - inputs.keys()):
+            if isinstance(given[name], Tensor | list | tuple):
+                raise NotImplementedError(f"its language model also takes {name}")
+        positions = torch.arange(width)[None]
         if given.get("position_ids") is not None:
             # A fourth axis, where there is one, comes first and only counts tokens.
-            positions = given["position_ids"][..., 0, core].reshape(-1, expansion.width)[-3:].cpu()
+            positions = given["position_ids"][..., 0, core].reshape(-1, width)[-3:].cpu()
         sees_next = _sees_next(given.get("attention_mask"), core)
         layers = [given["inputs_embeds"][0]]
         for added in given.get("deepstack_visual_embeds") or ():
@@ -141,11 +153,11 @@ class FeatureCache:
         last = network.model.config.get_text_config().vocab_size - 1
         ids = inputs["input_ids"][0, core].clamp(max=last)
         words = ids.where((network.embed_words(ids) == embeddings[:, 0]).all(-1), -1).cpu()
-        return Features(embeddings, words, positions - positions.min(), sees_next, expansion.edges)
+        return Features(embeddings, words, positions - positions.min(), sees_next, layout.edges)
 
 
 def _channels_last(_module: object, _inputs: object, output: Tensor) -> Tensor:
-    """SigLIP transposes its patches without a copy, so that every layer would otherwise copy."""
+    """SigLIP transposes its patches. In the usual layout, every later layer would copy them."""
     return output.contiguous(memory_format=torch.channels_last)
 
 
@@ -167,10 +179,3 @@ def _packed(features: Features) -> bytes:
 
 def _unpacked(value: bytes) -> Features:
     return Features(**torch.load(io.BytesIO(value), map_location="cpu", weights_only=True))
-
-
-def _refuse_side_inputs(given: Mapping[str, object], passed_through: Collection[str]) -> None:
-    """Refuse inputs that sharing would drop, as their effect may be too small for the probe."""
-    for name in sorted(given.keys() - _REPRODUCED - set(passed_through)):
-        if isinstance(given[name], Tensor | list | tuple):
-            raise NotImplementedError(f"its language model also takes {name}")

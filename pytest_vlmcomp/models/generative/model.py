@@ -1,10 +1,11 @@
-"""Image-text-to-text models from transformers, sharing work if a probe shows that to be exact."""
+"""Image-text-to-text models from transformers. Prompts share work if a probe finds that exact."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -46,19 +47,15 @@ class HfGenerative:
         context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self._codec = PromptCodec(processor, context, _stop_tokens(model, processor))
         self._network = Network(model)
-        self._path: PlainPath | SharedPath = PlainPath(self._network, self._codec)
+        self._plain = PlainPath(self._network, self._codec)
         self.notes: tuple[str, ...] = ()
-        plain = self._path
         if share and (reason := _why_not_shared(self._network, self._codec, probe_key)):
             self.notes = (
                 "Every prompt runs whole, which is slower: work cannot be shared between prompts "
                 f"on this model ({reason}).",
             )
-        elif share:
-            self._path = SharedPath(self._network, self._codec)
-        # Shared decoding keeps no separate recurrent state for each reply.
-        self._generating = plain if self._network.recurrent else self._path
-        self.shares = self._path is not plain
+        self.shares = share and not self.notes
+        self._path = SharedPath(self._network, self._codec) if self.shares else self._plain
 
     def reuse_features(self, store: FeatureStore) -> None:
         if isinstance(self._path, SharedPath):
@@ -71,74 +68,59 @@ class HfGenerative:
         for prompt in prompts:
             # A broken picture or caption fails its own example when that is scored.
             with suppress(ExampleError):
-                (question,) = self._codec.questions([prompt])
-                self._codec.require_fit(question, self._codec.length(question))
+                self._codec.length(*self._codec.questions([prompt]))
 
     def answer_log_probs(
         self, prompts: Sequence[Prompt], answers: Sequence[str]
     ) -> list[list[float]]:
-        pairs = [
-            (question, self._codec.reply_tokens(question.prompt, answer))
-            for question in self._codec.questions(prompts)
-            for answer in answers
-        ]
-        totals = iter(self._total_log_probs(pairs))
-        return [[next(totals) for _ in answers] for _ in prompts]
+        found = iter(self._token_log_probs(product(self._codec.questions(prompts), answers)))
+        return [[sum(next(found)) for _ in answers] for _ in prompts]
 
     def reply_log_probs(self, prompts: Sequence[Prompt], replies: Sequence[str]) -> list[float]:
-        pairs = [
-            (question, self._codec.reply_tokens(question.prompt, reply))
-            for question, reply in zip(self._codec.questions(prompts), replies, strict=True)
-        ]
-        totals = self._total_log_probs(pairs)
-        return [total / len(tokens) for total, (_, tokens) in zip(totals, pairs, strict=True)]
+        found = self._token_log_probs(zip(self._codec.questions(prompts), replies, strict=True))
+        return [sum(values) / len(values) for values in found]
 
     def mean_logits(self, prompts: Sequence[Prompt], answer: str) -> list[float]:
-        questions, places = _distinct(self._codec.questions(prompts))
-        tokens = [self._codec.word_token(question.prompt, answer) for question in questions]
-        means: dict[int, Tensor] = {}
+        questions = self._codec.questions(prompts)
+        tokens = {q: self._codec.word_token(q.prompt, answer) for q in questions}
+        means = {}
         with self._network.inference():
-            for states in self._path.states(questions):
-                past, hidden = len(states.prefix), torch.cat([states.prefix, states.hidden])
-                needed = {tokens[index] for index in states.rows}
+            for hidden, rows in self._path.states(list(tokens)):
+                needed = {tokens[question] for question in rows}
                 logits = {token: self._network.head.logit(hidden, token) for token in needed}
-                for index, rows in states.rows.items():
-                    own = send(np.concatenate([np.arange(past), past + rows]), hidden.device)
-                    means[index] = logits[tokens[index]][own].mean()
-        return torch.stack([means[place] for place in places]).tolist() if places else []
+                for question, own in rows.items():
+                    means[question] = logits[tokens[question]][send(own, hidden.device)].mean()
+        return torch.stack([means[question] for question in questions]).tolist() if means else []
 
     def generate(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[Reply]:
-        questions, places = _distinct(self._codec.questions(prompts))
+        questions = self._codec.questions(prompts)
+        # Shared decoding keeps no separate recurrent state for each reply.
+        path = self._plain if self._network.recurrent else self._path
         with self._network.inference():
-            replies = dict(self._generating.generate(questions, max_new_tokens))
-        return [replies[place] for place in places]
+            replies = path.generate(list(dict.fromkeys(questions)), max_new_tokens)
+        return [replies[question] for question in questions]
 
-    def _total_log_probs(self, pairs: Sequence[tuple[Question, Tokens]]) -> list[float]:
-        """For each question, the log-probability that its reply starts with the tokens."""
-        questions, places = _distinct([replace(q, forced=reply[:-1]) for q, reply in pairs])
-        replies: list[dict[Tokens, None]] = [{} for _ in questions]
-        for place, (_, reply) in zip(places, pairs, strict=True):
-            replies[place][reply] = None
-        order: list[tuple[int, Tokens]] = []
-        values: list[Tensor] = []
+    def _token_log_probs(self, pairs: Iterable[tuple[Question, str]]) -> list[list[float]]:
+        """For each question and reply, the log-probability of each of the reply's tokens."""
+        asked = []
+        replies: dict[Question, set[Tokens]] = {}
+        for question, text in pairs:
+            reply = self._codec.reply_tokens(question.prompt, text)
+            forced = replace(question, forced=reply[:-1])
+            asked.append((forced, reply))
+            replies.setdefault(forced, set()).add(reply)
+        order, values = [], []
         with self._network.inference():
-            for states in self._path.states(questions):
-                read = [(index, reply) for index in states.rows for reply in replies[index]]
-                rows = np.concatenate([states.rows[index][-len(reply) :] for index, reply in read])
+            for hidden, rows in self._path.states(list(replies)):
+                read = [(question, reply) for question in rows for reply in replies[question]]
+                places = np.concatenate([rows[question][-len(reply) :] for question, reply in read])
                 tokens = np.concatenate([reply for _, reply in read])
-                values.append(self._network.head.log_probs(states.hidden, rows, tokens))
+                values.append(self._network.head.log_probs(hidden, places, tokens))
                 order += read
         # Copy results from the device only once, so that the batches do not wait for it.
         each = iter(torch.cat(values).tolist() if values else ())
-        totals = {(index, reply): sum(next(each) for _ in reply) for index, reply in order}
-        return [totals[place, reply] for place, (_, reply) in zip(places, pairs, strict=True)]
-
-
-def _distinct(questions: Sequence[Question]) -> tuple[list[Question], list[int]]:
-    """Return the distinct questions, and each one's index among them. Duplicates tie exactly."""
-    places: dict[tuple[Tokens, Tokens], int] = {}
-    found = [places.setdefault((q.tokens, q.forced), len(places)) for q in questions]
-    return list(dict(zip(found, questions, strict=True)).values()), found
+        found = {(question, reply): [next(each) for _ in reply] for question, reply in order}
+        return [found[pair] for pair in asked]
 
 
 def _stop_tokens(model: Any, processor: Any) -> set[int]:
@@ -165,7 +147,7 @@ def _probe(network: Network, codec: PromptCodec) -> float:
     _refuse_long_range_features(network)
     plain, shared = PlainPath(network, codec), SharedPath(network, codec)
     with tempfile.TemporaryDirectory() as folder:
-        # Of two shapes, since a processor may fit each picture to the others of its prompt.
+        # The shapes differ, since a processor may pad a picture to match others in its prompt.
         shown, picture = _noise(Path(folder), 112, 140), _noise(Path(folder), 168, 112)
         prefix = ("Look at this.\n", shown, ". It shows noise.\n")
         raw = not codec.chat.has_template
@@ -183,9 +165,10 @@ def _probe(network: Network, codec: PromptCodec) -> float:
 
 
 def _last_states(path: PlainPath | SharedPath, questions: list[Question]) -> Tensor:
-    last = len(questions) - 1
-    (states,) = (states for states in path.states(questions) if last in states.rows)
-    return torch.cat([states.prefix, states.hidden[states.rows[last].tolist()]]).float()
+    """Run all the questions, and return the hidden states of the last one's tokens."""
+    last = questions[-1]
+    ((hidden, rows),) = (states for states in path.states(questions) if last in states[1])
+    return hidden[rows[last].tolist()].float()
 
 
 def _noise(folder: Path, width: int, height: int) -> Picture:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,26 +11,15 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from pytest_vlmcomp.models.accelerator import attention_for_any_shape, send
+from pytest_vlmcomp.models.generative.codec import Question
 
 Indices = NDArray[np.int64]
+States = tuple[Tensor, dict[Question, Indices]]
+"""The last hidden states of one forward pass, and the rows of each question's tokens in them."""
 _ROWS = 256
 """Positions whose logits over the whole vocabulary are held at once."""
 _CPU_WEIGHTS, _GPU_WEIGHTS = 2**19, 2**26
 """Weights that are held in float32 at once. On a CPU, few enough to stay in its cache."""
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
-"""These are private to torch. If one is missing, the head is assumed to have hooks."""
-
-
-@dataclass(frozen=True, slots=True)
-class States:
-    """The last hidden states of some questions, from one forward pass."""
-
-    hidden: Tensor
-    """One row per token that was run."""
-    rows: Mapping[int, Indices]
-    """For each question, by index, the rows of its tokens in order."""
-    prefix: Tensor
-    """The states of the tokens that come before those rows in every question."""
 
 
 class _Reached(Exception):
@@ -133,13 +121,17 @@ class OutputHead:
             type(module) is torch.nn.Linear
             and type(module.weight) is torch.nn.Parameter
             and not module.weight.is_meta
-            and not any(getattr(module, hooks, True) for hooks in _HOOKS)
+            and not (module._forward_hooks or module._forward_pre_hooks)
         )
+        # Test whether the model caps or scales its logits. Its config is no guide to that.
+        words = network.model.config.get_text_config().vocab_size
+        ramp = torch.linspace(-50, 50, words, device=network.device)[None]
+        self._changes_logits = True
         with network.inference():
-            self._model_changes_logits = self._find_whether_logits_change()
+            self._changes_logits = not torch.equal(self._finish(ramp), ramp)
 
     def log_probs(self, hidden: Tensor, rows: Indices, tokens: Indices) -> Tensor:
-        """log P(tokens[k]) after hidden[rows[k]]."""
+        """For each k, log P(tokens[k]) after hidden[rows[k]]."""
         distinct, places = np.unique(rows, return_inverse=True)
         values = torch.empty(len(rows), device=hidden.device)
         for start in range(0, len(distinct), _ROWS):
@@ -189,16 +181,9 @@ class OutputHead:
         return logits.to(hidden.device)
 
     def _finish(self, logits: Tensor) -> Tensor:
-        return self._through_model(logits) if self._model_changes_logits else logits
-
-    def _find_whether_logits_change(self) -> bool:
-        """Test whether the model caps or scales logits. Its config is no guide to that."""
-        words = self._network.model.config.get_text_config().vocab_size
-        ramp = torch.linspace(-50, 50, words, device=self._network.device)[None]
-        return not torch.equal(self._through_model(ramp), ramp)
-
-    def _through_model(self, logits: Tensor) -> Tensor:
         """Apply the model's cap or scale, by running one token with these as the head's output."""
+        if not self._changes_logits:
+            return logits
         token = torch.zeros((1, 1), dtype=torch.long, device=self._network.device)
         with self._module.register_forward_hook(lambda *_: logits[None].clone()):
             output = self._network.model(

@@ -1,6 +1,7 @@
 """The plain path: whole prompts in padded batches, through the processor and the model."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 from unittest.mock import patch
 
@@ -23,19 +24,17 @@ class PlainPath:
 
     def states(self, questions: Sequence[Question]) -> Iterator[States]:
         # Padding on the right moves no token, so every architecture gets its usual positions.
-        for members, inputs in self._batches(questions, "right", self._network.token_budget, 0):
-            lengths = _append_forced(inputs, [questions[index] for index in members])
+        for batch, inputs in self._batches(questions, "right", self._network.token_budget, 0):
+            lengths = _append_forced(inputs, batch)
             width = inputs["input_ids"].shape[1]
             # Prompt tuning puts tokens of its own in front.
             hidden = self._network.hidden_states(self._network.place(inputs))[:, -width:]
-            rows = {
-                index: row * width + np.arange(lengths[row]) for row, index in enumerate(members)
-            }
-            yield States(hidden.flatten(0, 1), rows, hidden[0, :0])
+            rows = [row * width + np.arange(length) for row, length in enumerate(lengths)]
+            yield hidden.flatten(0, 1), dict(zip(batch, rows, strict=True))
 
-    def generate(self, questions: Sequence[Question], wanted: int) -> Iterator[tuple[int, Reply]]:
-        budget = self._network.generation_budget
-        for members, inputs in self._batches(questions, "left", budget, wanted):
+    def generate(self, questions: Sequence[Question], wanted: int) -> dict[Question, Reply]:
+        replies, budget = {}, self._network.generation_budget
+        for batch, inputs in self._batches(questions, "left", budget, wanted):
             lengths = inputs["attention_mask"].sum(1).tolist()
             rooms = [self._codec.room(length, wanted) for length in lengths]
             # Ignore the checkpoint's sampling, penalties, banned tokens and minimum lengths.
@@ -48,52 +47,47 @@ class PlainPath:
                     pad_token_id=self._padding,
                     use_cache=True,
                 )
-            replies = output[:, inputs["input_ids"].shape[1] :].tolist()
-            for index, tokens, room in zip(members, replies, rooms, strict=True):
-                yield index, self._codec.reply(tokens[:room])
+            written = output[:, inputs["input_ids"].shape[1] :].tolist()
+            for question, tokens, room in zip(batch, written, rooms, strict=True):
+                replies[question] = self._codec.reply(tokens[:room])
+        return replies
 
     def _batches(
         self, questions: Sequence[Question], side: str, budget: int, extra: int
-    ) -> Iterator[tuple[list[int], dict[str, Any]]]:
-        def decode(members: list[int]) -> dict[Picture, Image]:
-            pictures = (picture for i in members for picture in questions[i].prompt.pictures)
-            return {picture: picture.open() for picture in dict.fromkeys(pictures)}
+    ) -> Iterator[tuple[list[Question], dict[str, Any]]]:
+        """Batch prompts by length within `budget` tokens, counting `extra` more for each."""
+        codec = self._codec
+        lengths = {question: codec.length(question) for question in questions}
+        # Processors pad pictures to the largest of a batch, which can change what a model sees.
+        kinds = {q: (q.prompt.raw, [codec.layout(v).shapes for v in q.views]) for q in questions}
+        batches: list[list[Question]] = []
+        for question in sorted(questions, key=lambda q: (kinds[q], lengths[q])):
+            if (
+                batches
+                and self._padding is not None
+                and kinds[batches[-1][0]] == kinds[question]
+                and (len(batches[-1]) + 1) * (lengths[question] + extra) <= budget
+            ):
+                batches[-1].append(question)
+            else:
+                batches.append([question])
 
-        batches = self._plan_batches(questions, budget, extra)
-        with prefetched(decode, batches, ahead=2) as decoded:
-            for members, images in zip(batches, decoded, strict=True):
-                batch = [questions[index] for index in members]
-                shown = [[images[picture] for picture in one.prompt.pictures] for one in batch]
-                inputs = self._codec.processor(
+        with prefetched(_decode_pictures, batches, ahead=2) as decoded:
+            for batch, images in zip(batches, decoded, strict=True):
+                inputs = codec.processor(
                     text=[question.text for question in batch],
-                    images=shown if images else None,
-                    add_special_tokens=self._codec.adds_start_token(batch[0].text),
+                    images=images if any(images) else None,
+                    add_special_tokens=codec.adds_start_token(batch[0].text),
                     padding=len(batch) > 1,
                     padding_side=side,
                     return_tensors="pt",
                 )
-                yield members, dict(inputs)
+                yield batch, dict(inputs)
 
-    def _plan_batches(
-        self, questions: Sequence[Question], budget: int, extra: int
-    ) -> list[list[int]]:
-        """Batch prompts of one kind by length, having checked that all of them fit the context."""
-        lengths = [self._codec.length(question) for question in questions]
-        # Processors pad pictures to the largest of a batch, which can change what a model sees.
-        kinds = [(question.prompt.raw, self._codec.sizes(question)) for question in questions]
-        batches: list[list[int]] = []
-        for index in sorted(range(len(questions)), key=lambda i: (kinds[i], lengths[i])):
-            self._codec.require_fit(questions[index], lengths[index])
-            if (
-                batches
-                and self._padding is not None
-                and kinds[batches[-1][0]] == kinds[index]
-                and (len(batches[-1]) + 1) * (lengths[index] + extra) <= budget
-            ):
-                batches[-1].append(index)
-            else:
-                batches.append([index])
-        return batches
+
+def _decode_pictures(batch: Sequence[Question]) -> list[list[Image]]:
+    decode = cache(Picture.open)
+    return [list(map(decode, question.prompt.pictures)) for question in batch]
 
 
 def _append_forced(inputs: dict[str, Any], batch: Sequence[Question]) -> list[int]:

@@ -1,35 +1,56 @@
-"""Where a server is, kept apart from the secrets that reach it."""
+"""A server's address, and hiding the secrets that are sent to it."""
 
 import base64
 import json
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.redaction import HIDDEN
 
-KEY_VARIABLE = "OPENAI_API_KEY"
 # A shorter secret, such as the key `A`, also occurs in ordinary replies.
 _DISTINCTIVE_LENGTH = 8
 _LONGEST_EXCERPT = 300
 
 
-@dataclass(frozen=True, slots=True)
 class Address:
-    url: str
-    """Without credentials or query, so it can be shown."""
-    key_variable: str
-    key: str = field(repr=False)
-    headers: Mapping[str, str] = field(repr=False)
-    query: Mapping[str, str] = field(repr=False)
-    secrets: tuple[str, ...] = field(repr=False)
-    """Longest first, so that one inside another leaves no remainder."""
+    """Read from `base_url` or the environment. Messages name `option` as the way to give it."""
+
+    def __init__(self, base_url: str | None, option: str, key_variable: str = "OPENAI_API_KEY"):
+        text = (base_url or os.environ.get("OPENAI_BASE_URL", "")).strip()
+        if not text:
+            raise UsageError(
+                f"No server is named. Give its address with {option} or OPENAI_BASE_URL, "
+                "such as http://127.0.0.1:8000/v1 or https://api.openai.com/v1."
+            )
+        if not _is_web_address(text):
+            # Not quoted: there is no telling which part of a malformed address is a password.
+            raise UsageError(
+                f"The server's address ({option} or OPENAI_BASE_URL) must look like "
+                "http://127.0.0.1:8000/v1, with any password in it percent-encoded."
+            )
+        self.key_variable, self.key = key_variable, os.environ.get(key_variable, "").strip()
+        if not (self.key.isascii() and self.key.isprintable()):
+            raise UsageError(f"{key_variable} holds a character that cannot be sent in a header.")
+
+        parts = urlsplit(text)
+        self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
+        """Without credentials or query, so it can be shown."""
+        self.query = dict(parse_qsl(parts.query))
+        self.headers: dict[str, str] = {}
+        secrets = {self.key, *self.query.values()}
+        if parts.username or parts.password:
+            written = (parts.username or "", parts.password or "")
+            token = base64.b64encode(":".join(map(unquote, written)).encode()).decode()
+            self.headers["Authorization"] = f"Basic {token}"
+            secrets |= {token, *written, *map(unquote, written)}
+        secrets |= {form for s in secrets for form in (quote(s, safe=""), json.dumps(s)[1:-1])}
+        # Longest first, so that hiding one inside another leaves no remainder.
+        self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
 
     def hide_in_reply(self, text: str) -> str:
-        for secret in self.secrets:
+        for secret in self._secrets:
             if len(secret) >= _DISTINCTIVE_LENGTH:
                 text = text.replace(secret, HIDDEN)
         return text
@@ -37,49 +58,11 @@ class Address:
     def excerpt(self, text: str) -> str:
         """A server's words as one short line, without secrets or terminal control codes."""
         text = self.hide_in_reply(text)
-        for secret in self.secrets:
+        for secret in self._secrets:
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", HIDDEN, text)
         line = " ".join(text.split())
         shown = "".join(char if char.isprintable() else "?" for char in line[:_LONGEST_EXCERPT])
         return shown + ("..." if len(line) > _LONGEST_EXCERPT else "")
-
-
-def read_address(base_url: str | None, option: str, key_variable: str = KEY_VARIABLE) -> Address:
-    """Take the URL from `base_url` or the environment. `option` is how the user gives it."""
-    text = (base_url or os.environ.get("OPENAI_BASE_URL", "")).strip()
-    if not text:
-        raise UsageError(
-            f"No server is named. Give its address with {option} or OPENAI_BASE_URL, "
-            "such as http://127.0.0.1:8000/v1 or https://api.openai.com/v1."
-        )
-    if not _is_web_address(text):
-        # Not quoted: there is no telling which part of a malformed address is a password.
-        raise UsageError(
-            f"The server's address ({option} or OPENAI_BASE_URL) must look like "
-            "http://127.0.0.1:8000/v1, with any password in it percent-encoded."
-        )
-    key = os.environ.get(key_variable, "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise UsageError(f"{key_variable} holds a character that cannot be sent in a header.")
-
-    parts = urlsplit(text)
-    query = dict(parse_qsl(parts.query))
-    secrets = {key, *query.values()}
-    headers = {}
-    if parts.username or parts.password:
-        written = (parts.username or "", parts.password or "")
-        token = base64.b64encode(":".join(map(unquote, written)).encode()).decode()
-        headers["Authorization"] = f"Basic {token}"
-        secrets |= {token, *written, *map(unquote, written)}
-    secrets |= {form for s in secrets for form in (quote(s, safe=""), json.dumps(s)[1:-1])}
-    return Address(
-        url=f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/"),
-        key_variable=key_variable,
-        key=key,
-        headers=headers,
-        query=query,
-        secrets=tuple(sorted(filter(None, secrets), key=len, reverse=True)),
-    )
 
 
 def _is_web_address(text: str) -> bool:
@@ -96,3 +79,6 @@ def _is_web_address(text: str) -> bool:
         )
     except ValueError:
         return False
+
+
+read_address = Address

@@ -14,7 +14,7 @@ _UNKNOWN_MODEL = re.compile(
     r"|model\b.{0,200}\b(not found|does not exist|not served)"
 )
 _OVERFLOW = re.compile(r"context[ _](length|size|window)|max_model_len|maximum model length")
-# llama.cpp's words when concurrent requests fill the cache that they share. Each fits alone.
+# llama.cpp says this when concurrent requests fill their shared cache, though each would fit alone.
 _CACHE_FULL = "context size has been exceeded"
 _TOO_MANY_IMAGES = re.compile(r"at most \d+ image|too many images")
 _LOG_PROBS = re.compile(r"log[ _-]?prob")
@@ -75,62 +75,51 @@ def reasons_first(address: Address, detail: str = "") -> Unsupported:
 
 
 def fault_of(status: int, body: object, headers: Mapping[str, str], address: Address) -> Exception:
-    """Servers agree on few status codes, so the body's wording counts too."""
+    """Classify an error reply. Servers agree on few status codes, so its wording counts too."""
     whole = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
     message = _message_of(body) or whole
     wording = f"{message} {whole}"[:10_000].lower()
-    said = f"HTTP {status}: {address.excerpt(message)}"
-    server = f"The server at {address.url}"
+    detail = f" (HTTP {status}: {address.excerpt(message)})"
+    failed = f"The server at {address.url} failed a request{detail}."
 
     wait = headers.get("retry-after", "0")
-    # The client waits as long as it is asked to, within reason. Anything else is a date.
+    # The client has followed any short wait. A header that is not a number is a date.
     if not re.fullmatch(r"\d+(\.\d*)?", wait) or float(wait) > _LONGEST_WAIT:
-        return VlmcompError(f"{server} answered {said} (Retry-After: {wait[:40]!r}). Run later.")
+        return VlmcompError(f"{failed} It asks to wait (Retry-After: {wait[:40]!r}). Run later.")
     if status == 429 and "insufficient_quota" not in wording:
-        return RateLimited(f"{server} kept answering {said}. Lower the concurrency, or run later.")
+        return RateLimited(f"{failed} Lower the concurrency, or run later.")
     if status in (402, 429):
-        return VlmcompError(f"{server} says that the account has no credit left ({said}).")
+        return VlmcompError(f"{failed} The account has no credit left.")
     if _OVERFLOW.search(wording) and _CACHE_FULL not in wording:
-        return ContextOverflow(
-            f"A prompt does not fit the context of the server at {address.url} ({said}). "
-            "Use fewer shots, or start the server with a longer context."
-        )
+        return ContextOverflow(f"{failed} Use fewer shots, or start it with a longer context.")
     if status in (408, 409) or status >= 500:
-        return Unanswered(f"{server} kept failing ({said}).")
+        return Unanswered(f"{failed} Retries did not help.")
     if status != 401 and _LOG_PROBS.search(wording):
         if (most := _MOST_LOG_PROBS.search(wording)) and int(most[1]) > 1:
-            return Unsupported(
-                f"{server} rejected top_logprobs ({said}).", top_logprobs=int(most[1])
-            )
-        return no_log_probs(address, f" ({said})")
+            return Unsupported(failed, top_logprobs=int(most[1]))
+        return no_log_probs(address, detail)
     if status in (401, 403):
         advice = "Check" if address.key else "Set"
-        return UsageError(f"{server} refused access ({said}). {advice} {address.key_variable}.")
+        return UsageError(f"{failed} It refused access. {advice} {address.key_variable}.")
     if status in (404, 405) or _UNKNOWN_MODEL.search(wording):
         return UsageError(
-            f"{server} does not know the model or the route ({said}). "
+            f"{failed} It does not know the model or the route. "
             "Check the model's name, and the address, which usually ends in /v1."
         )
     if least := _LEAST_TOKENS.search(wording):
-        return Unsupported(f"{server} needs more tokens ({said}).", least_tokens=int(least[1]))
+        return Unsupported(failed, least_tokens=int(least[1]))
     if "max_tokens" in wording and "max_completion_tokens" in wording:
-        # Not the first choice, because some servers ignore the newer name and never stop.
-        return Unsupported(f"{server} does not take the token limit ({said}).", max_tokens=None)
+        # The newer name is not sent from the start, because some servers ignore it and never stop.
+        return Unsupported(failed, max_tokens=None)
     if "chat_template" in wording:
-        return Unsupported(f"{server} rejected the request ({said}).", chat_template_kwargs=None)
+        return Unsupported(failed, chat_template_kwargs=None)
     if "temperature" in wording:
-        return Unsupported(
-            f"{server} does not take the temperature ({said}). Leave it out with "
-            "`load_options: {temperature: null}` in the model's preset."
-        )
+        return Unsupported(f"{failed} Put `load_options: {{temperature: null}}` in the preset.")
     if _REASONING.search(wording):
-        return reasons_first(address, f" ({said})")
+        return reasons_first(address, detail)
     if _TOO_MANY_IMAGES.search(wording):
-        return UsageError(
-            f"{server} takes fewer images in one prompt ({said}). "
-            "Use fewer shots, or declare max_images in the model's preset."
-        )
-    return Rejected(f"{server} rejected the request ({said}).")
+        return UsageError(f"{failed} Use fewer shots, or declare max_images in the model's preset.")
+    return Rejected(failed)
 
 
 def _message_of(body: object) -> str:

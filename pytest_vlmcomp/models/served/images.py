@@ -30,7 +30,7 @@ def data_url(picture: Picture) -> str:
 
 
 def _can_be_sent_as_is(image: Image.Image) -> bool:
-    """Servers differ on rotation, transparency and colour modes, and need no GPS position."""
+    """Servers differ on rotation, transparency and colour modes. A GPS position is private."""
     exif = image.getexif()
     return (
         image.format in ("JPEG", "PNG")

@@ -7,18 +7,18 @@ from dataclasses import replace
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.examples.picture import BLANK, SCENE_SCHEME, Picture
-from pytest_vlmcomp.models.served.replies import Completion, Query
+from pytest_vlmcomp.models.served.replies import Completion, Decoding
 from pytest_vlmcomp.prompting.prompt import Prompt
 
 _RED = Picture("red", f"{SCENE_SCHEME}red square 192 192 180")
 _BLUE = Picture("blue", f"{SCENE_SCHEME}blue circle 192 192 180")
 _BEFORE, _AFTER = "Here is a picture.", "Name its colour in one word."
-_LOG_PROBS = Query(max_tokens=1, log_probs=True)
+_LOG_PROBS = Decoding(max_tokens=1, log_probs=True)
 _IMAGE_TESTS = (
     (_AFTER, _LOG_PROBS),
-    (_AFTER, Query(max_tokens=16)),
+    (_AFTER, Decoding(max_tokens=16)),
     # For a model that was tuned to reply with nothing but a letter.
-    ("Which is it? Answer A or B.\nA. a red square\nB. a blue circle", Query(max_tokens=16)),
+    ("Which is it? Answer A or B.\nA. a red square\nB. a blue circle", Decoding(max_tokens=16)),
 )
 _TEXT_ONLY = Prompt((), (_BEFORE, _AFTER))
 # These two are the same prompt to a server that gathers the pictures in one place.
@@ -27,19 +27,19 @@ _IMAGE_LAST = Prompt((), (_BEFORE, _AFTER, BLANK))
 _NO_REPLY = Completion("", finished=False, top_tokens=None)
 _LEAST_NOISE = 0.01
 _CLEAR_GAP = 0.25
-"""More than rounding to 16 bits usually moves a log-probability."""
+"""Rounding to 16 bits usually moves a log-probability by less than this."""
 
 
 class Probe:
     """`ask` returns the server's completion, or None if it will not give one."""
 
-    def __init__(self, ask: Callable[[Prompt, Query], Completion | None], url: str) -> None:
+    def __init__(self, ask: Callable[[Prompt, Decoding], Completion | None], url: str) -> None:
         self.notes: list[str] = []
         self._ask, self._url = ask, url
         self._has_checked_images = False
         self._counts_tokens: bool | None = None
         self._longest: dict[int, tuple[int, int]] = {}
-        """By number of pictures, the most characters and tokens that were seen to arrive whole."""
+        """For each number of pictures, the most characters and tokens known to arrive uncut."""
         self._lock = threading.Lock()
 
     def check(self, prompt: Prompt, completion: Completion) -> None:
@@ -59,12 +59,15 @@ class Probe:
                 self._longest[len(prompt.pictures)] = longest
 
     def _check_images(self) -> None:
-        """Two images must get replies that differ by more than one image's do when it is resent."""
+        """The replies to two images must differ by more than two replies to the same image do."""
         was_answered = False
-        for question, query in _IMAGE_TESTS:
+        for question, decoding in _IMAGE_TESTS:
             red, blue = (Prompt((), (image, question)) for image in (_RED, _BLUE))
-            if first := self._ask(red, query):
-                replies = [first, *filter(None, (self._ask(p, query) for p in (blue, red, blue)))]
+            if first := self._ask(red, decoding):
+                replies = [
+                    first,
+                    *filter(None, (self._ask(p, decoding) for p in (blue, red, blue))),
+                ]
                 if len(replies) == 4 and _tells_apart(*replies):
                     return
                 was_answered = True
@@ -79,7 +82,7 @@ class Probe:
     def _check_order(self) -> bool:
         """Check that images stay in place. Return whether the server's token counts are usable."""
         bare, first, last, again = (
-            self._ask(prompt, _LOG_PROBS) or self._ask(prompt, Query(max_tokens=1)) or _NO_REPLY
+            self._ask(prompt, _LOG_PROBS) or self._ask(prompt, Decoding(max_tokens=1)) or _NO_REPLY
             for prompt in (_TEXT_ONLY, _IMAGE_BETWEEN, _IMAGE_LAST, _IMAGE_BETWEEN)
         )
         noise, moved = max(_gap(first, again), _LEAST_NOISE), _gap(last, again)
@@ -100,7 +103,7 @@ class Probe:
         can_count = self._counts_tokens and tokens
         for place in {0, *pictures[:1]}:
             shorter = replace(prompt, prefix=(*parts[:place], *parts[place + 1 :]))
-            reply = self._ask(shorter, Query(max_tokens=1)) if can_count else None
+            reply = self._ask(shorter, Decoding(max_tokens=1)) if can_count else None
             if not (reply and reply.prompt_tokens):
                 self._note("keeps every demonstration", "token counts")
             elif reply.prompt_tokens >= tokens:
@@ -116,22 +119,20 @@ class Probe:
             self.notes.append(note)
 
 
-def _tells_apart(*replies: Completion) -> bool:
-    """The replies are to red, blue, red and blue."""
-    red, blue, red_again, blue_again = replies
-    noise = max(_gap(red, red_again), _gap(blue, blue_again))
-    if min(_gap(red, blue), _gap(red_again, blue_again)) > 5 * noise + 1e-4:
+def _tells_apart(red: Completion, blue: Completion, red2: Completion, blue2: Completion) -> bool:
+    noise = max(_gap(red, red2), _gap(blue, blue2))
+    if min(_gap(red, blue), _gap(red2, blue2)) > 5 * noise + 1e-4:
         return True
     # A server that samples words its replies differently each time, so a colour is enough.
     said = [
         set(re.findall(r"\b(?:red|blue)\b", reply.text.lower())) or {reply.text.strip()}
-        for reply in replies
+        for reply in (red, blue, red2, blue2)
     ]
     return said[0] == said[2] != said[1] == said[3]
 
 
 def _gap(one: Completion, other: Completion) -> float:
-    """The most that a first token's log-probability is known to differ."""
+    """The largest difference in a token's log-probability that the two top lists prove."""
     a, b = dict(one.top_tokens or ()), dict(other.top_tokens or ())
     if min(len(a), len(b)) < 2:
         return 0.0

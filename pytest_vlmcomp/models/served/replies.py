@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from pytest_vlmcomp.models.served.address import Address
@@ -24,7 +25,7 @@ TopTokens = tuple[tuple[str, float], ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Query:
+class Decoding:
     """What a request asks for, besides its prompt."""
 
     max_tokens: int | None
@@ -114,7 +115,7 @@ def _top_tokens(body: _Body, address: Address) -> TopTokens | None:
 
 
 def log_probs_of(answers: Sequence[str], top: TopTokens) -> list[float] | None:
-    """Sum each answer's spellings. One that is absent gets its upper bound; None if all are."""
+    """Sum each answer's spellings. An absent answer gets an upper bound. None if all are absent."""
     found = [
         [value for token, value in top if token.lstrip(_SPACE_SIGNS) == answer.strip()]
         for answer in answers
@@ -123,11 +124,6 @@ def log_probs_of(answers: Sequence[str], top: TopTokens) -> list[float] | None:
         return None
     bound = min(value for _, value in top)
     if len(top) == 1:
-        # A lone token would tie with its own bound. The others share what it leaves over.
+        # With one token listed, that bound would be a tie. Use the probability that it leaves.
         bound = min(bound, math.log(max(-math.expm1(min(bound, 0.0)), _LEAST_PROBABILITY)))
-    return [_log_sum(values) if values else bound for values in found]
-
-
-def _log_sum(values: Sequence[float]) -> float:
-    most = max(values)
-    return most + math.log(math.fsum(math.exp(value - most) for value in values))
+    return [float(np.logaddexp.reduce(values)) if values else bound for values in found]

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from pytest_vlmcomp.models.generative import attention, prefix, shared
 from pytest_vlmcomp.models.generative.model import HfGenerative
-from pytest_vlmcomp.models.generative.trie import build_trie
+from pytest_vlmcomp.models.generative.prefix import build_trie
 from tests.support import tiny_generative
 from tests.support.generative_prompts import all_scores, few_shot
 

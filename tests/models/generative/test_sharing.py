@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from pytest_vlmcomp.examples.picture import Picture, PictureError
 from pytest_vlmcomp.models.generative import attention, features
 from pytest_vlmcomp.models.generative.model import HfGenerative
-from pytest_vlmcomp.models.generative.trie import build_trie
+from pytest_vlmcomp.models.generative.prefix import build_trie
 from tests.support.generative_prompts import all_scores, few_shot, mixed_prompts, noise_pictures
 from tests.support.tiny_generative import BUILDERS
 
@@ -183,7 +183,7 @@ def test_a_failed_pass_spoils_nothing(load, pictures, name, method, failing_pass
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=5).map(tuple), min_size=1))
 def test_a_token_in_a_trie_sees_exactly_its_own_beginning(sequences):
     sequences = sorted(sequences)
-    trie = build_trie(sequences, {})
+    trie = build_trie(sequences, features.Pictures())
     beginnings = {sequence[: n + 1] for sequence in sequences for n in range(len(sequence))}
     assert len(trie.items) == len(beginnings)
     for sequence, path in zip(sequences, trie.paths, strict=True):

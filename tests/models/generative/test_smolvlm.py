@@ -9,8 +9,8 @@ from pytest_vlmcomp.benchmarks.catalogue import load_benchmark
 from pytest_vlmcomp.examples.example import DataRequest
 from pytest_vlmcomp.prompting.templates import Templates
 from pytest_vlmcomp.scoring.choice import Choice
+from pytest_vlmcomp.scoring.per_caption import Yes
 from pytest_vlmcomp.scoring.scorer import Setup
-from pytest_vlmcomp.scoring.yes import Yes
 from tests.support.contrastive_scoring import loaded
 
 pytestmark = pytest.mark.real_data
