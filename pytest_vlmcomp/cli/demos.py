@@ -12,7 +12,7 @@ from pytest_vlmcomp.authoring.demos.pipeline import generate
 from pytest_vlmcomp.authoring.demos.prompts import CHANGES, Objects, seeded_objects, split_objects
 from pytest_vlmcomp.authoring.demos.writer import Writer
 from pytest_vlmcomp.errors import UsageError, VlmcompError
-from pytest_vlmcomp.models.served.address import read_address
+from pytest_vlmcomp.models.served.address import Address
 from pytest_vlmcomp.models.served.endpoint import Endpoint
 from pytest_vlmcomp.models.served.faults import Unanswered
 
@@ -45,10 +45,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     lists = _object_lists(args)
-    chat = images = read_address(args.base_url, "--base-url")
+    chat = images = Address(args.base_url, "--base-url")
     if args.image_base_url:
         # One server's key is not sent to another.
-        other = read_address(args.image_base_url, "--image-base-url", _IMAGE_KEY_VARIABLE)
+        other = Address(args.image_base_url, "--image-base-url", _IMAGE_KEY_VARIABLE)
         if other.url != chat.url or os.environ.get(_IMAGE_KEY_VARIABLE):
             images = other
     folder = Folder(args.folder.expanduser())

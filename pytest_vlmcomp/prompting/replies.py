@@ -126,8 +126,10 @@ def _plain(reply: Reply) -> str:
 
 
 def _mark_mentions(text: str, captions: tuple[str, str]) -> str:
-    a, b = (r"[^\w\n]+".join(re.findall(r"\w+", caption.lower())) for caption in captions)
-    if a and b and a != b:
+    words = [re.findall(r"\w+", caption.lower()) for caption in captions]
+    a, b = map(r"[^\w\n]+".join, words)
+    # Compiling the pattern is slow, so a reply that is too short to quote a caption skips it.
+    if a and b and a != b and len(text) >= min(len("".join(each)) for each in words):
         # A quotation must run to the end of its phrase, as one caption may be part of the other.
         ending = r"(?:[., ]+(?=[\"”*]+,? (?-i:[a-z]))|(?=[.,]? ?[\"”*]|[.!]?$|[.!] | is ))"
         text = re.sub(rf"(?im)\b(?:({a})|({b})){ending}", lambda m: "<A>" if m[1] else "<B>", text)

@@ -12,7 +12,7 @@ from pytest_vlmcomp.authoring.negatives.candidates import KINDS, Candidate, Capt
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.examples.example import words_of
 from pytest_vlmcomp.files.memo import memo_file, remembered
-from pytest_vlmcomp.models.served.address import read_address
+from pytest_vlmcomp.models.served.address import Address
 from pytest_vlmcomp.models.served.endpoint import Endpoint
 from pytest_vlmcomp.models.served.faults import Rejected, Unanswered
 from pytest_vlmcomp.models.spec import ModelSpec, backend_of
@@ -31,7 +31,7 @@ _MOST_NEW_WORDS = 3
 def served_proposer(spec: ModelSpec, seed: int) -> Propose:
     if not backend_of(spec).is_remote:
         raise UsageError(f"--writer takes a served model, as openai:NAME, not {spec.text!r}.")
-    endpoint = Endpoint(read_address(spec.base_url, "--base-url"))
+    endpoint = Endpoint(Address(spec.base_url, "--base-url"))
 
     def reply_to(caption: Caption) -> str:
         """One reply has every kind, so the cache answers all but the first call for a caption."""

@@ -79,6 +79,3 @@ def _is_web_address(text: str) -> bool:
         )
     except ValueError:
         return False
-
-
-read_address = Address

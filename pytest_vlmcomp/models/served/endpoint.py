@@ -10,8 +10,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-import openai
-
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.files.redaction import redact_log_record
 from pytest_vlmcomp.models.served.address import Address
@@ -30,6 +28,8 @@ class Endpoint:
     """Safe to use from several threads."""
 
     def __init__(self, address: Address) -> None:
+        import openai
+
         # The client's transport logs each request's URL, and pytest saves logs in its reports.
         for transport in ("httpx", "httpx2"):
             logging.getLogger(transport).addFilter(redact_log_record)
@@ -79,6 +79,8 @@ class Endpoint:
 
     def check_alive(self) -> None:
         """Tell a frozen server from a slow one. Any answer will do, even "no such route"."""
+        import openai
+
         asked = time.monotonic()
         try:
             client = self._client.with_options(max_retries=0, timeout=self.silence)
@@ -108,6 +110,8 @@ class Endpoint:
             self.count(retries=1)
 
     def _send(self, route: str, body: object, retries: int) -> bytes:
+        import openai
+
         server, client = f"The server at {self.address.url}", self._client
         try:
             return client.post(route, body=body, cast_to=bytes, options={"max_retries": retries})
