@@ -91,7 +91,9 @@ def fault_of(status: int, body: object, headers: Mapping[str, str], address: Add
     if status in (402, 429):
         return VlmcompError(f"{failed} The account has no credit left.")
     if _OVERFLOW.search(wording) and _CACHE_FULL not in wording:
-        return ContextOverflow(f"{failed} Use fewer shots, or start it with a longer context.")
+        return ContextOverflow(
+            f"{failed} A prompt does not fit. Use fewer shots, or give the server a longer context."
+        )
     if status in (408, 409) or status >= 500:
         return Unanswered(f"{failed} Retries did not help.")
     if status != 401 and _LOG_PROBS.search(wording):
@@ -114,7 +116,7 @@ def fault_of(status: int, body: object, headers: Mapping[str, str], address: Add
     if "chat_template" in wording:
         return Unsupported(failed, chat_template_kwargs=None)
     if "temperature" in wording:
-        return Unsupported(f"{failed} Put `load_options: {{temperature: null}}` in the preset.")
+        return Unsupported(f"{failed} Set `load_options: {{temperature: null}}` in the preset.")
     if _REASONING.search(wording):
         return reasons_first(address, detail)
     if _TOO_MANY_IMAGES.search(wording):

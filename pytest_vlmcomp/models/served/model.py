@@ -33,7 +33,7 @@ _DEFAULT_FIELDS = {"temperature": 0, "chat_template_kwargs": {"enable_thinking":
 
 
 class ServedModel:
-    """Meets AnsweringModel, GeneratingModel, HasNotes and CountsUsage. Making one sends nothing."""
+    """An AnsweringModel and a GeneratingModel. Making one sends no request."""
 
     def __init__(self, spec: ModelSpec) -> None:
         if spec.concurrency < 1:
