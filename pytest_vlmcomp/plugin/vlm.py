@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Generator, Sequence
+from contextlib import nullcontext
 from dataclasses import fields, replace
 from functools import partial
 from operator import attrgetter
@@ -11,6 +12,7 @@ import pytest
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.examples.example import Example
 from pytest_vlmcomp.models.devices import release_memory
+from pytest_vlmcomp.models.loading import pending_download
 from pytest_vlmcomp.plugin.console import UNSCORED, uncaptured
 from pytest_vlmcomp.plugin.exchange import POSITION, RESULT, Exchange, ItemResult, Selection
 from pytest_vlmcomp.reports.printable import for_log, one_line
@@ -132,7 +134,8 @@ class Vlm:
             plans = [plan for plan in self._selection.plans if plan.model.name == name]
             tasks = [task for plan in plans for task in plan.tasks]
             slot = getattr(self._config, "workerinput", {}).get("vlmcomp_slot", 0)
-            showing = partial(uncaptured, self._config)
+            will_download = pending_download(task.model)
+            showing = partial(uncaptured, self._config) if will_download else nullcontext
             lazy_model = lazy_model_for(task.model, tasks, self._settings, slot, showing)
             self._evaluators[name] = Evaluator(lazy_model, self._settings)
         return self._evaluators[name]

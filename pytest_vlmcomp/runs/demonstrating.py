@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -13,9 +13,8 @@ from pytest_vlmcomp.examples.example import Benchmark
 from pytest_vlmcomp.examples.picture import Picture, PictureError
 from pytest_vlmcomp.files.storage import digest_of
 from pytest_vlmcomp.models.contrastive.embedder import embedder_of
-from pytest_vlmcomp.models.devices import choose_runtime, release_memory
+from pytest_vlmcomp.models.devices import release_memory
 from pytest_vlmcomp.models.feature_store import FeatureStore
-from pytest_vlmcomp.models.loading import identify, load_model
 from pytest_vlmcomp.prompting.demonstration_sets import check_readable, load_demonstrations
 from pytest_vlmcomp.prompting.prompt import Demonstration, Shot
 from pytest_vlmcomp.prompting.shots import (
@@ -29,6 +28,7 @@ from pytest_vlmcomp.prompting.shots import (
 )
 from pytest_vlmcomp.results.run import Mode
 from pytest_vlmcomp.runs.fingerprints import shots_digest
+from pytest_vlmcomp.runs.lazy_model import lazy_model_for
 from pytest_vlmcomp.runs.settings import Settings
 
 Pictures = tuple[Picture, ...]
@@ -120,9 +120,8 @@ class Demonstrator:
         settings = self._settings
         (spec,) = (each for each in settings.selectors if each and each.name == name)
         # A lower precision would reorder close neighbours from one machine to the next.
-        runtime = choose_runtime(spec, settings.device, "float32")
-        identity = identify(spec, runtime)
-        model = load_model(spec, runtime)
+        lazy = lazy_model_for(spec, (), replace(settings, dtype="float32"))
+        identity, model = lazy.identity, lazy.model
         shown = dict.fromkeys(each.image for each in demos.demonstrations)
         wanted = shown | dict.fromkeys(image for own in self._row_images for image in own)
         with ExitStack() as stack:
@@ -137,7 +136,7 @@ class Demonstrator:
                     if error.picture in shown:
                         raise UsageError(f"The {demos.name!r} demonstrations: {error}.") from error
                     del wanted[error.picture]
-        del model, embedder
+        del lazy, model, embedder
         release_memory()
         known: list[object] = [identity.facts.get(fact) for fact in _SELECTOR_FACTS]
         if not identity.cacheable:  # With no digest of its weights, identify it by its rankings.

@@ -152,7 +152,7 @@ class Evaluator:
         if self._cache is None:
             return {}
         # We hash the weights of most models. For the others, we have only the user's word.
-        if backend_of(self.lazy_model.tasks[0].model).weights is None:
+        if backend_of(self.lazy_model.spec).weights is None:
             found = self._cache.get_checked(rows, partial(self._still_agree, rows))
         else:
             found = self._cache.get(rows)

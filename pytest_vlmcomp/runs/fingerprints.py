@@ -38,10 +38,9 @@ def prompts_digest(scorer: Scorer) -> str:
 
 
 def shots_digest(shots: Sequence[Shot]) -> str:
-    shown = [
-        (source_digest(demo.image), demo.caption, demo.negative_caption, shot.true_first)
-        + (demo.image.crop or ())
-        for shot in shots
-        for demo in [shot.demonstration]
-    ]
+    shown = []
+    for shot in shots:
+        demo = shot.demonstration
+        captions, crop = (demo.caption, demo.negative_caption), demo.image.crop or ()
+        shown.append((source_digest(demo.image), *captions, shot.true_first, *crop))
     return digest_of(shown)

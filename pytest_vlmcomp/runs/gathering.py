@@ -58,11 +58,9 @@ class Collector:
 
     def has_scored(self, plan: Plan) -> bool:
         """Whether every row of the plan has a score."""
-        return all(
-            len(own) == len(task.subset.examples) and all(row.is_scored for row in own.values())
-            for task in plan.tasks
-            for own in [self._outcomes[task]]
-        )
+        if any(len(self._outcomes[task]) < len(task.subset.examples) for task in plan.tasks):
+            return False
+        return all(row.is_scored for task in plan.tasks for row in self._outcomes[task].values())
 
     def mode_runs(self, baseline_names: Mapping[str, str]) -> tuple[ModeRun, ...]:
         conditions = by_model_and_mode(self.plans).items()

@@ -11,8 +11,6 @@ from pathlib import Path
 from pytest_vlmcomp.benchmarks.catalogue import Reference, benchmark_name, parse_reference
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.examples.example import ProtocolName
-from pytest_vlmcomp.models import loading
-from pytest_vlmcomp.models.devices import choose_runtime
 from pytest_vlmcomp.models.in_memory import wrap_in_memory
 from pytest_vlmcomp.models.protocols import ContrastiveModel
 from pytest_vlmcomp.models.spec import Identity, Kind, ModelSpec
@@ -22,10 +20,10 @@ from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import Run
 from pytest_vlmcomp.runs.evaluator import Evaluator
 from pytest_vlmcomp.runs.gathering import Collector
-from pytest_vlmcomp.runs.lazy_model import LazyModel
+from pytest_vlmcomp.runs.lazy_model import LazyModel, lazy_model_for
 from pytest_vlmcomp.runs.planning import plan_selection
 from pytest_vlmcomp.runs.request import ModelLookup, build_settings
-from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE
+from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE, Settings
 from pytest_vlmcomp.runs.tasks import rows_of, units_of
 from pytest_vlmcomp.wording import some
 
@@ -65,10 +63,8 @@ def load_model(
 ) -> LoadedModel:
     """Load what `--model SPEC` would, for `evaluate`. The keywords are the options of that name."""
     lookup = ModelLookup(Path(presets) if presets else None, base_url, trust_remote_code)
-    found = lookup.spec(spec)
-    runtime = choose_runtime(found, device, dtype, 0)
-    identity = loading.identify(found, runtime)
-    return LoadedModel(found, identity, loading.load_model(found, runtime), lookup)
+    lazy = lazy_model_for(lookup.spec(spec), (), Settings(device=device, dtype=dtype))
+    return LoadedModel(lazy.spec, lazy.identity, lazy.model, lookup)
 
 
 def read_run(folder: AnyPath, *, model: str | None = None, mode: str | None = None) -> Evaluation:
@@ -128,7 +124,8 @@ def evaluate(
         spec = replace(loaded.spec, name=name or loaded.spec.name, short_name=None)
         collector = Collector(plan_selection(spec, settings))
         tasks = [task for plan in collector.plans for task in plan.tasks]
-        evaluator = Evaluator(LazyModel(loaded.identity, lambda: loaded.model, tasks), settings)
+        lazy_model = LazyModel(spec, loaded.identity, lambda: loaded.model, tasks)
+        evaluator = Evaluator(lazy_model, settings)
         for unit in units_of(rows_of(tasks), settings.batch_size):
             for row, outcome in zip(unit, evaluator.evaluate(unit), strict=True):
                 if not outcome.is_scored:

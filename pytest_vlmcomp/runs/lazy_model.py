@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pytest_vlmcomp.errors import ExampleError, UsageError, VlmcompError
 from pytest_vlmcomp.models.devices import choose_runtime
-from pytest_vlmcomp.models.loading import identify, load_model, pending_download
+from pytest_vlmcomp.models.loading import identify, load_model
 from pytest_vlmcomp.models.spec import Identity, ModelSpec
 from pytest_vlmcomp.runs.settings import Settings
 from pytest_vlmcomp.runs.tasks import Task
@@ -18,6 +18,7 @@ _LONGEST_ROWS = 3
 
 @dataclass
 class LazyModel:
+    spec: ModelSpec
     identity: Identity
     load: Callable[[], object]
     tasks: Sequence[Task]
@@ -27,7 +28,7 @@ class LazyModel:
     @property
     def model(self) -> object:
         if self.loaded is None:
-            with _stopping_the_run(self.tasks[0].model):
+            with _stopping_the_run(self.spec):
                 model = self.load()
                 for task in self.tasks:
                     _check(model, task)
@@ -40,17 +41,17 @@ def lazy_model_for(
     tasks: Sequence[Task],
     settings: Settings,
     worker: int = 0,
-    uncaptured: Callable[[], AbstractContextManager[object]] = nullcontext,
+    around_loading: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> LazyModel:
     runtime = choose_runtime(spec, settings.device, settings.dtype_of(spec), worker)
-    showing_downloads = uncaptured if pending_download(spec) else nullcontext
+    with around_loading(), _stopping_the_run(spec):
+        identity = identify(spec, runtime)
 
     def load() -> object:
-        with showing_downloads():
-            return load_model(spec, runtime)
+        with around_loading():
+            return load_model(spec, runtime, identity)
 
-    with showing_downloads(), _stopping_the_run(spec):
-        return LazyModel(identify(spec, runtime), load, tasks)
+    return LazyModel(spec, identity, load, tasks)
 
 
 @contextmanager

@@ -29,7 +29,9 @@ def plan_benchmark(
     ref: Reference, specs: Sequence[ModelSpec], settings: Settings, recipe: Recipe | None = None
 ) -> list[Plan]:
     recipe = recipe or Recipe()
-    subsets = settings.subsets_of(benchmark_name(ref)) if settings.selection else recipe.subsets
+    subsets = recipe.subsets
+    if settings.selection:
+        subsets = settings.subsets_of(benchmark_name(ref)) or ()
     limits = list(recipe.limits.values()) or [settings.limit]
     settings = replace(
         settings,
@@ -39,11 +41,7 @@ def plan_benchmark(
         protocol=recipe.protocol or settings.protocol,
     )
     request = DataRequest(
-        settings.data_dir,
-        subsets or (),
-        settings.protocol,
-        limit=settings.limit,
-        seed=settings.seed,
+        settings.data_dir, subsets, settings.protocol, limit=settings.limit, seed=settings.seed
     )
 
     @cache
@@ -71,10 +69,10 @@ def plan_selection(spec: ModelSpec, settings: Settings) -> list[Plan]:
 class _Planner:
     def __init__(self, benchmark: Benchmark, settings: Settings, recipe: Recipe) -> None:
         self._benchmark, self._settings, self._recipe = benchmark, settings, recipe
-        self._wordings = {
-            file and safe_name(file.stem)[:MAX_NAME]: read_wording(file) if file else Wording()
-            for file in settings.prompts
-        }
+        self._wordings: dict[str | None, Wording] = {}
+        for file in settings.prompts:
+            name = safe_name(file.stem)[:MAX_NAME] if file else None
+            self._wordings[name] = read_wording(file) if file else Wording()
         if len(self._wordings) < len(settings.prompts):
             names = ", ".join(str(file) for file in settings.prompts if file)
             raise UsageError(f"Two of these prompt files share a name: {names}.")
@@ -111,7 +109,7 @@ class _Planner:
                 tasks,
                 unavailable,
                 metric_names(benchmark.name, benchmark.subset_names, measures),
-                (*benchmark.notes, *dict.fromkeys(self._idle_prompts(tasks))),
+                (*benchmark.notes, *dict.fromkeys(self._unused_prompt_files(tasks))),
             )
 
     def _modes(self, spec: ModelSpec) -> Iterator[Mode]:
@@ -171,7 +169,7 @@ class _Planner:
         setup = Setup(templates, is_yes_no, self._settings.seed)
         return scorer_for(name, spec.kind == "contrastive", setup, spec.scorer)
 
-    def _idle_prompts(self, tasks: Sequence[Task]) -> Iterator[str]:
+    def _unused_prompt_files(self, tasks: Sequence[Task]) -> Iterator[str]:
         for task in (task for task in tasks if task.mode.prompt is not None):
             built_in = replace(without_demonstrations(task.templates), wording=Wording())
             scorer = self._scorer(task.model, task.mode, task.subset, built_in)

@@ -12,7 +12,7 @@ from pytest_vlmcomp.examples.sampling import drawn_as, shuffled
 from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE
 
 IMAGES_PER_METRIC = 80
-"""A pass waits until each metric has had so many images, which shows a loss of 30 points."""
+"""A pass waits until each metric has had this many images, which shows a loss of 30 points."""
 _DRAWS_PER_IMAGE = 3
 """A small subset gets an image at least this often, whether the draws bring one or not."""
 _GROWTH = 1.08
@@ -25,7 +25,7 @@ class Look:
 
     images: int
     draws: int
-    """So many draws fall within those images."""
+    """How many of the draws fall within those images."""
     may_pass: bool
 
 

@@ -42,7 +42,7 @@ class EarlyStop:
         self._looks = list(order.looks)
         self._outcomes: list[dict[tuple[str, str], Outcome]] = [{} for _ in order.rows]
         self._complete = 0
-        """So many images at the start of the order have all their outcomes."""
+        """How many images at the start of the order have all their outcomes."""
 
     def add(self, outcome: Outcome) -> None:
         if not outcome.is_scored:
@@ -81,11 +81,11 @@ class EarlyStop:
         return sections
 
     @cached_property
-    def _lines(self) -> tuple[dict[str, Limits], bool]:
-        """The metrics that have a line to meet, and whether one fails whatever the scores are."""
+    def _limits(self) -> tuple[dict[str, Limits], bool]:
+        """The metrics that have a limit to meet, and whether one fails whatever the scores are."""
         base = self._base or {}
         (metrics,) = metrics_with_limits(self._planned, self._baseline, base)
-        chosen = [(measured, limits) for measured, limits in metrics if _has_a_line(limits)]
+        chosen = [(measured, limits) for measured, limits in metrics if _has_a_limit(limits)]
         obstacles = (
             obstacle_to(m, self._baseline, base, True, own.needs_base) for m, own in chosen
         )
@@ -101,8 +101,8 @@ class EarlyStop:
         )
 
     def _is_certain(self, base: Record, look: Look) -> bool:
-        lines, has_failed = self._lines
-        if not lines:
+        gated, has_failed = self._limits
+        if not gated:
             self._looks.clear()  # Nothing is gated, so the user wants all the scores.
             return False
         sections = tuple(
@@ -116,8 +116,8 @@ class EarlyStop:
             return True
         ranges = []
         (metrics,) = metrics_with_limits(scored, self._baseline, base)
-        for measured in (measured for measured, _ in metrics if measured.name in lines):
-            limits = lines[measured.name]
+        for measured in (measured for measured, _ in metrics if measured.name in gated):
+            limits = gated[measured.name]
             if limits.threshold is not None:
                 ranges.append((*accuracy_range(measured), limits.threshold))
             if limits.needs_base:
@@ -152,7 +152,7 @@ def early_stop_for(
     return EarlyStop(collector.run_of([plan]), order, files.baseline, get_base)
 
 
-def _has_a_line(limits: Limits) -> bool:
+def _has_a_limit(limits: Limits) -> bool:
     """False for a subset that fails only if a loss is shown, and for what is not gated."""
     is_fixed = limits.threshold is not None or limits.max_drop is not None
     return is_fixed or limits.must_prove or (limits.is_total and limits.is_recorded)

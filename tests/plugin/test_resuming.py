@@ -212,12 +212,14 @@ def test_a_scorer_is_one_file(project):
         """
 from pytest_vlmcomp.scoring.scorer import Score
 
-class SCORER:
+class Length:
     name, needs, guessing, version = "length", object, "ranking", "1"
     def __init__(self, setup): pass
     def prompts(self, example): return []
     def score(self, model, examples):
         return [Score((tuple(-len(text) for text in row.captions),)) for row in examples]
+
+SCORERS = [Length]
 """,
     )
     assert project.run("--vlm-scorer=length", model=CHOOSER).ret == 0
