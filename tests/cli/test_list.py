@@ -25,20 +25,17 @@ def test_it_shows_subsets_and_presets_without_downloading(tmp_path, monkeypatch,
     assert server.requests == []
 
 
-def test_it_shows_whose_weights_are_on_disk_without_importing_torch(tmp_path, monkeypatch):
+def test_it_shows_which_weights_are_on_disk_without_torch(tmp_path, monkeypatch, capsys):
     def cached(repository, name, content):
         home = tmp_path / "hub" / f"models--{repository.replace('/', '--')}"
         put(home / "refs/main", b"a" * 40)
         put(home / "snapshots" / ("a" * 40) / name, content)
 
-    def listed():
-        code = (
-            "import sys; from pytest_vlmcomp.cli.main import main; "
-            "main(['list']); print('torch', 'torch' in sys.modules)"
-        )
-        text = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    def states(text):
         return {" ".join(line.split()[:2]) for line in text.splitlines()}
 
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
     cached("google/siglip-base-patch16-224", "model.safetensors", b"")
     cached("HuggingFaceTB/SmolVLM-256M-Instruct", "config.json", {})
@@ -48,11 +45,15 @@ def test_it_shows_whose_weights_are_on_disk_without_importing_torch(tmp_path, mo
     put(tmp_path / "ckpt/model.safetensors", b"")
     presets = b"mine: {model: 'hf:../ckpt'}\ntuned: {model: siglip, adapter: ../gone}"
     put(tmp_path / "evals/models.yaml", presets)
-    assert listed() >= {"siglip yes", "smolvlm no", "llava no", "mine yes", "tuned no"} | {
-        "vit-b-32 no",
-        "torch False",
-    }
+    code = (
+        "import sys; from pytest_vlmcomp.cli.main import main; "
+        "main(['list']); print('torch', 'torch' in sys.modules)"
+    )
+    listed = states(subprocess.check_output([sys.executable, "-c", code], text=True))
+    assert listed >= {"siglip yes", "smolvlm no", "llava no", "mine yes", "tuned no"}
+    assert listed >= {"vit-b-32 no", "torch False"}
 
     cached("llava-hf/llava-1.5-7b-hf", "2.safetensors", b"")
     cached("laion/CLIP-ViT-B-32-laion2B-s34B-b79K", "open_clip_model.safetensors", b"")
-    assert listed() >= {"llava yes", "vit-b-32 yes", "vit-b-16 no"}
+    assert main(["list"]) == 0
+    assert states(capsys.readouterr().out) >= {"llava yes", "vit-b-32 yes", "vit-b-16 no"}
