@@ -59,4 +59,4 @@ def _weights_state(spec: ModelSpec, is_built_in: bool) -> str:
 
 
 def _table(header: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> str:
-    return to_text(Table(header, tuple(rows), word_columns=("On disk", "Model")))
+    return to_text(Table(header, rows, word_columns=("On disk", "Model")))

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from pytest_vlmcomp.errors import UsageError, VlmcompError
 from pytest_vlmcomp.reports.printable import for_log
-from pytest_vlmcomp.runs.signals import sigterm_as_interrupt
+from pytest_vlmcomp.runs.signals import handling_sigterm
 
 _FAILED, _INTERRUPTED, _USAGE_ERROR = 1, 2, 4
 
@@ -43,9 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         args = _parser_for(words).parse_args(words)
-        run = vars(args).pop("run_command")
-        with sigterm_as_interrupt():
-            return int(run(args))
+        command = import_module(f"{__package__}.{vars(args).pop('command')}")
+        with handling_sigterm():
+            return int(command.run(args))
     except VlmcompError as error:
         print(for_log(f"ERROR: {error}"), file=sys.stderr)
         return _USAGE_ERROR if isinstance(error, UsageError) else _FAILED
@@ -56,12 +56,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser_for(words: list[str]) -> _Parser:
     """If the first word is a subcommand, the others are not imported."""
     parser = _Parser(prog="vlmcomp", description="Set up, compare and report pytest-vlmcomp runs.")
-    commands = parser.add_subparsers(required=True)
+    commands = parser.add_subparsers(dest="command", required=True)
     names = [found.name for found in pkgutil.iter_modules([str(Path(__file__).parent)])]
     for name in [name for name in names if [name] == words[:1]] or names:
         module = import_module(f"{__package__}.{name}")
         if hasattr(module, "HELP"):
             command = commands.add_parser(name, help=module.HELP, description=module.HELP)
-            command.set_defaults(run_command=module.run)
             module.add_arguments(command)
     return parser

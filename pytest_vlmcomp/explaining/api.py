@@ -10,10 +10,9 @@ from pytest_vlmcomp.explaining.diagnosis import diagnose, progress
 from pytest_vlmcomp.explaining.explanation import Explanation
 from pytest_vlmcomp.explaining.trials import Model, Trials
 from pytest_vlmcomp.files.storage import cache_home
-from pytest_vlmcomp.models.in_memory import unwrapped, wrap_in_memory
-from pytest_vlmcomp.models.protocols import ContrastiveModel
-from pytest_vlmcomp.models.spec import Kind, ModelSpec
-from pytest_vlmcomp.runs.in_memory import AnyPath, LoadedModel
+from pytest_vlmcomp.models.in_memory import unwrapped
+from pytest_vlmcomp.models.spec import ModelSpec
+from pytest_vlmcomp.runs.in_memory import AnyPath, LoadedModel, as_loaded
 from pytest_vlmcomp.runs.planning import plan_benchmark
 from pytest_vlmcomp.runs.request import ModelLookup, build_request, build_settings
 from pytest_vlmcomp.runs.settings import Settings
@@ -73,19 +72,18 @@ def _resolved(given: Any, lookup: ModelLookup, stack: ExitStack) -> tuple[ModelS
     if isinstance(given, str | LoadedModel):
         return lookup.spec(given) if isinstance(given, str) else given.spec, None
     network, processor = given if isinstance(given, tuple) else (given, None)
-    wrapped = stack.enter_context(wrap_in_memory(network, processor))
-    kind: Kind = "contrastive" if isinstance(wrapped, ContrastiveModel) else "generative"
-    spec = ModelSpec(type(network).__name__, "model", "py", "", kind)
+    loaded, name = stack.enter_context(as_loaded(network, processor)), type(network).__name__
     if processor is None:
-        return spec, Model(spec.text, {}, opaque=wrapped)
+        return loaded.spec, Model(name, {}, opaque=loaded.model)
     facts = {"dtype": str(next(network.parameters()).dtype).removeprefix("torch.")}
-    model = Model(spec.text, facts, False, unwrapped(network), copy.deepcopy(processor))
+    model = Model(name, facts, False, unwrapped(network), copy.deepcopy(processor))
     if model.device:  # Its layers may be lent to a model on another device.
         stack.callback(model.move, model.device)
-    return spec, model
+    return loaded.spec, model
 
 
 def _tasks(spec: ModelSpec, settings: Settings) -> list[Task]:
+    """Subsets whose data is missing, or that use another scorer, are left out."""
     build_request([spec], settings)  # Refuses shots or a scorer that do not suit the model.
     name = settings.selection[0].partition("/")[0]
     ref = next(iter(settings.tables.values()), name)

@@ -38,12 +38,12 @@ class Painter:
             return saved
         if "url" in saved:
             with suppress(Unusable):  # The link has expired since, or never led to a picture.
-                return self._save(request, **saved)
+                return self._save(request, saved)
         # No `response_format`: the models that always answer inline refuse it.
         body = {field: value for field, value in request.items() if value}
         reply = self.endpoint.post("/images/generations", body, self._read)
         self.folder.save_reply(request, reply)
-        return self._save(request, **reply)
+        return self._save(request, reply)
 
     def _read(self, content: bytes) -> dict[str, str]:
         """An inline picture is given as a data URL."""
@@ -57,11 +57,12 @@ class Painter:
         said = address.excerpt(content.decode(errors="replace"))
         raise BadReply(address, f"sent something other than an image ({said})")
 
-    def _save(self, request: object, url: str, revised_prompt: str = "") -> dict[str, str]:
+    def _save(self, request: object, reply: dict[str, str]) -> dict[str, str]:
+        """Write the picture, and put its path in place of the saved reply's URL."""
+        url = reply.pop("url")
         content = _decode(url) if url.startswith("data:") else _download(url)
-        name = f"images/{digest_of(request)[:12]}.{_format_of(content)}"
-        write_bytes(self.folder.path / name, content)
-        reply = {"image": name, "revised_prompt": revised_prompt}
+        reply["image"] = f"images/{digest_of(request)[:12]}.{_format_of(content)}"
+        write_bytes(self.folder.path / reply["image"], content)
         self.folder.save_reply(request, reply)
         return reply
 
