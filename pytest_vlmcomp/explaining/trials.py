@@ -24,7 +24,7 @@ from pytest_vlmcomp.models.devices import choose_runtime, release_memory
 from pytest_vlmcomp.models.feature_store import FeatureStore
 from pytest_vlmcomp.models.in_memory import wrap
 from pytest_vlmcomp.models.loading import load_network
-from pytest_vlmcomp.models.spec import ModelSpec, code_digest
+from pytest_vlmcomp.models.spec import ModelSpec, backend_of, code_digest
 from pytest_vlmcomp.runs.fingerprints import content_digest
 from pytest_vlmcomp.runs.lazy_model import lazy_model_for
 from pytest_vlmcomp.runs.settings import Settings
@@ -85,9 +85,10 @@ class Trials:
         release_memory()
         settings = self._settings
         lazy = lazy_model_for(spec, self._tasks, settings)
-        pair = load_network(spec, choose_runtime(spec, settings.device, settings.dtype))
-        if pair is None:
+        if backend_of(spec).weights is None:
             return Model(spec.text, lazy.identity.facts, opaque=lazy.model)
+        runtime = choose_runtime(spec, settings.device, settings.dtype_of(spec))
+        pair = load_network(spec, runtime, lazy.identity)
         model = Model(spec.text, lazy.identity.facts, lazy.identity.cacheable, *pair)
         self._loaded.append(model)
         self._wrapped(model, ())  # A compressed checkpoint unpacks its weights when it first runs.

@@ -40,28 +40,26 @@ def identify(spec: ModelSpec, runtime: Runtime) -> Identity:
     return Identity({name: fact for name, fact in facts.items() if fact}, own.cacheable)
 
 
-def load_model(spec: ModelSpec, runtime: Runtime, identity: Identity | None = None) -> object:
+def load_model(spec: ModelSpec, runtime: Runtime, identity: Identity) -> object:
     """An object that meets some of the Protocols. Its scores will be cached under `identity`."""
-    backend = backend_of(spec)
-    with _loading(spec, runtime):
-        identity = identity or identify(spec, runtime)
-        model, processor = backend.load(spec, runtime)
-        if identity.cacheable and identify(spec, runtime) != identity:
-            raise UsageError(f"The files of {spec.text} changed after the run began. Run it again.")
-        if processor is None:
-            return model
-        from pytest_vlmcomp.models.accelerator import fuse_in_place
+    model, processor = load_network(spec, runtime, identity)
+    if processor is None:
+        return model
+    from pytest_vlmcomp.models.accelerator import fuse_in_place
 
+    with _loading(spec, runtime):
         fuse_in_place(model)
         probe_key = digest_of(dict(identity.facts)) if identity.cacheable else None
-        return wrap(model, processor, probe_key, backend.notes(spec))
+        return wrap(model, processor, probe_key, backend_of(spec).notes(spec))
 
 
-def load_network(spec: ModelSpec, runtime: Runtime) -> tuple[Any, Any] | None:
-    """The bare torch model and its processor, or None for a back end that has none."""
-    backend = backend_of(spec)
+def load_network(spec: ModelSpec, runtime: Runtime, identity: Identity) -> tuple[Any, Any]:
+    """What `Backend.load` returns, provided that the model still has that identity."""
     with _loading(spec, runtime):
-        return backend.load(spec, runtime) if backend.weights else None
+        loaded = backend_of(spec).load(spec, runtime)
+        if identity.cacheable and identify(spec, runtime) != identity:
+            raise UsageError(f"The files of {spec.text} changed after the run began. Run it again.")
+    return loaded
 
 
 def files_used(spec: ModelSpec) -> str:

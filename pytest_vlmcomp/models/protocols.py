@@ -1,16 +1,23 @@
-"""What a model must offer. `py:MODULE:FACTORY` returns an object with one or more of these."""
+"""What a model must offer. `py:MODULE:FACTORY` returns an object with one or more of these.
+
+The built-in models may also have these, which a run uses where it finds them:
+
+- `notes`: what the user should know about how the model runs.
+- `check_fits(prompts)`: raises UsageError if one is longer than the context.
+- `render(prompt)`: the text that is tokenised, chat template included.
+- `reuse_features(store)`: from then on, look in the store before running a tower.
+- `take_usage()`: counts, such as requests and tokens, since the last call.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from pytest_vlmcomp.prompting.prompt import Prompt, Reply
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-    from pytest_vlmcomp.models.feature_store import FeatureStore
 
 
 @runtime_checkable
@@ -54,34 +61,3 @@ class LogitModel(Protocol):
 
     def mean_logits(self, prompts: Sequence[Prompt], answer: str) -> Sequence[float]:
         """For each prompt, the raw logit of the answer's token averaged over all positions."""
-
-
-@runtime_checkable
-class BoundedContext(Protocol):
-    def check_fits(self, prompts: Sequence[Prompt]) -> None:
-        """Raise UsageError if one is longer than the context. Runs no forward pass."""
-
-
-@runtime_checkable
-class RendersPrompts(Protocol):
-    def render(self, prompt: Prompt) -> str:
-        """The text that is tokenised, chat template included."""
-
-
-@runtime_checkable
-class ReusesFeatures(Protocol):
-    def reuse_features(self, store: FeatureStore) -> None:
-        """From now on, look in the store before running a tower. The weights must not change."""
-
-
-@runtime_checkable
-class HasNotes(Protocol):
-    @property
-    def notes(self) -> Sequence[str]:
-        """What the user should know about how the model runs."""
-
-
-@runtime_checkable
-class CountsUsage(Protocol):
-    def take_usage(self) -> Mapping[str, int]:
-        """Counts, such as requests and tokens, since the last call."""

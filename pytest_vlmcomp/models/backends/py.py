@@ -47,8 +47,8 @@ def _complete(spec: ModelSpec) -> list[ModelSpec]:
     with suppress(Exception):  # An annotation may name what only a type checker imports.
         kind = kind or kind_of(inspect.signature(factory, eval_str=True).return_annotation)
     if kind is None:
-        _built[spec.source] = _build(spec, choose_runtime(spec, None, None))
-        kind = kind_of(_built[spec.source][1])
+        _, model = _built[spec.source] = _build(spec, choose_runtime(spec, None, None))
+        kind = kind_of(model)
     return [replace(spec, kind=kind)]
 
 
@@ -71,16 +71,16 @@ def _build(spec: ModelSpec, runtime: Runtime) -> tuple[object, object]:
     factory = _factory_of(spec)
     arguments = {**spec.load_options, **{k: getattr(runtime, k) for k in _runtime_parameters(spec)}}
     # The fingerprint counts, or the old weights' scores could be cached as the new ones'.
-    recipe = factory, arguments, _fingerprint(spec)
+    inputs = factory, arguments, _fingerprint(spec)
     built_from, model = _built.pop(spec.source, (None, None))
-    if built_from == recipe:
-        return recipe, model
+    if built_from == inputs:
+        return inputs, model
     del model  # Free its memory before building another.
     with _users_code(spec, "the factory"):
         model = factory(**arguments)
     if kind_of(model) is None:
         raise UsageError(f"Model {spec.text!r} gave a {type(model).__name__}. {NO_PROTOCOL}")
-    return recipe, model
+    return inputs, model
 
 
 def _runtime_parameters(spec: ModelSpec) -> set[str]:
