@@ -9,7 +9,7 @@ SHORT_NAMES = {"--model": "--vlm-model", "--shots": "--vlm-shots"}
 
 # Name, metavar (None for a switch), help. Each is also an ini key, `vlm_data` for `--vlm-data`.
 _WITH_INI_KEY = (
-    ("benchmark", "NAME[/SUBSET]", "Or a table, retrieval:SOURCE or all. Default: the record's."),
+    ("benchmark", "NAME[/SUBSET]", "A benchmark or a subset, a table, retrieval:SOURCE or all."),
     ("shots", "0,1,5", "Numbers of demonstrations (also --shots). Default: 0."),
     ("demos", "NAME|FILE", "real, synthetic, drawn, a YAML file, a table or a benchmark."),
     ("data", "DIR", "Official files already on disk. Also VLMCOMP_DATA."),
@@ -36,7 +36,12 @@ _WITH_INI_KEY = (
     ("trust-remote-code", None, "Let checkpoints run their own code."),
 )
 _FOR_ONE_RUN = (
-    ("model", "SPEC", "Also --model. PRESET[@WEIGHTS], or a hf:, open_clip:, openai: or py: spec."),
+    (
+        "model",
+        "SPEC",
+        "Also --model. A preset, PRESET@WEIGHTS, hf:ID, open_clip:ARCH/TAG, openai:NAME or "
+        "py:MODULE:FACTORY.",
+    ),
     ("out", "DIR", "Where this run's files go. Default: a new folder under .vlmcomp/runs."),
     ("shard", "I/N", "Run part I of N, counted from 1."),
     ("show", "ID", "Run one example, and print its prompts and scores."),
@@ -55,7 +60,7 @@ SINGLE_VALUED = {name for name, metavar, _ in _WITH_INI_KEY + _FOR_ONE_RUN if me
 
 def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("vlmcomp", "compositionality benchmarks for vision-language models")
-    for name, metavar, text in _WITH_INI_KEY + _FOR_ONE_RUN:
+    for name, metavar, text in _FOR_ONE_RUN + _WITH_INI_KEY:
         flag = f"--vlm-{name}"
         if name in _REPEATABLE:
             group.addoption(flag, action="append", metavar=metavar, help=f"{text} Repeatable.")

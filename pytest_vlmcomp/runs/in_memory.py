@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 
 from pytest_vlmcomp.benchmarks.catalogue import Reference, benchmark_name, parse_reference
-from pytest_vlmcomp.errors import UsageError, VlmcompError
+from pytest_vlmcomp.errors import DataUnavailable, UsageError, VlmcompError
 from pytest_vlmcomp.examples.example import ProtocolName
 from pytest_vlmcomp.models.in_memory import wrap_in_memory
 from pytest_vlmcomp.models.protocols import ContrastiveModel
@@ -21,10 +21,10 @@ from pytest_vlmcomp.results.run import Run
 from pytest_vlmcomp.runs.evaluator import Evaluator
 from pytest_vlmcomp.runs.gathering import Collector
 from pytest_vlmcomp.runs.lazy_model import LazyModel, lazy_model_for
-from pytest_vlmcomp.runs.planning import plan_selection
-from pytest_vlmcomp.runs.request import ModelLookup, build_settings
+from pytest_vlmcomp.runs.planning import plan_benchmark
+from pytest_vlmcomp.runs.request import ModelLookup, build_request, build_settings
 from pytest_vlmcomp.runs.settings import DEFAULT_BATCH_SIZE, Settings
-from pytest_vlmcomp.runs.tasks import rows_of, units_of
+from pytest_vlmcomp.runs.tasks import Plan, rows_of, units_of
 from pytest_vlmcomp.wording import some
 
 AnyPath = str | PathLike[str]
@@ -122,7 +122,7 @@ def evaluate(
     )
     with as_loaded(model, processor) as loaded:
         spec = replace(loaded.spec, name=name or loaded.spec.name, short_name=None)
-        collector = Collector(plan_selection(spec, settings))
+        collector = Collector(_plans(spec, settings))
         tasks = [task for plan in collector.plans for task in plan.tasks]
         lazy_model = LazyModel(spec, loaded.identity, lambda: loaded.model, tasks)
         evaluator = Evaluator(lazy_model, settings)
@@ -172,6 +172,16 @@ def as_loaded(model: object, processor: object) -> Iterator[LoadedModel]:
         kind: Kind = "contrastive" if isinstance(wrapped, ContrastiveModel) else "generative"
         spec = ModelSpec("model", "model", "py", "", kind)
         yield LoadedModel(spec, Identity({}, cacheable=False), wrapped)
+
+
+def _plans(spec: ModelSpec, settings: Settings) -> list[Plan]:
+    build_request([spec], settings)  # Refuses shots or a scorer that do not suit the model.
+    plans = []
+    for name in dict.fromkeys(chosen.partition("/")[0] for chosen in settings.selection):
+        plans += plan_benchmark(settings.tables.get(name, name), [spec], settings)
+    if causes := [cause for plan in plans for _, cause in plan.unavailable]:
+        raise DataUnavailable(causes[0])
+    return plans
 
 
 def _evaluation_of(run: Run) -> Evaluation:

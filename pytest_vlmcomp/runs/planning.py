@@ -17,7 +17,6 @@ from pytest_vlmcomp.results.names import metric_names
 from pytest_vlmcomp.results.run import Method, Mode
 from pytest_vlmcomp.runs.demonstrating import Demonstrator, Draw
 from pytest_vlmcomp.runs.fingerprints import prompts_digest, without_demonstrations
-from pytest_vlmcomp.runs.request import build_request
 from pytest_vlmcomp.runs.settings import Recipe, Settings, scorers_for, why_left_out
 from pytest_vlmcomp.runs.tasks import Plan, Task
 from pytest_vlmcomp.scoring.choosing import measurable, scorer_for
@@ -51,19 +50,6 @@ def plan_benchmark(
 
     paper = settings.protocol == "paper"
     return [p for spec in specs for p in planner(paper and spec.kind == "generative").plans(spec)]
-
-
-def plan_selection(spec: ModelSpec, settings: Settings) -> list[Plan]:
-    """One model's plans for all that is selected, outside pytest. Missing data is an error."""
-    build_request([spec], settings)  # Refuses shots or a scorer that do not suit the model.
-    tables = {benchmark_name(ref): ref for ref in settings.tables.values()}
-    plans = []
-    for name in dict.fromkeys(chosen.partition("/")[0] for chosen in settings.selection):
-        plans += plan_benchmark(tables.get(name, name), [spec], settings)
-    for plan in plans:
-        if plan.unavailable:
-            raise DataUnavailable(plan.unavailable[0][1])
-    return plans
 
 
 class _Planner:

@@ -21,6 +21,3 @@ def handling_sigterm(handler: Any = _interrupt) -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
-
-
-sigterm_as_interrupt = handling_sigterm
