@@ -61,18 +61,20 @@ def explain(
             raise UsageError(f"The base is {base_spec.kind} and the candidate is {spec.kind}.")
         trials = Trials(_tasks(base_spec, settings), photos, settings, stack)
         progress(f"Scoring both models on {trials.sample}")
-        model = model or trials.load(spec)
+        model = model or trials.load(spec, _dtype_of(candidate))
         after = trials.replay(model)
         model.opaque = None  # It is not run again, and may be holding the GPU.
-        return diagnose(base_model or trials.load(base_spec), model, after, trials)
+        base_model = base_model or trials.load(base_spec, _dtype_of(base))
+        return diagnose(base_model, model, after, trials)
 
 
 def _resolved(given: Any, lookup: ModelLookup, stack: ExitStack) -> tuple[ModelSpec, Model | None]:
-    """The spec, and the model if it is in memory already."""
+    """The spec, and the model unless it has to be loaded."""
     if isinstance(given, str | LoadedModel):
         return lookup.spec(given) if isinstance(given, str) else given.spec, None
     network, processor = given if isinstance(given, tuple) else (given, None)
-    loaded, name = stack.enter_context(as_loaded(network, processor)), type(network).__name__
+    loaded = stack.enter_context(as_loaded(network, processor))
+    name = type(network).__name__
     if processor is None:
         return loaded.spec, Model(name, {}, opaque=loaded.model)
     facts = {"dtype": str(next(network.parameters()).dtype).removeprefix("torch.")}
@@ -80,6 +82,11 @@ def _resolved(given: Any, lookup: ModelLookup, stack: ExitStack) -> tuple[ModelS
     if model.device:  # Its layers may be lent to a model on another device.
         stack.callback(model.move, model.device)
     return loaded.spec, model
+
+
+def _dtype_of(given: object) -> str | None:
+    """A model from `load_model` is loaded again, to reach its layers, and keeps its dtype."""
+    return given.identity.facts.get("dtype") if isinstance(given, LoadedModel) else None
 
 
 def _tasks(spec: ModelSpec, settings: Settings) -> list[Task]:

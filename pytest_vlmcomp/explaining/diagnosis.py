@@ -23,10 +23,11 @@ def diagnose(base: Model, candidate: Model, after: Scores, trials: Trials) -> Ex
     before, least = trials.replay(base), NEGLIGIBLE[trials.kind]
     if not (scale := squared(before)):
         raise VlmcompError(f"{base.name} gives every caption the same score on {trials.sample}.")
-    negligible, change = least**2 * scale, (squared(after - before) / scale) ** 0.5
+    change = (squared(after - before) / scale) ** 0.5
+    negligible = least**2 * scale  # As a squared distance between scores.
     is_same_class = base.network is not None and type(base.network) is type(candidate.network)
     alike = is_same_class and base.facts["dtype"] == candidate.facts["dtype"]
-    layers = [*changed_layers(base.network, candidate.network, candidate.network)] if alike else []
+    layers = list(changed_layers(base.network, candidate.network)) if alike else []
     differing = tuple(differences(base, candidate, layers))
     moved = f"On {trials.sample}, the scores moved by {change:.1%} of their spread"
     if change <= least:
@@ -58,6 +59,7 @@ def diagnose(base: Model, candidate: Model, after: Scores, trials: Trials) -> Ex
         faults = input_faults(replay, [[BGR]], after, negligible)
         findings = [] if faults else findings
 
+    # Several whole towers are not blamed, and what may be rounding needs twice the change.
     spread = [finding for finding in findings if finding.is_spread]
     blamed = [
         finding
@@ -85,7 +87,7 @@ def diagnose(base: Model, candidate: Model, after: Scores, trials: Trials) -> Ex
 
 
 def _may_be_rounding(finding: Finding) -> bool:
-    """Such a finding is blamed only for twice the negligible change. 8 bits move weights by 1%."""
+    """Rounding to 8 bits moves weights by about 1%, and harms a whole tower a little."""
     return finding.is_spread or 0 < max(layer.distance for layer in finding.layers) < 0.03
 
 

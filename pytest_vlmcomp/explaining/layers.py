@@ -78,21 +78,27 @@ def missing_blocks(base: nn.ModuleList, candidate: nn.ModuleList) -> list[int]:
     return missing
 
 
-def changed_layers(base: Any, candidate: Any, root: nn.Module, path: str = "") -> Iterator[Layer]:
-    """`root` is the whole candidate. A layer of another shape is left out: it would not fit."""
+def changed_layers(base: nn.Module, candidate: nn.Module) -> Iterator[Layer]:
+    """A layer of another shape is left out, since the base's would not fit."""
+    for path, (owner, name, old) in _counterparts(base, candidate):
+        new = getattr(owner, name)
+        if _differs(old, new):
+            tower, distance = _tower_of(path, candidate), _distance(old, new)
+            yield Layer(path, tower, (owner, name, old), distance, _is_quantised(old, new))
+
+
+def _counterparts(base: Any, candidate: Any, path: str = "") -> Iterator[tuple[str, Swap]]:
+    """The path of each of the candidate's layers, and the swap that puts the base's there."""
     children = dict(base.named_children())
     if isinstance(base, nn.ModuleList) and (missing := missing_blocks(base, candidate)):
         kept = [block for index, block in enumerate(base) if index not in missing]
         children = {str(index): block for index, block in enumerate(kept)}
     for name, old in (children | dict(base.named_parameters(recurse=False))).items():
         new = getattr(candidate, name, None)
-        if new is None:
-            continue
-        if isinstance(old, nn.Module) and list(old.children()):
-            yield from changed_layers(old, new, root, f"{path}{name}.")
-        elif _differs(old, new):
-            tower, swap = _tower_of(path + name, root), (candidate, name, old)
-            yield Layer(path + name, tower, swap, _distance(old, new), _is_quantised(old, new))
+        if new is not None and isinstance(old, nn.Module) and list(old.children()):
+            yield from _counterparts(old, new, f"{path}{name}.")
+        elif new is not None:
+            yield path + name, (candidate, name, old)
 
 
 def _weights(layer: Any) -> list[Tensor]:

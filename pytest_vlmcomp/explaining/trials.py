@@ -60,7 +60,7 @@ class Model:
 
 
 class Trials:
-    """Remembers features, so that a trial runs only the tower that it changes."""
+    """Scores one sample of rows. Features are kept, so a trial runs only the tower it changes."""
 
     def __init__(self, tasks: list[Task], photos: int, settings: Settings, stack: ExitStack):
         self._tasks, self._task, self._settings = tasks, tasks[0], settings
@@ -79,11 +79,11 @@ class Trials:
         self._bar = stack.enter_context(tqdm(unit=" trials", leave=False, disable=None))
         self._loaded: list[Model] = []
 
-    def load(self, spec: ModelSpec) -> Model:
+    def load(self, spec: ModelSpec, dtype: str | None) -> Model:
         """A model that is loaded here waits on the CPU while the other runs."""
         self._clear_the_gpu()
         release_memory()
-        settings = self._settings
+        settings = replace(self._settings, dtype=dtype or self._settings.dtype)
         lazy = lazy_model_for(spec, self._tasks, settings)
         if backend_of(spec).weights is None:
             return Model(spec.text, lazy.identity.facts, opaque=lazy.model)
@@ -104,7 +104,7 @@ class Trials:
             return np.array(found[key].matrix[0])
         self._clear_the_gpu(but=model)
         with swapped(swap for each in suspects for swap in each.swaps) as displaced:
-            if model in self._loaded and model.device:
+            if model in self._loaded and model.device:  # Make room for the layers swapped in.
                 nn.ModuleList(each for each in displaced if isinstance(each, nn.Module)).cpu()
             model.move(model.device)
             scores = self._score(model, suspects)

@@ -46,8 +46,8 @@ def _blocks(left: Left, restored: Layers, tower: Layers, negligible: float) -> I
     for _ in range(_MOST_BLOCKS):
         rest = left(restored) - floor
         blocks = _grouped(tower - restored, lambda layer: layer.block)
-        name = rest >= negligible and _bisect(left, restored, blocks, _LEAST_SHARE * rest)
-        if not name:
+        name = None if rest < negligible else _bisect(left, restored, blocks, _LEAST_SHARE * rest)
+        if name is None:
             return
         block = blocks[name]
         gain = left(restored) - left(restored | block)

@@ -263,6 +263,56 @@ def test_only_one_model_is_on_the_gpu_at_a_time(folder, load, tmp_path, monkeypa
     assert set(held) == {model.num_parameters()}
 
 
+def test_the_models_take_turns_on_a_pretended_gpu(folder, load, tmp_path, monkeypatch):
+    """A move to the model's own device counts as onto the GPU, and one to "cpu" as off it."""
+    import torch
+
+    from pytest_vlmcomp.explaining import trials
+
+    model, processor = load()
+    scramble(model, f"{TEXT}.1")
+    del model.get_submodule(VISION)[-1]
+    model.config.vision_config.num_hidden_layers -= 1
+    model.save_pretrained(tmp_path)
+    processor.save_pretrained(tmp_path)
+    on_gpu, misplaced = set(), []
+    load_network, to, wrap = trials.load_network, torch.nn.Module.to, trials.wrap
+
+    def moving(module, device, *others, **options):
+        move = on_gpu.difference_update if device == "cpu" else on_gpu.update
+        move(module.parameters())
+        return to(module, device, *others, **options)
+
+    def loading(*given):
+        network, processor = load_network(*given)
+        on_gpu.update(network.parameters())
+        return network, processor
+
+    def checking(network, *others):
+        misplaced.append(len(on_gpu ^ set(network.parameters())))
+        return wrap(network, *others)
+
+    monkeypatch.setattr(trials, "load_network", loading)
+    monkeypatch.setattr(trials, "wrap", checking)
+    monkeypatch.setattr(torch.nn.Module, "cpu", lambda module: moving(module, "cpu"))
+    monkeypatch.setattr(torch.nn.Module, "to", moving)
+    options = {"device": "cpu", "dtype": "float32", "cache": False}
+    found = explain(f"hf:{folder('siglip')}", f"hf:{tmp_path}", **options)
+    assert set(names(found)) == {f"{TEXT}.1", f"{VISION}.1"}
+    assert set(misplaced) == {0}
+
+
+def test_models_from_load_model_keep_their_dtypes(folder):
+    from pytest_vlmcomp import load_model
+
+    base, candidate = (
+        load_model(f"hf:{folder('siglip')}", dtype=d) for d in ("float32", "bfloat16")
+    )
+    found = explain(base, candidate)
+    assert found.change > 0
+    assert "model: dtype float32 -> bfloat16" in found.differences
+
+
 def test_a_changed_chat_template_is_named(load):
     model, processor = load("idefics3")
     processor.chat_template = "Be brief. " * 9 + processor.chat_template
