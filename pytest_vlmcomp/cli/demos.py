@@ -55,22 +55,19 @@ def run(args: argparse.Namespace) -> int:
     writer = Writer(Endpoint(chat), args.chat_model, folder)
     painter = Painter(Endpoint(images), args.image_model, args.image_size, folder)
     try:
-        with folder.locked():
-            made = generate(lists, args.change or (), writer, painter)
+        made = generate(lists, args.change or (), writer, painter)
     except UsageError:
         raise
     except (VlmcompError, Unanswered) as error:
         raise VlmcompError(f"{error} Run the same command again to resume.") from None
 
-    chats, pictures = (each.endpoint.take_usage().get("requests", 0) for each in (writer, painter))
-    print(f"Requests: {chats} to the chat model, {pictures} to the image model.")
     if made:
         print(f"Wrote {made} of {len(lists)} demonstrations to {folder.listing}.")
         # A bare `synthetic` would name the built-in set.
         path = f"./{folder.path}" if len(folder.path.parts) == 1 else str(folder.path)
         print(f"Check them against their pictures, then use --vlm-demos {shlex.quote(path)}")
     if made < len(lists):
-        print("Run the same command again to ask for the rejected ones alone.", file=sys.stderr)
+        print("Run the same command again to retry only the rejected ones.", file=sys.stderr)
     return 0 if made == len(lists) else 1
 
 
@@ -78,8 +75,6 @@ def _object_lists(args: argparse.Namespace) -> list[Objects]:
     given = [split_objects(text) for text in args.objects or ()]
     if given and (args.count, args.seed) != (None, None):
         raise UsageError("--count and --seed are for seeded lists, so not for use with --objects.")
-    if repeated := [objects for objects in given if given.count(objects) > 1]:
-        raise UsageError(f"--objects {', '.join(repeated[0])!r} is given twice.")
     count = args.count if args.count is not None else len(given) or _PAPER_COUNT
     if not 1 <= count <= _MAX_COUNT:
         raise UsageError(f"A generated set has 1 to {_MAX_COUNT} demonstrations, not {count}.")

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 import shlex
 from collections.abc import Mapping
@@ -10,8 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
-from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.reports.formats import wrapped
+from pytest_vlmcomp.files.storage import write_text
 
 HELP = "write evals/, baselines/ and a GitHub Actions workflow, keeping any file that exists"
 
@@ -41,16 +41,15 @@ def run(args: argparse.Namespace) -> int:
     rows = " ".join(f"--vlm-benchmark {name}" for name in args.vlm_benchmark or ()) or _FIRST_ROWS
     record = f"{_COMMAND} {rows} --vlm-dtype float32 --vlm-update-baseline"
     values = {"COMMAND": _COMMAND, "RECORD": record, "INSTALL": json.dumps(install)}
-    values["BRANCH"] = ", ".join(map(json.dumps, _default_branches(args.folder)))
     names = args.vlm_benchmark or [_FIRST_BENCHMARK]
     texts = {f"evals/test_{name}.py": _filled("eval.py", {"NAME": name}) for name in names}
     texts |= {target: _filled(template, values) for target, template in _TEMPLATES.items()}
-    written = [target for target, text in texts.items() if _create(args.folder / target, text)]
-    kept = [target for target in texts if target not in written]
-    for verb, targets in ("Wrote", written), ("Kept", kept):
-        if targets:
-            print(wrapped([f"{verb} {', '.join(targets)}."]))
-    if _WORKFLOW in written and not url:
+    kept = [target for target in texts if os.path.lexists(args.folder / target)]
+    for target, text in texts.items():
+        if target not in kept:
+            write_text(args.folder / target, text)
+        print("Kept" if target in kept else "Wrote", target)
+    if _WORKFLOW not in kept and not url:
         print(
             "\nThe workflow installs from requirements.txt. This package is not on PyPI, "
             "so list it there as\n  pytest-vlmcomp @ git+URL_OF_ITS_REPOSITORY"
@@ -66,26 +65,6 @@ def _filled(template: str, values: Mapping[str, str]) -> str:
     return re.sub(r"@([A-Z]+)@", lambda match: values[match[1]], text)
 
 
-def _default_branches(folder: Path) -> list[str]:
-    """A workflow's trigger must name the default branch, so it is read from the clone."""
-    head = folder / ".git" / "refs" / "remotes" / "origin" / "HEAD"
-    known = re.findall(r"origin/([\w./-]+)", head.read_text()) if head.is_file() else []
-    return known or ["main", "master"]
-
-
-def _create(path: Path, text: str) -> bool:
-    """False if something is there already."""
-    if path.is_symlink() or path.exists():
-        return False
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("x", encoding="utf-8", newline="") as file:
-            file.write(text)
-    except OSError as error:
-        raise UsageError(f"Could not write {path}: {error}") from error
-    return True
-
-
 def _install_url() -> str | None:
     """The pinned version-control URL of this copy, if a CI runner could fetch it."""
     record = metadata.distribution("pytest-vlmcomp").read_text("direct_url.json")
@@ -98,7 +77,5 @@ def _install_url() -> str | None:
     user = f"{parts.username}@" if parts.scheme == "ssh" and parts.username else ""
     address = f"{parts.scheme}://{user}{parts.netloc.rpartition('@')[2]}{parts.path}"
     url = f"{vcs['vcs']}+{address}@{vcs['commit_id']}"
-    if subdirectory := origin.get("subdirectory"):
-        url += f"#subdirectory={subdirectory}"
     # Actions would expand `${{ }}` however it is quoted.
     return None if "$" in url else url

@@ -13,7 +13,7 @@ import yaml
 
 from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
 from pytest_vlmcomp.cli import init
-from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.models.presets import read_presets
 from pytest_vlmcomp.reports.markdown import render_markdown
 from tests.support.project import ROOT
@@ -62,14 +62,14 @@ def test_never_overwrites(tmp_path, capsys):
     run(tmp_path)
     assert (tmp_path / "evals" / "test_scenes.py").read_text() == "mine"
     assert not (tmp_path / "elsewhere").exists()
-    assert capsys.readouterr().out.count("Kept evals/test_scenes.py, evals/models.yaml.") == 1
+    assert capsys.readouterr().out.startswith("Kept evals/test_scenes.py\nKept evals/models.yaml\n")
     run(tmp_path)
     assert "Wrote" not in capsys.readouterr().out
 
 
 def test_a_file_in_place_of_a_folder(tmp_path):
     (tmp_path / "evals").touch()
-    with pytest.raises(UsageError, match="Could not write"):
+    with pytest.raises(VlmcompError, match="Could not write"):
         run(tmp_path)
 
 
@@ -107,13 +107,10 @@ def test_the_workflow_saves_its_caches_after_a_red_gate_and_installs_no_cuda(tmp
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")
 def test_the_workflow_lints_and_only_the_comment_can_write(tmp_path):
-    head = tmp_path / ".git" / "refs" / "remotes" / "origin" / "HEAD"
-    head.parent.mkdir(parents=True)
-    head.write_text("ref: refs/remotes/origin/trunk\n")
     run(tmp_path)
     subprocess.run(["actionlint", tmp_path / WORKFLOW], check=True)
     workflow = yaml.safe_load((tmp_path / WORKFLOW).read_text())
-    assert workflow[True]["push"] == {"branches": ["trunk"]}  # YAML 1.1 reads `on` as true.
+    assert workflow[True]["push"] == {"branches": ["main", "master"]}  # YAML reads `on` as true.
     assert {name: job["permissions"] for name, job in workflow["jobs"].items()} == {
         "gate": {"contents": "read"},
         "comment": {"pull-requests": "write"},

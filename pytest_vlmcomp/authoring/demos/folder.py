@@ -1,12 +1,12 @@
 """The output folder. It keeps every paid reply from the moment it arrives."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import yaml
-from filelock import FileLock, Timeout
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.storage import digest_of, write_text
@@ -15,38 +15,27 @@ from pytest_vlmcomp.prompting.demonstration_sets import FILE_NAME
 
 class Folder:
     def __init__(self, path: Path) -> None:
+        """Raises if the set could not be written, so that nothing is paid for in vain."""
         self.path = path
         self.listing = path / FILE_NAME
         self._replies = path / ".replies"
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Find out whether the set can be written, before anything is paid for."""
-        with ExitStack() as stack:
-            try:
-                self._replies.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(FileLock(self._replies / "lock", timeout=0))
-                text = self.listing.read_text("utf-8", "replace") if self.listing.exists() else None
-            except Timeout:
-                raise UsageError(f"Another command is writing to {self.path}.") from None
-            except OSError as error:
-                raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from error
-            if text is not None and not self._marker(text).exists():
-                raise UsageError(
-                    f"{self.listing} was edited or was not generated here, and would be lost. "
-                    "Rename it, or choose another folder."
-                )
-            yield
+        try:
+            self._replies.mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=self._replies).close()
+            text = self.listing.read_text("utf-8", "replace") if self.listing.exists() else None
+        except OSError as error:
+            raise UsageError(f"Cannot write to {path}: {error.strerror}.") from error
+        if text is not None and not self._marker(text).exists():
+            raise UsageError(
+                f"{self.listing} was edited or was not generated here, and would be lost. "
+                "Rename it, or choose another folder."
+            )
 
     def saved_reply(self, request: object) -> dict[str, str]:
-        """Empty if there is none."""
-        path = self._reply_file(request)
-        try:
-            return dict(json.loads(path.read_bytes())["reply"])
-        except FileNotFoundError:
-            return {}
-        except (OSError, ValueError, LookupError, TypeError) as error:
-            raise UsageError(f"{path} is damaged. Delete it to ask for it again.") from error
+        """Empty if it is missing or damaged."""
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            return dict(json.loads(self._reply_file(request).read_bytes())["reply"])
+        return {}
 
     def save_reply(self, request: object, reply: Mapping[str, str]) -> None:
         record = {"format": 1, "request": request, "reply": reply}

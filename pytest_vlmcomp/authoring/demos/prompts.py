@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.storage import digest_of
-from pytest_vlmcomp.tables.cells import check_caption, tidy
+from pytest_vlmcomp.tables.cells import tidy
 
 _LENGTH = 4
 _EVERYDAY = tidy("""
@@ -58,8 +58,4 @@ def split_objects(text: str) -> Objects:
             f"--objects {text!r:.80} names {len(objects)}, not {_LENGTH}. Separate them with "
             'commas, as in --objects "cat, sofa, lamp, red book".'
         )
-    try:
-        check_caption(" ".join(objects))
-    except ValueError as error:
-        raise UsageError(f"--objects {text!r:.80}: {error}.") from error
     return objects

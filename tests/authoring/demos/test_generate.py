@@ -13,7 +13,6 @@ from openai.types.image_generate_params import ImageGenerateParamsNonStreaming
 from PIL import Image
 
 from pytest_vlmcomp.authoring.demos import painter
-from pytest_vlmcomp.authoring.demos.folder import Folder
 from pytest_vlmcomp.cli.main import main
 from pytest_vlmcomp.prompting.demonstration_sets import load_demonstrations
 from tests.support.client_types import as_typed
@@ -280,12 +279,17 @@ def test_an_edited_set_is_not_overwritten(generate, folder, capsys):
     assert "behind" in loaded(folder)[0].negative_caption
 
 
-def test_a_folder_in_use_or_unwritable_costs_nothing(generate, folder):
+def test_an_unwritable_folder_costs_nothing(generate, folder, capsys):
     folder.touch()
     assert generate() == (4, [])
-    folder.unlink()
-    with Folder(folder).locked():
-        assert generate() == (4, [])
+    assert "Cannot write" in capsys.readouterr().err
+
+
+def test_a_damaged_reply_is_asked_for_again(generate, folder):
+    generate(OBJECTS)
+    (reply,) = (path for path in folder.glob(".replies/*.json") if "painter" in path.read_text())
+    reply.write_text("{")
+    assert generate(OBJECTS) == (0, ["picture"])
 
 
 @pytest.mark.parametrize(
@@ -293,7 +297,7 @@ def test_a_folder_in_use_or_unwritable_costs_nothing(generate, folder):
     [
         (["--objects=cat sofa lamp book"], "Separate them with commas"),
         (["--objects=a,b,c,d,e"], "names 5"),
-        (["--objects=a,b,c,d", "--objects=a; b; c; d;"], "given twice"),
+        (["--objects=a; b; c;"], "names 3"),
         ([OBJECTS, "--count=3"], "not for use with --objects"),
         (["--count=0"], "1 to 100"),
         (["--count=1000000000"], "1 to 100"),
