@@ -14,13 +14,7 @@ from pytest_vlmcomp.examples.example import DataRequest, Example, Rules, Subset,
 from pytest_vlmcomp.examples.picture import Picture
 from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, ImagePath, listed
 from pytest_vlmcomp.sources.archives import VAL2014, ImageFolder
-from pytest_vlmcomp.sources.declaration import (
-    Declaration,
-    Source,
-    SubsetRequest,
-    advice,
-    plain_reader,
-)
+from pytest_vlmcomp.sources.declaration import Declaration, Source, SubsetRequest, plain_reader
 from pytest_vlmcomp.sources.downloads import DRIVE_URL
 from pytest_vlmcomp.sources.parquet import HubCopy
 from pytest_vlmcomp.sources.perturbations import candidates_of
@@ -39,7 +33,6 @@ VG_FILES = {
     "vg_attribution": ("visual_genome_attribution.json", "13tWvOrNOLHxl3Rm9cR3geAdHx2qR3-Tw"),
 }
 KARPATHY_URL = "https://storage.googleapis.com/sfr-vision-language-research/datasets"
-MAX_CAPTION_LENGTH = 2000
 CAPTIONS = {"coco_order": "coco_karpathy_test.json", "flickr_order": "flickr30k_test.json"}
 FLICKR = ImageFolder(("aro/flickr30k-images",), "aro/flickr30k-images")
 MD5 = {"coco_order": "3ff34b0ef2db02d01c37399f6a2a6cd1"}  # As LAVIS lists it.
@@ -96,7 +89,7 @@ class _Attribution(_Box):
 
 class _KarpathyEntry(BaseModel):
     image: ImagePath
-    caption: list[Annotated[Caption, Field(max_length=MAX_CAPTION_LENGTH)]] = Field(min_length=1)
+    caption: list[Caption] = Field(min_length=1)
 
 
 def _sources(asked: SubsetRequest) -> list[Source]:
@@ -109,7 +102,8 @@ def _sources(asked: SubsetRequest) -> list[Source]:
     # The published count of photos may differ a little from the count of distinct files.
     most = round(1.1 * IMAGE_COUNTS[asked.subset])
     copies = [HubCopy(*copy, ("image",), asked.rows, most) for copy in HUB_COPIES[asked.subset]]
-    return asked.from_files(file, [images], _read_boxes, copies)
+    read = _read_own_boxes if asked.own(file) else _read_boxes
+    return asked.from_files(file, [images], read, copies)
 
 
 def uncounted_relations() -> set[str]:
@@ -125,19 +119,25 @@ def _read_boxes(asked: SubsetRequest, document: object) -> Subset:
     over_rows = paper and asked.request.generative
     if is_relation:
         uncounted = set() if paper else uncounted_relations()
-        why = "ARO leaves out all of their relations"
     else:
         fewest = 0 if over_rows else FEWEST_ROWS_PER_ATTRIBUTE_PAIR
         uncounted = {group for group, rows in sizes.items() if rows < fewest}
-        why = f"ARO needs {fewest} rows of one attribute pair"
-    if sizes and uncounted.issuperset(sizes):
-        raise DataUnavailable(f"None of the {len(entries):,} rows counts: {why}.")
     examples = []
     for key, box in entries.items():
         shown = (Picture(box.image, "", box.crop()),), (box.true_caption, box.false_caption)
         counted = box.group not in uncounted
         examples.append(Example("aro", asked.subset, key, *shown, box.group, counted=counted))
     return Subset(asked.subset, tuple(examples), Rules(macro=not over_rows))
+
+
+def _read_own_boxes(asked: SubsetRequest, document: object) -> Subset:
+    subset = _read_boxes(asked, document)
+    if subset.examples and not any(example.counted for example in subset.examples):
+        why = f"needs {FEWEST_ROWS_PER_ATTRIBUTE_PAIR} rows of one attribute pair"
+        if asked.subset == "vg_relation":
+            why = "leaves out all of their relations"
+        raise DataUnavailable(f"None of the {len(subset.examples):,} rows counts: ARO {why}.")
+    return subset
 
 
 def _order_sources(asked: SubsetRequest) -> list[Source]:
@@ -186,6 +186,8 @@ def _shown_captions(candidates: Sequence[str], request: DataRequest) -> Sequence
     return (true, *(caption for caption in false if "".join(words_of(caption)) != letters))
 
 
-_ADVICE = advice("aro", "the authors' JSON files and images/, val2014/ or flickr30k-images/")
-_ADVICE += " Ask for Flickr30k's photos at https://forms.illinois.edu/sec/229675."
-BENCHMARK = Declaration(SIZES, _sources, _ADVICE, runs_by_default=True)
+_FILES = (
+    "the authors' JSON files and images/, val2014/ or flickr30k-images/ (request those photos "
+    "at https://forms.illinois.edu/sec/229675)"
+)
+BENCHMARK = Declaration(SIZES, _sources, _FILES, runs_by_default=True)

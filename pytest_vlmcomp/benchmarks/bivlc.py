@@ -1,12 +1,6 @@
 """BiVLC (Miranda et al. 2024): SugarCrepe's rows, with a generated image for the negative."""
 
-from pytest_vlmcomp.sources.declaration import (
-    Declaration,
-    Source,
-    SubsetRequest,
-    advice,
-    plain_reader,
-)
+from pytest_vlmcomp.sources.declaration import Declaration, Source, SubsetRequest, plain_reader
 from pytest_vlmcomp.sources.parquet import HubCopy
 
 REPO, REVISION = "imirandam/BiVLC", "618ad54047c6bc3807226ce15de6b5ca027c4255"
@@ -18,4 +12,4 @@ def _sources(asked: SubsetRequest) -> list[Source]:
     return asked.from_parquet(copy, read)
 
 
-BENCHMARK = Declaration({"pairs": 2933}, _sources, advice("bivlc", f"{REPO}'s test*.parquet files"))
+BENCHMARK = Declaration({"pairs": 2933}, _sources, f"{REPO}'s test*.parquet files")

@@ -73,7 +73,7 @@ def runs_by_default(ref: Reference) -> bool:
 
 
 def may_republish(name: str) -> bool:
-    """False for a restricted benchmark, and for a table whose name contains that one's."""
+    """False if the name contains a restricted benchmark's, as `my-winoground` does."""
     return all(one.may_republish for own, one in _DECLARED.items() if own in name.lower())
 
 
@@ -94,8 +94,6 @@ def benchmark_name(ref: Reference) -> str:
 
 def load_benchmark(ref: Reference, request: DataRequest) -> Benchmark:
     """Download what is missing, then apply the protocol's caption rules and the limit."""
-    if request.limit is not None and request.limit < 1:
-        raise UsageError(f"The limit must be at least 1, not {request.limit}.")
     benchmark = _load_built_in(ref, request) if isinstance(ref, str) else _load_own(ref, request)
     limited = tuple(limit_rows(subset, request.limit, request.seed) for subset in benchmark.subsets)
     return replace(benchmark, subsets=limited)
@@ -130,7 +128,7 @@ def _load_built_in(name: str, request: DataRequest) -> Benchmark:
         try:
             subset = _load_first(sources[part])
         except DataUnavailable as error:
-            unavailable.append((part, f"{error} {declared.advice}"))
+            unavailable.append((part, f"{error} {declared.how_to_get(name)}"))
             continue
         is_unverified = subset.is_sample or UNPINNED in subset.source
         if is_unverified and len(subset.examples) == declared.sizes[part]:
@@ -195,10 +193,7 @@ def _under_protocol(subset: Subset, request: DataRequest, keep_repeats: bool = F
         return subset
     examples = [standardise(example, keep_repeats) for example in subset.examples]
     kept = tuple(example for example in examples if contests(example.shape, "both"))
-    if examples and not kept:
-        example = examples[0]
-        raise UsageError(
-            f"Row {example.id!r} of {example.benchmark}/{subset.name} has no false caption "
-            f"whose words differ from the true one, {example.captions[0][:200]!r}."
-        )
+    if not kept:
+        name = f"{examples[0].benchmark}/{subset.name}"
+        raise UsageError(f"No row of {name} has a false caption that differs from its true one.")
     return replace(subset, examples=kept)

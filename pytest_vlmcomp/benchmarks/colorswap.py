@@ -2,20 +2,12 @@
 
 from pytest_vlmcomp.sources.annotations import AnnotationFile
 from pytest_vlmcomp.sources.archives import ImageFolder
-from pytest_vlmcomp.sources.declaration import (
-    Declaration,
-    Source,
-    SubsetRequest,
-    advice,
-    plain_reader,
-)
+from pytest_vlmcomp.sources.declaration import Declaration, Source, SubsetRequest, plain_reader
 from pytest_vlmcomp.sources.parquet import HubCopy
 
 REPO, REVISION = "stanfordnlp/colorswap", "main"  # No commit of it is known.
-_ADVICE = (
-    f"ColorSwap is gated: accept its terms at https://huggingface.co/datasets/{REPO} and set "
-    f"HF_TOKEN. {advice('colorswap', 'its test.json and images/, or test*.parquet,')}"
-)
+_FILES = "its test.json and images/, or test*.parquet,"
+_ADVICE = f"First accept its terms at https://huggingface.co/datasets/{REPO} and set HF_TOKEN."
 
 
 def _sources(asked: SubsetRequest) -> list[Source]:
@@ -26,4 +18,4 @@ def _sources(asked: SubsetRequest) -> list[Source]:
     return asked.from_parquet(copy, read)
 
 
-BENCHMARK = Declaration({"pairs": 300}, _sources, _ADVICE)
+BENCHMARK = Declaration({"pairs": 300}, _sources, _FILES, _ADVICE)

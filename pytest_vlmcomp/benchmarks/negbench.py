@@ -49,4 +49,4 @@ def _read(asked: SubsetRequest, document: object) -> Subset:
     return Subset(name, tuple(examples), measures=(Measure(name), *parts))
 
 
-BENCHMARK = Declaration({"coco": 5914, "voc": 5031}, _sources, _ADVICE, demos="drawn")
+BENCHMARK = Declaration({"coco": 5914, "voc": 5031}, _sources, advice=_ADVICE, demos="drawn")

@@ -2,13 +2,7 @@
 
 from pytest_vlmcomp.sources.annotations import on_github
 from pytest_vlmcomp.sources.archives import VAL2017
-from pytest_vlmcomp.sources.declaration import (
-    Declaration,
-    Source,
-    SubsetRequest,
-    advice,
-    plain_reader,
-)
+from pytest_vlmcomp.sources.declaration import Declaration, Source, SubsetRequest, plain_reader
 
 SIZES = {
     "add_obj": 2062,
@@ -37,5 +31,5 @@ def _sources(asked: SubsetRequest) -> list[Source]:
     return asked.from_files(file, [VAL2017], read)
 
 
-_ADVICE = advice("sugarcrepe", "SugarCrepe's <subset>.json files and COCO's val2017/")
-BENCHMARK = Declaration(SIZES, _sources, _ADVICE, runs_by_default=True)
+_FILES = "SugarCrepe's <subset>.json files and COCO's val2017/"
+BENCHMARK = Declaration(SIZES, _sources, _FILES, runs_by_default=True)

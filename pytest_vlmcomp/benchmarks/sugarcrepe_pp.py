@@ -2,13 +2,7 @@
 
 from pytest_vlmcomp.sources.annotations import on_github
 from pytest_vlmcomp.sources.archives import VAL2017
-from pytest_vlmcomp.sources.declaration import (
-    Declaration,
-    Source,
-    SubsetRequest,
-    advice,
-    plain_reader,
-)
+from pytest_vlmcomp.sources.declaration import Declaration, Source, SubsetRequest, plain_reader
 
 REPO, COMMIT = "Sri-Harsha/scpp", "c083bbf039a5ca215acaf25e7ee736d2ea6f3864"
 # Each subset's rows, and its file's Git object id.
@@ -30,5 +24,5 @@ def _sources(asked: SubsetRequest) -> list[Source]:
 
 
 _SIZES = {name: rows for name, (rows, _) in FILES.items()}
-_ADVICE = advice("sugarcrepe_pp", "<subset>.json") + " Photos go in DIR/sugarcrepe/val2017/."
-BENCHMARK = Declaration(_SIZES, _sources, _ADVICE, keeps_repeated_captions=True)
+_FILES = "COCO's val2017/ in DIR/sugarcrepe/, and each <subset>.json"
+BENCHMARK = Declaration(_SIZES, _sources, _FILES, keeps_repeated_captions=True)

@@ -7,7 +7,7 @@ from pydantic import AliasPath, BaseModel, Field
 from pytest_vlmcomp.examples.example import Subset
 from pytest_vlmcomp.sources.annotations import Caption, ImagePath, keyed, on_github
 from pytest_vlmcomp.sources.archives import COCO_URL, VAL2014, VAL2017, ImageFolder
-from pytest_vlmcomp.sources.declaration import Declaration, Source, SubsetRequest, advice
+from pytest_vlmcomp.sources.declaration import Declaration, Source, SubsetRequest
 
 REPO, COMMIT = "Heidelberg-NLP/VALSE", "2152d90d4aecd11f7f74cf03420abcb63efff9c5"
 VISUAL7W_URL = "http://vision.stanford.edu/yukezhu/visual7w_images.zip"
@@ -72,5 +72,4 @@ def _read(asked: SubsetRequest, document: object) -> Subset:
 
 
 _SIZES = {name: rows for name, (rows, _) in SUBSETS.items()}
-_ADVICE = advice("valse", "VALSE's JSON files and their photos' folder images/")
-BENCHMARK = Declaration(_SIZES, _sources, _ADVICE, demos="drawn")
+BENCHMARK = Declaration(_SIZES, _sources, "VALSE's JSON files and images/", demos="drawn")

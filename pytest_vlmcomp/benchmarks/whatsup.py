@@ -9,7 +9,7 @@ from pytest_vlmcomp.examples.example import Subset
 from pytest_vlmcomp.examples.measure import Measure
 from pytest_vlmcomp.sources.annotations import AnnotationFile, Caption, ImageName, listed
 from pytest_vlmcomp.sources.archives import VAL2017, ImageFolder
-from pytest_vlmcomp.sources.declaration import Declaration, Source, SubsetRequest, advice
+from pytest_vlmcomp.sources.declaration import Declaration, Source, SubsetRequest
 from pytest_vlmcomp.sources.downloads import DRIVE_URL
 
 ARCHIVES = {
@@ -73,5 +73,4 @@ def _read_natural(asked: SubsetRequest, document: object) -> Subset:
 
 
 _SIZES = {name: rows for name, (rows, *_) in SUBSETS.items()}
-_ADVICE = advice("whatsup", "What's Up's JSON files and their image folders")
-BENCHMARK = Declaration(_SIZES, _sources, _ADVICE, demos="drawn")
+BENCHMARK = Declaration(_SIZES, _sources, "its JSON files and their image folders", demos="drawn")

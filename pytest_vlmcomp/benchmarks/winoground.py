@@ -12,11 +12,10 @@ from pytest_vlmcomp.wording import counted
 
 SIZES = {"pairs": 400}
 REPO, REVISION = "facebook/winoground", "b400e173549071916ad1b3d449293bc8d8b4b763"
-
+_FILES = "examples.jsonl and images/"
 _ADVICE = (
-    f"Winoground is gated: accept its terms at https://huggingface.co/datasets/{REPO}, set "
-    "HF_TOKEN or run `hf auth login`, and run `vlmcomp download winoground`. Or pass "
-    "--vlm-data=DIR with examples.jsonl and images/ in DIR/winoground/."
+    f"Winoground is gated: accept its terms at https://huggingface.co/datasets/{REPO}, and set "
+    "HF_TOKEN or run `hf auth login`."
 )
 
 
@@ -55,4 +54,4 @@ def _read(asked: SubsetRequest, document: object) -> Subset:
     return Subset(asked.subset, tuple(examples))
 
 
-BENCHMARK = Declaration(SIZES, _sources, _ADVICE, runs_by_default=True, may_republish=False)
+BENCHMARK = Declaration(SIZES, _sources, _FILES, _ADVICE, runs_by_default=True, may_republish=False)

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import re
 import stat
 from dataclasses import dataclass
 from functools import lru_cache
@@ -46,7 +45,7 @@ class Picture:
         except MemoryError:
             raise
         except Exception as error:  # Pillow's decoders raise nearly every built-in type.
-            raise PictureError(self, _cause(error, self.location)) from error
+            raise PictureError(self, _cause(error)) from error
 
 
 BLANK = Picture("blank", "blank")
@@ -67,7 +66,7 @@ def source_digest(picture: Picture) -> str:
     try:
         return _digest(picture.location, _stamp(picture.location))
     except (OSError, ValueError) as error:
-        raise PictureError(picture, _cause(error, picture.location)) from error
+        raise PictureError(picture, _cause(error)) from error
 
 
 def _whole(location: str) -> Image.Image:
@@ -148,15 +147,11 @@ def _from_print_colours(image: Image.Image) -> Image.Image:
     return transform.apply(image)
 
 
-def _cause(error: Exception, location: str) -> str:
+def _cause(error: Exception) -> str:
     if isinstance(error, FileNotFoundError):
         return "there is no such file"
     if isinstance(error, UnidentifiedImageError):
-        with Path(location).open("rb") as file:
-            start = file.read(32)
-        if start[4:8] == b"ftyp" and re.search(b"he[iv][cxms]", start):
-            return "it is a HEIC photo, as iPhones take them. Convert it to JPEG"
-        return f"it is damaged, or in none of the formats {', '.join(FORMATS)}"
+        return f"it is damaged, or in none of the formats {', '.join(FORMATS)} (HEIC is not one)"
     if isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
         return f"it is over the limit of {MAX_PIXELS:,} pixels"
     return getattr(error, "strerror", None) or str(error) or type(error).__name__

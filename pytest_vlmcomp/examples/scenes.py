@@ -67,14 +67,8 @@ def describe(figures: Iterable[Figure]) -> str:
 
 
 def figures_of(description: str) -> list[Figure]:
-    figures = []
-    for part in description.rpartition(":")[2].split(";"):
-        match part.split():
-            case [colour, shape, x, y, radius] if colour in _COLOURS and shape in _OUTLINES:
-                figures.append(Figure(colour, shape, int(x), int(y), int(radius)))
-            case _:
-                raise ValueError(f"{part!r} does not describe a figure")
-    return figures
+    parts = (part.split() for part in description.rpartition(":")[2].split(";"))
+    return [Figure(colour, shape, int(x), int(y), int(r)) for colour, shape, x, y, r in parts]
 
 
 def draw(description: str) -> Image.Image:

@@ -44,8 +44,10 @@ class Declaration:
     """The official rows of each subset."""
     sources: Callable[["SubsetRequest"], list[Source]]
     """Best first."""
+    files: str = ""
+    """What can go in the data folder in place of a download, for people."""
     advice: str = ""
-    """How to get the data by hand."""
+    """Anything else that it takes to get the data."""
     runs_by_default: bool = False
     may_republish: bool = True
     """False if its licence keeps its pictures out of a report that is shared."""
@@ -56,12 +58,12 @@ class Declaration:
     may_be_true: Callable[[Picture, str], bool] | None = None
     """Tells whether another image's caption could fit a picture, where code can know that."""
 
-
-def advice(name: str, files: str) -> str:
-    return (
-        f"Run `vlmcomp download {name}` with network access, or pass --vlm-data=DIR with {files} "
-        f"in DIR/{name}/."
-    )
+    def how_to_get(self, name: str) -> str:
+        usual = (
+            f"Run `vlmcomp download {name}` with network access, or pass --vlm-data=DIR with "
+            f"{self.files} in DIR/{name}/."
+        )
+        return f"{self.advice} {usual}".strip() if self.files else self.advice
 
 
 def plain_reader(
@@ -128,9 +130,9 @@ class SubsetRequest:
         checksum = file.sha256 or file.reported_checksum
 
         def load() -> Subset:
-            # Annotations are read first, so that a fault in them shows before a long download.
-            # Pinned ones have no faults. Their images go first, so that with no network all
-            # subsets fail with one message.
+            # Annotations usually come first, so that a fault in them shows before a long download.
+            # Pinned ones cannot be faulty, so the images come first: with no network, all subsets
+            # then fail with the same message.
             if not own and file.revision and not has_images:
                 self._path_of(folders[-1])
             subset = self._read_own(own, read) if own else self._read_download(file, read)

@@ -4,7 +4,6 @@ import hashlib
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -101,12 +100,13 @@ class HubCopy:
                 rows.append(row | names)
             # A copy that lacks a column is passed over before its other shards are downloaded.
             if len(rows) <= BATCH_ROWS:
-                with suppress(DataUnavailable):  # So few rows may hold none that counts.
-                    parse(rows)
+                parse(rows)
             if len(rows) > self.rows:
                 raise ValueError(f"it has more than {self.rows:,} rows")
             if self.most_images and len(set(digests.values())) > self.most_images:
                 raise ValueError("its images are already cropped")
+        if not rows:
+            raise ValueError("it has no rows to score")
         parse(rows)
         return rows
 

@@ -60,7 +60,7 @@ def _draw(captions: Sequence[str]) -> list[list[str]]:
         from nltk.tokenize import word_tokenize
 
         tagger = spacy.load(SPACY_MODEL, exclude=["parser", "ner", "lemmatizer"])
-    except (ImportError, OSError) as error:
+    except (ImportError, OSError, ValueError) as error:  # ValueError: mismatched versions.
         raise DataUnavailable(
             "Perturbing the Karpathy captions needs spaCy, its English model and NLTK: run "
             f"`pip install 'pytest-vlmcomp[order]'` and `python -m spacy download {SPACY_MODEL}` "

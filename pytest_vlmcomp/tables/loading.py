@@ -23,11 +23,6 @@ MAX_ID = 200
 
 T = TypeVar("T")
 _CAPTION_COLUMNS = (*SINGLE[1:], *PAIRED[2:])
-_KINDS = {
-    "singles": "one image",
-    "pairs": "two images and a caption for each",
-    "false_images": "a false image and no false caption",
-}
 
 
 def table_name(ref: TableRef) -> str:
@@ -171,8 +166,8 @@ def _by_subset(rows: Mapping[str, Example]) -> dict[str, dict[str, Example]]:
             )
         if _kind(first) != _kind(row):
             raise ValueError(
-                f"{place}: the subset {row.subset!r} mixes rows with {_KINDS[_kind(row)]} and rows "
-                f"with {_KINDS[_kind(first)]} (see {first_place}). Give each kind its own subset"
+                f"{place}: the subset {row.subset!r} mixes {_kind(row)} with {_kind(first)} "
+                f"(see {first_place}). Give each kind of row its own subset"
             )
         subsets[name][place] = row
     return subsets

@@ -23,8 +23,8 @@ def read_delimited(path: Path, columns: Columns) -> Iterator[TableRow]:
     if not header:
         return
     positions = columns.find(header, f"{path}, line {line}")
-    # A stray delimiter in a caption shifts the cells after it. If the last column is never
-    # empty, that shows as text past the header; otherwise it looks like a harmless empty cell.
+    # A stray delimiter in a caption shifts the later cells, and may push an empty one past the
+    # header. So extra empty cells are allowed only if the last column cannot be empty.
     last = [name for name, position in positions.items() if position == len(header) - 1]
     may_trail = any(name in (*SINGLE, *PAIRED, "subset") for name in last)
     for line, cells in records:

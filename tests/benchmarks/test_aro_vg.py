@@ -182,6 +182,14 @@ def test_the_authors_files_come_last(hub):
     assert [hub.hits(text)[0] for text in order] == hub.requests
 
 
+def test_a_short_download_in_which_no_row_counts_is_not_kept(hub):
+    hub.mirror(drive_url(aro.IMAGES_DRIVE_ID), zipped({"images/1.jpg": boxed_png()}))
+    hub.mirror(drive_url(DRIVE_ID), json.dumps(RELATIONS[-3:]).encode())
+    assert "3 rows, not 4" in load("vg_relation").unavailable[0][1]
+    hub.mirror(drive_url(DRIVE_ID), json.dumps(RELATIONS[:4]).encode())
+    assert len(load("vg_relation").subsets[0].examples) == 4
+
+
 def test_the_users_photos_are_used_with_a_downloaded_file(hub, tmp_path):
     put(tmp_path / "aro/images/1.jpg", boxed_png())
     hub.mirror(drive_url(DRIVE_ID), json.dumps(RELATIONS[:4]).encode())

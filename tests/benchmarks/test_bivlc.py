@@ -4,6 +4,7 @@ import itertools
 import pytest
 
 from pytest_vlmcomp.benchmarks import bivlc
+from pytest_vlmcomp.errors import UsageError
 from tests.support import benchmark_checks as checks
 from tests.support.benchmark_checks import load, photo
 from tests.support.benchmark_files import parquet, publish, put, set_official_rows
@@ -34,6 +35,15 @@ def test_the_pinned_copy_is_official_and_the_users_files_are_not(server, monkeyp
     assert not subset.is_sample
     write(tmp_path, [row(0), row(1)])
     assert load("bivlc", tmp_path).subsets[0].is_sample
+
+
+def test_a_file_with_no_rows_is_refused(tmp_path):
+    import pyarrow.parquet
+
+    path = put(tmp_path / "bivlc/test.parquet", parquet([row(0)]))
+    pyarrow.parquet.write_table(pyarrow.parquet.read_table(path).slice(0, 0), path)
+    with pytest.raises(UsageError, match="no rows"):
+        load("bivlc", tmp_path)
 
 
 def test_chance_and_scorers(tmp_path):

@@ -21,7 +21,6 @@ from tests.support.benchmark_files import png, put
     [
         ("sugarcrep", {}, "Did you mean 'sugarcrepe'"),
         ("aro", {"subsets": ("vg_relations",)}, "Did you mean 'vg_relation'"),
-        ("shapes", {"limit": 0}, "at least 1"),
     ],
 )
 def test_a_bad_request_is_refused(name, options, message):

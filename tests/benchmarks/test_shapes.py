@@ -129,9 +129,3 @@ def test_a_figure_is_drawn_in_its_place_and_colour():
     places = [(96, 150), (288, 250), (192, 192)]
     assert [image.getpixel(p) for p in places] == [(225, 25, 25), (25, 70, 230), (255, 255, 255)]
     assert len({draw(f"red {shape} 192 192 90").tobytes() for shape in SHAPES}) == len(SHAPES)
-
-
-@pytest.mark.parametrize("description", ["", "red blob 1 2 3", "red circle 1 2", "red star a 2 3"])
-def test_a_bad_description_is_refused(description):
-    with pytest.raises(ValueError, match=r"figure|invalid literal"):
-        draw(description)

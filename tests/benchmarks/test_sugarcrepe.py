@@ -77,7 +77,7 @@ def test_a_row_with_no_false_caption_is_left_out_unless_it_is_the_only_kind(offi
     put(tmp_path / "sugarcrepe/swap_obj.json", {"0": same, "1": ROW})
     assert [example.id for example in load(tmp_path).subsets[0].examples] == ["1"]
     put(tmp_path / "sugarcrepe/swap_obj.json", {"0": same})
-    with pytest.raises(UsageError, match="Row '0' of sugarcrepe/swap_obj has no false caption"):
+    with pytest.raises(UsageError, match="No row of sugarcrepe/swap_obj has a false caption"):
         load(tmp_path)
 
 
