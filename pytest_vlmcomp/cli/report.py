@@ -8,7 +8,6 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.storage import write_text
 from pytest_vlmcomp.gate.verdict import read_judgements
 from pytest_vlmcomp.reports.html import render_page
-from pytest_vlmcomp.reports.thumbnails import Pictures
 from pytest_vlmcomp.reports.view import run_names
 from pytest_vlmcomp.results.store import read_run
 
@@ -42,11 +41,11 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"--out takes a file whose name ends in .html, not {path}.")
     if args.size < 1:
         raise UsageError(f"--size takes a number of megabytes from 1 up, not {args.size}.")
-    gc.disable()  # It would search millions of rows' objects for cycles, and find none.
+    gc.disable()  # A large run has millions of objects, and no cycles for it to find.
     try:
         runs = {name: (read_run(each), read_judgements(each)) for name, each in folders.items()}
-        pictures: Pictures = "all" if args.restricted_pictures else "free"
-        page = render_page(runs, "none" if args.no_pictures else pictures, args.size * 1_000_000)
+        size = 0 if args.no_pictures else args.size * 1_000_000
+        page = render_page(runs, size, args.restricted_pictures)
     finally:
         gc.freeze()
         gc.enable()

@@ -1,7 +1,6 @@
 """`vlmcomp table RUN...`."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
@@ -64,7 +63,6 @@ def run(args: argparse.Namespace) -> int:
     elif args.format == "markdown":
         texts = [f"{formats.inline(each.title)}\n\n{formats.to_markdown(each)}" for each in tables]
     else:
-        has_bold = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        texts = [formats.to_text(table, ansi=has_bold) for table in tables]
+        texts = [formats.to_text(table) for table in tables]
     print(*texts, sep="\n\n")
     return 0

@@ -38,7 +38,7 @@ def grid_table(found: Sequence[MetricEstimates]) -> table.Table:
         }
         published = {each.metric: line.published for each, line in own if line.published}
         rows.append(table.GridRow(short, scores, published))
-    grid = table.grid("Accuracy (%)", rows, table.short_headings([each.metric for each in found]))
+    grid = table.grid(*table.headings("Accuracy (%)", [each.metric for each in found]), rows)
     notes = [note for each in found for note in each.notes]
     if len(labels) > 1:
         references = dict.fromkeys(labels[each.reference.label] for each in found)

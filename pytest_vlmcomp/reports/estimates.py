@@ -12,7 +12,7 @@ import numpy as np
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.gate.pairing import changes_between
 from pytest_vlmcomp.gate.verdict import Change
-from pytest_vlmcomp.reports.published import published_for
+from pytest_vlmcomp.reports.published import PUBLISHED
 from pytest_vlmcomp.reports.table import SAMPLE_MARK, is_best
 from pytest_vlmcomp.reports.view import Condition, finding_of, row_key
 from pytest_vlmcomp.results.intervals import accuracy_interval, change_interval
@@ -57,10 +57,10 @@ class MetricEstimates:
             raise UsageError(f"{base} has no {metric}. Choose metrics that it has with --metric.")
         # Draws are paired by their number, since conditions with one seed draw alike.
         most = min((len(draws) for draws in having.values() if len(draws) > 1), default=1)
-        used = [draw for draws in having.values() for draw in draws[:most]]
-        whole = [draw.measurements[metric] for draw in used]
+        used = {label: draws[:most] for label, draws in having.items()}
+        whole = [draw.measurements[metric] for draws in used.values() for draw in draws]
         common = set.intersection(*({row_key(r) for r in m.rows if r.is_scored} for m in whole))
-        cut = {label: [_cut(d, metric, common) for d in having[label][:most]] for label in having}
+        cut = {label: [_cut(draw, metric, common) for draw in used[label]] for label in used}
         accuracies = {label: [d.measurements[metric].accuracy for d in cut[label]] for label in cut}
         labels, self._comparisons = list(cut), max(1, len(cut) - 1)
         if self.is_ranked:
@@ -91,8 +91,7 @@ class MetricEstimates:
         is_sample = any(section.is_sample for each in whole for section in each.sections)
         self.marks = SAMPLE_MARK if is_cut or is_sample else ""
 
-        self.notes = list(self._method_notes(having, most))
-        self.notes += [note for draw in used for note in draw.early_stops([metric])]
+        self.notes = list(self._notes(having, most))
         if is_cut:
             self.notes.append(
                 f"WARNING: {measured.benchmark} is cut to the rows that every condition scored "
@@ -116,22 +115,24 @@ class MetricEstimates:
         low, high = change_interval(_cases(old, metric)[0], *_cases(new, metric), self._comparisons)
         return (low, high), "worse" if high < 0 else "better" if low > 0 else unclear
 
-    def _method_notes(self, groups: Groups, draws: int) -> Iterator[str]:
+    def _notes(self, groups: Groups, draws: int) -> Iterator[str]:
         if self._comparisons > 1:
             why = ": every pair, since any could have come first" if self.is_ranked else ""
-            yield f"Tests are at 5%, corrected for {self._comparisons} comparisons a metric{why}."
-        elif len(groups) > 1:
-            yield "Tests are at 5%."
+            yield f"Tests are at 5%, corrected for {self._comparisons} comparisons per metric{why}."
         if draws > 1:
-            yield f"With {draws} draws, a figure is their mean, and its bounds are corrected too."
+            yield f"Figures are means of {draws} draws. Their changes have corrected 95% intervals."
         if any(len(own) > draws for own in groups.values()):
             yield f"Only the first {draws} draws are used, since one condition has no more."
         if any(own[0].run.mode.shots and len(own) == 1 for own in groups.values()):
-            yield "With one draw, the luck of the demonstrations is not measured: see --vlm-draws."
+            yield "One draw does not show how results vary with demonstrations: see --vlm-draws."
+        for draw in (draw for own in groups.values() for draw in own[:draws]):
+            if (measured := draw.measurements[self.metric]).decided_early:
+                n, total = len(measured.right), len(measured.right) + measured.pending
+                yield f"{draw.label}: {self.metric} was decided on {n:,} of {total:,} rows."
 
 
 def group_draws(conditions: Sequence[Condition]) -> Groups:
-    """In the groups, a mode has no draw number."""
+    """Group conditions that differ only in their draw, and take its number out of their modes."""
     draws = defaultdict(list)
     for each in conditions:
         run = replace(each.run, mode=replace(each.run.mode, draw=None))
@@ -219,7 +220,7 @@ def _changes(old: Condition, new: Condition) -> dict[str, Change]:
 
 
 def _published(condition: Condition, metric: str) -> tuple[float, str] | None:
-    published = published_for(condition.run.preset, condition.run.mode)
+    published = PUBLISHED.get((condition.run.preset, condition.run.mode.name))
     sections = condition.measurements[metric].sections
     if not published or metric not in published.scores or any(s.decided_early for s in sections):
         return None

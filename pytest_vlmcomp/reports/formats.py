@@ -17,7 +17,7 @@ _WIDEST_TABLE = 110
 _LATEX_WIDTH = 78
 """Characters of small type that fit across a page of LaTeX's `article` class."""
 _LATEX_NAME_WIDTH = 20
-"""Longer names wrap."""
+"""A longer name in the first column wraps."""
 _MARKS = "*!+-"
 """What may follow a figure."""
 # Text in which GitHub finds no markup, link, mention or emoji.
@@ -33,8 +33,8 @@ _LATEX_ESCAPES = str.maketrans(
 )
 
 
-def to_text(table: Table, ansi: bool = False) -> str:
-    """The title, table and footnotes. The best figures are in brackets, and bold with `ansi`."""
+def to_text(table: Table) -> str:
+    """The title, table and footnotes. The best figures are in brackets."""
     if not table.rows:
         return ""
     columns = map(_text_column, zip(table.header, *table.rows, strict=True))
@@ -44,8 +44,6 @@ def to_text(table: Table, ansi: bool = False) -> str:
     footnotes = table.footnotes
     if any(isinstance(cell, Best) for row in table.rows for cell in row):
         footnotes = ("[ ] the best in its column.", *footnotes)
-        if ansi:
-            body = re.sub(r"\[\d+\.\d[^\]\n]*\]", "\x1b[1m\\g<0>\x1b[0m", body)
     return "\n".join(filter(None, [wrapped([table.title]), body, wrapped(footnotes)]))
 
 
@@ -150,15 +148,10 @@ def _text_column(cells: Sequence[str]) -> list[str]:
 
 def _text_block(rows: Rows, alignments: Sequence[str]) -> str:
     # The header goes in as a row, since tabulate would make each column two wider than it.
-    for gap, width in (("  ", WIDTH), (" ", _WIDEST_TABLE)):
-        text = _tabulate(rows, alignments, simple_separated_format(gap))
-        if max(map(wcswidth, text.split("\n"))) <= width:
-            return text
-    # Long names get lines of their own, or the terminal would wrap every row.
-    nameless = [["", *row[1:]] for row in rows]
-    header, *lines = _tabulate(nameless, alignments, simple_separated_format(" ")).split("\n")
-    named = (f"{row[0].rstrip()}\n {line}" for row, line in zip(rows[1:], lines, strict=True))
-    return "\n".join([f" {header}", *named])
+    text = _tabulate(rows, alignments, simple_separated_format("  "))
+    if max(map(wcswidth, text.split("\n"))) <= WIDTH:
+        return text
+    return _tabulate(rows, alignments, simple_separated_format(" "))
 
 
 def _markdown_cell(cell: str) -> str:

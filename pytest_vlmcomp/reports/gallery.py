@@ -176,16 +176,15 @@ def _priorities(listing: Data, first: Data) -> Floats:
     Without a baseline, changes are from `first`: the same listing in the first condition.
     """
     right, margins = np.array(listing["right"], bool), np.array(listing["margins"], float)
-    earlier = {"right": listing.get("was"), "margins": listing.get("before", 0.0)}
-    if "was" not in listing:
-        is_paired = first is not listing and first["cases"] == listing["cases"]
-        earlier = first if is_paired else {"right": right, "margins": 0.0}
-    was, rise = np.array(earlier["right"], bool), margins - np.array(earlier["margins"], float)
+    was, before = listing.get("was", right), listing.get("before", 0.0)
+    if "was" not in listing and first is not listing and first["cases"] == listing["cases"]:
+        was, before = first["right"], first["margins"]
+    was, rise = np.array(was, bool), margins - np.array(before, float)
     kinds = np.select(
         [np.isnan(margins) | was & ~right, ~was & right, ~right], [_BROKEN, _FIXED, _WRONG], _RIGHT
     )
     order = np.lexsort((np.where(kinds == _FIXED, -rise, rise), kinds))
-    places = np.empty(len(order))
+    places = np.empty(len(order))  # Each case's place among those of its kind.
     places[order] = np.arange(len(order)) - np.searchsorted(kinds[order], kinds[order])
     leads = (places < _PICTURED_IN_EACH_VIEW) & (kinds != _RIGHT)
-    return np.where(leads, -1, kinds) + places / (places + 1)
+    return np.where(leads, -1, kinds) + places / (places + 1)  # The fraction orders a kind.

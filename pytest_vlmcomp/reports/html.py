@@ -22,7 +22,7 @@ from pytest_vlmcomp.reports.gallery import Gallery
 from pytest_vlmcomp.reports.printable import shortened
 from pytest_vlmcomp.reports.side_by_side import side_by_side
 from pytest_vlmcomp.reports.table import Best, explain_marks, marks
-from pytest_vlmcomp.reports.thumbnails import Pictures, make_thumbnails
+from pytest_vlmcomp.reports.thumbnails import thumbnails
 from pytest_vlmcomp.results.significance import FALSE_ALARM_RATE
 
 FORMAT = 2
@@ -57,8 +57,11 @@ class Axis:
         return f"{(value - self.low) / (self.high - self.low):.2%}"
 
 
-def render_page(runs: view.Runs, pictures: Pictures = "free", size: int = 10_000_000) -> str:
-    """Every example is on the page. Pictures fill it to `size`, with at least a quarter of it."""
+def render_page(runs: view.Runs, size: int = 10_000_000, restricted: bool = False) -> str:
+    """Every example is on the page. Pictures fill it to `size`, and get at least a quarter of that.
+
+    `restricted` includes pictures that may not be republished.
+    """
     conditions = view.conditions_of(runs)
     gallery, templates = Gallery(conditions), _templates()
     failed = [number for number, each in enumerate(conditions) if each.judgement.failed]
@@ -68,7 +71,7 @@ def render_page(runs: view.Runs, pictures: Pictures = "free", size: int = 10_000
         body, data = _figures(templates, conditions), packing.result()
     style, script = _asset("report.css"), _asset("words.js", "search.js", "cards.js", "examples.js")
     room = size - _FRAME_BYTES - sum(len(part.encode()) for part in (body, data, style, script))
-    addresses, left_out = make_thumbnails(gallery, pictures, max(room, size // 4))
+    addresses, left_out = thumbnails(gallery, max(room, size // 4), restricted)
     headlines = [(name, run, *view.headline(run, judged)) for name, (run, judged) in runs.items()]
     return templates.get_template("report.html.jinja").render(
         format=FORMAT,
@@ -96,14 +99,8 @@ def _figures(templates: jinja2.Environment, conditions: Sequence[view.Condition]
     metrics = [metric for each in conditions for metric in each.metrics.values() if metric.n]
     return templates.get_template("figures.html.jinja").render(
         conditions=conditions,
-        judged=[
-            (number, each, tuple(verdict for _, verdict in view.worst_first([each])))
-            for number, each in enumerate(conditions)
-            if each.judgement.verdicts
-        ],
         compared=[[_changes(old, new) for new in conditions] for old in references],
         commands=view.explain_commands(conditions),
-        early_stops=[note for each in conditions for note in each.early_stops(each.metrics)],
         footnotes=explain_marks(marks(*metrics)),
         tables=[*side_by_side(conditions), *summary.breakdown_tables(conditions)],
     )
@@ -117,14 +114,8 @@ def _changes(old: view.Condition, new: view.Condition) -> list[tuple[str, Change
     return [(name, changes.get(name)) for name in new.metrics if old.has(name) and new.has(name)]
 
 
-def _notes(condition: view.Condition) -> list[str]:
-    """The gate's own notes are left out, since they stand under its verdicts."""
-    remarks = summary.remarks([condition], with_gate=False)
-    return [*summary.details(condition.run), summary.cost_line([condition]), *remarks]
-
-
 def _evidence(change: Change, conditions: int) -> str:
-    """`borderline` is what only the gate's one-sided, uncorrected test shows."""
+    """A change is `borderline` if only the gate's one-sided, uncorrected test is significant."""
     if not change.broken and not change.fixed:
         return "same"
     is_borderline = min(change.p_value, change.p_gain) <= FALSE_ALARM_RATE
@@ -148,7 +139,7 @@ def _templates() -> jinja2.Environment:
         "time": lambda text: f"{datetime.fromisoformat(text):%Y-%m-%d %H:%M %Z}",
     }
     templates.tests["best"] = lambda cell: isinstance(cell, Best)
-    templates.globals |= {"summary": summary, "notes_of": _notes, "marks": marks, "Axis": Axis}
+    templates.globals |= {"summary": summary, "marks": marks, "Axis": Axis}
     return templates
 
 

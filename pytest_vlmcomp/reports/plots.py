@@ -128,5 +128,5 @@ def _draw_forest(axes: Any, lines: dict[str, Estimate], reference: str) -> None:
     axes.axvline(0, color="dimgray", linewidth=0.8)
     labels = [f"{one_line(label)}  {line.accuracy:.1f}%" for label, line in lines.items()]
     axes.set_yticks(range(len(lines)), labels)
-    axes.set(xlabel=f"points from {one_line(reference)}, with corrected 95% interval")
+    axes.set(xlabel=f"points from {one_line(reference)}, with bounds at worst and at best")
     axes.set_ylim(len(lines) - 0.5, -0.5)

@@ -33,7 +33,7 @@ def publish(run: Run, judgements: Sequence[Judgement], folder: Path) -> None:
     if target := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             with Path(target).open("ab") as file:
-                room = STEP_SUMMARY_BYTES - file.tell() - 1
+                room = STEP_SUMMARY_BYTES - os.fstat(file.fileno()).st_size - 1
                 if len(summary.encode()) > room:
                     summary = render_markdown(run, judgements, room)
                 if summary:

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from importlib.resources import files
 
 import yaml
 
 from pytest_vlmcomp.examples.example import ProtocolName
-from pytest_vlmcomp.results.run import Mode, Section
+from pytest_vlmcomp.results.run import Section
 
 _DATA = yaml.safe_load((files(__package__) / "published.yaml").read_bytes())
 PAPER_COLUMNS: Mapping[str, str] = _DATA["columns"]
@@ -40,20 +39,14 @@ class Published:
         return " ".join(sentences).rstrip()
 
 
-@cache
-def published_figures() -> Mapping[tuple[str, str], Published]:
-    """By preset and mode name."""
-    return {
-        (row["preset"], row.get("mode", "0-shot")): Published(
-            **_DATA["sources"][row["source"]],
-            scorers=_DATA["scorers"]["generative" if row.get("generative") else "contrastive"],
-            scores=dict(zip(PAPER_COLUMNS.values(), row["scores"], strict=True)),
-            average=row.get("average"),
-            caveat=row.get("caveat", ""),
-        )
-        for row in _DATA["rows"]
-    }
-
-
-def published_for(preset: str | None, mode: Mode) -> Published | None:
-    return published_figures().get((preset or "", mode.name))
+PUBLISHED: Mapping[tuple[str | None, str], Published] = {
+    (row["preset"], row.get("mode", "0-shot")): Published(
+        **_DATA["sources"][row["source"]],
+        scorers=_DATA["scorers"]["generative" if row.get("generative") else "contrastive"],
+        scores=dict(zip(PAPER_COLUMNS.values(), row["scores"], strict=True)),
+        average=row.get("average"),
+        caveat=row.get("caveat", ""),
+    )
+    for row in _DATA["rows"]
+}
+"""By preset and mode name."""

@@ -1,13 +1,12 @@
 """A run's models and modes in grids: the paper's layout, and one for the other benchmarks."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from pytest_vlmcomp.reports.published import PAPER_COLUMNS, published_for
-from pytest_vlmcomp.reports.table import GridRow, Table, grid, marks, short_headings
-from pytest_vlmcomp.reports.view import Condition
+from pytest_vlmcomp.reports.published import PAPER_COLUMNS, PUBLISHED
+from pytest_vlmcomp.reports.table import GridRow, Table, grid, headings, marks
+from pytest_vlmcomp.reports.view import Condition, row_key
 
 _AVERAGE = "Avg"
 _HEADINGS = {metric: heading for heading, metric in PAPER_COLUMNS.items()} | {_AVERAGE: _AVERAGE}
@@ -26,7 +25,7 @@ def side_by_side(conditions: Sequence[Condition], only_published: bool = False) 
     scored = dict.fromkeys(name for each in conditions for name in _scores(each, each.metrics))
     if others := [name for name in scored if name.partition("/")[0] not in _PAPER_BENCHMARKS]:
         rows = [GridRow(c.label, own, {}) for c in conditions if (own := _scores(c, others))]
-        tables.append(grid("Side by side", rows, short_headings(others), _unequal(conditions)))
+        tables.append(grid(*headings("Side by side", others), rows, _unequal(conditions, others)))
     return tables
 
 
@@ -41,7 +40,7 @@ def _paper_row(condition: Condition) -> GridRow:
     if len(scores) == len(PAPER_COLUMNS):
         metrics = [condition.metrics[name] for name in scores]
         scores[_AVERAGE] = fmean(metric.accuracy for metric in metrics), marks(*metrics)
-    if not (published := published_for(condition.run.preset, condition.run.mode)):
+    if not (published := PUBLISHED.get((condition.run.preset, condition.run.mode.name))):
         return GridRow(condition.label, scores, {})
     figures = {**published.scores, _AVERAGE: published.average}
     whole = [name for name, (_, marked) in scores.items() if not marked]
@@ -53,10 +52,12 @@ def _paper_row(condition: Condition) -> GridRow:
 
 def _paper_table(conditions: Sequence[Condition], rows: Sequence[GridRow]) -> Table:
     columns = {name: _HEADINGS[name] for name in _HEADINGS if any(name in r.scores for r in rows)}
-    unequal = _unequal(conditions)
-    if unequal & _HEADINGS.keys():
+    if unequal := _unequal(conditions, columns):
         unequal.add(_AVERAGE)
-    notes = ["Avg: the mean of the 14 cells."] if _AVERAGE in columns else []
+    legend = [f"{heading}={name}" for name, heading in columns.items() if name != _AVERAGE]
+    notes = [f"{', '.join(legend)}."]
+    if _AVERAGE in columns:
+        notes.append("Avg: the mean of the 14 cells.")
     # Under the paper's protocol, one column can hold tasks of different difficulty.
     uneven = []
     for name, heading in columns.items():
@@ -65,16 +66,14 @@ def _paper_table(conditions: Sequence[Condition], rows: Sequence[GridRow]) -> Ta
             uneven.append(heading)
     if uneven:
         notes.append(f"Chance differs between rows in {', '.join(uneven)}: see -v or the report.")
-    table = grid("In the paper's layout", rows, columns, unequal)
+    table = grid("In the paper's layout", columns, rows, unequal)
     return replace(table, footnotes=(*notes, *table.footnotes))
 
 
-def _unequal(conditions: Sequence[Condition]) -> set[str]:
-    """The metrics of the benchmarks on which the conditions did not all score the same rows."""
-    scored = defaultdict(set)
-    for each in conditions:
-        for benchmark in {section.benchmark for section in each.run.sections}:
-            rows = (row for row in each.outcomes if row.example.benchmark == benchmark)
-            scored[benchmark].add(frozenset(row.content for row in rows if row.is_scored))
-    names = {name for each in conditions for name in each.metrics}
-    return {name for name in names if len(scored[name.partition("/")[0]]) > 1}
+def _unequal(conditions: Sequence[Condition], metrics: Iterable[str]) -> set[str]:
+    """The metrics for which the conditions did not all score the same rows."""
+
+    def scored(condition: Condition, metric: str) -> frozenset[tuple[str, ...]]:
+        return frozenset(row_key(r) for r in condition.measurements[metric].rows if r.is_scored)
+
+    return {m for m in metrics if len({scored(c, m) for c in conditions if c.has(m)}) > 1}

@@ -20,7 +20,7 @@ _MEANINGS = {
     "unreadable": "unreadable: rows with a reply that held no answer. They count as wrong.",
     "blind": "blind: accuracy with a blank image. gain: accuracy minus blind, on the same rows.",
 }
-_MOST_IN_A_LINE = 8
+_TAGS_SHOWN = 8
 
 
 def title(conditions: Sequence[Condition]) -> str:
@@ -37,13 +37,13 @@ def score_table(
     conditions: Sequence[Condition], is_brief: bool, failures_first: bool = False
 ) -> Table:
     """A row for each metric, and for each verdict that has none, such as a missing metric's."""
-    by_metric, hidden = defaultdict(list), []
+    by_metric, hidden = defaultdict(list), 0
     for each in conditions:
         for name in each.metrics | each.verdicts:
             row = {"metric": name, "model": each.run.model, "mode": each.run.mode.name}
             row |= _verdict_cells(each.verdicts.get(name)) | _metric_cells(each.metrics.get(name))
-            if is_brief and _total_stands_for(each, name):
-                hidden.append(row)
+            if is_brief and _is_covered_by_total(each, name):
+                hidden += 1
             elif name != "baseline":
                 by_metric[name].append(row | {"after": row.get("accuracy", "")})
     rows = [row for own in by_metric.values() for row in own]
@@ -60,16 +60,13 @@ def score_table(
     if any(depends_on_order(metric) for each in conditions for metric in each.metrics.values()):
         columns += ["true first", "true second"]
     notes = explain_marks("".join(row["after"] for row in rows))
-    changes = [f"{r['metric'].partition('/')[2]} {r['change']}" for r in hidden if "change" in r]
-    if len(conditions) == 1 and 0 < len(changes) == len(hidden) <= _MOST_IN_A_LINE:
-        notes.insert(0, f"Also passed: {', '.join(changes)}.")
-    elif hidden:
-        notes.insert(0, f"-v shows {counted(len(hidden), 'more row')}, for the subsets.")
+    if hidden:
+        notes.insert(0, f"-v shows {counted(hidden, 'more row')}, for the subsets.")
     return _explained([*columns, "threshold", "verdict"], rows, notes)
 
 
 def check_table(condition: Condition, with_context: bool) -> Table:
-    """What else could explain a score. `with_context` adds what a table of changes leaves out."""
+    """Checks for bias. `with_context` adds the columns that a table of changes has no room for."""
     context = ["95% interval", "chance", "shorter", "text only"] if with_context else []
     rows = [_metric_cells(metric) | {"metric": name} for name, metric in condition.metrics.items()]
     rows = [row for row in rows if any(map(row.get, [*context, *_CHECKS]))]
@@ -104,16 +101,23 @@ def cost_line(conditions: Sequence[Condition]) -> str:
     return f"{cached:,} of {scored:,} scores came from the cache. Scoring: {seconds:,.1f} s{used}."
 
 
+def findings(
+    conditions: Sequence[Condition], verbose: bool = False
+) -> Iterator[tuple[str, str, Condition, Verdict]]:
+    """Each verdict's name and message, worst first. Passes that needed no proof need `verbose`."""
+    pairs = [(each, verdict) for each in conditions for verdict in each.judgement.verdicts]
+    for condition, verdict in sorted(pairs, key=lambda pair: Condition.rank(*pair)):
+        if verbose or verdict.status != "passed" or verdict.no_worse_than is not None:
+            name = f"{condition.label}, {verdict.name}" if len(conditions) > 1 else verdict.name
+            yield name, verdict.message.removeprefix(f"{verdict.name}: "), condition, verdict
+
+
 def details(run: ModeRun) -> Iterator[str]:
     """How the scores were made, and how they split by tag."""
-    subsets = defaultdict(list)
-    for section in run.sections:
-        subsets[section.method.scorer].append(f"{section.benchmark}/{section.subset}")
-    if subsets:
-        usual, *others = sorted(subsets, key=lambda scorer: -len(subsets[scorer]))
-        exceptions = "; ".join(f"{scorer} for {', '.join(subsets[scorer])}" for scorer in others)
-        protocols = ", ".join(dict.fromkeys(section.method.protocol for section in run.sections))
-        yield f"Scorer {usual}{f' ({exceptions})' if others else ''}, protocol {protocols}."
+    if methods := [section.method for section in run.sections]:
+        scorers = " and ".join(dict.fromkeys(method.scorer for method in methods))
+        protocols = " and ".join(dict.fromkeys(method.protocol for method in methods))
+        yield f"Scorer {scorers}, protocol {protocols}."
     for section in run.sections:
         tags = {tag for row in section.outcomes for tag in row.example.tags}
         tags -= {BLIND_RIGHT, BLIND_WRONG}
@@ -122,11 +126,11 @@ def details(run: ModeRun) -> Iterator[str]:
             name = f"{section.benchmark}/{section.main.name} by tag"
             name += " (sample)" if section.is_sample else ""
             name += " (partial)" if section.pending else ""
-            yield f"{name}: {some(shown, _MOST_IN_A_LINE)}."
+            yield f"{name}: {some(shown, _TAGS_SHOWN)}."
 
 
 def remarks(conditions: Sequence[Condition], with_gate: bool = True) -> list[str]:
-    """Notes and warnings. Each is given once, and names its conditions unless all have it."""
+    """Notes and warnings, each given once. One that only some conditions have names them."""
     labels = defaultdict(list)
     for each in conditions:
         for remark in dict.fromkeys(_remarks(each, with_gate)):
@@ -156,8 +160,8 @@ def _remarks(condition: Condition, with_gate: bool) -> Iterator[tuple[str, str]]
         yield "Warning", warning
 
 
-def _total_stands_for(condition: Condition, name: str) -> bool:
-    """True for a subset with nothing to report that its benchmark's total does not."""
+def _is_covered_by_total(condition: Condition, name: str) -> bool:
+    """True if this is a subset whose row would add nothing to that of its benchmark's total."""
     metric, verdict = condition.metrics.get(name), condition.verdicts.get(name)
     totals = [each.name for each in condition.metrics.values() if each.is_total]
     totals += [each for each in condition.verdicts if each.endswith("/(pooled)")]
@@ -218,6 +222,6 @@ def _verdict_cells(verdict: Verdict | None) -> dict[str, str]:
         cells["before"] = percent(change.old)
         cells["change"] = f"{change.new - change.old:+.1f}"
         cells["at worst"] = f"{change.worst:+.1f}"
-        # Subsets that stand in for their total have no metric to take these two from.
+        # A pooled verdict has no metric of its own to take these two from.
         cells["accuracy"], cells["rows"] = percent(change.new), f"{change.cases:,}"
     return cells

@@ -1,11 +1,9 @@
 """A table of figures, before it is laid out as text, Markdown, LaTeX or HTML."""
 
-from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_vlmcomp.results.metrics import Metric
-from pytest_vlmcomp.results.names import TOTAL
 
 Rows = Sequence[Sequence[str]]
 
@@ -70,7 +68,7 @@ def explain_marks(used: str) -> list[str]:
 
 
 def grid(
-    title: str, rows: Sequence[GridRow], columns: Mapping[str, str], unequal: Container[str] = ()
+    title: str, columns: Mapping[str, str], rows: Sequence[GridRow], unequal: Container[str] = ()
 ) -> Table:
     """Conditions by metrics, given each metric's heading. Those in `unequal` get no best figure."""
     header = ["condition"]
@@ -94,32 +92,14 @@ def grid(
             # Not rounded again, since the paper has figures such as 0.01.
             figures = {metric: str(figure) for metric, (figure, _) in row.published.items()}
             body.append([label, *(figures.get(metric, "") for metric in columns)])
-    benchmark, *others = {metric.partition("/")[0] for metric in columns}
-    footnotes = _legend(columns)
-    if not others and columns == short_headings(list(columns)):
-        title, footnotes = f"{title} on {benchmark}", []
-    footnotes += explain_marks("".join(own for row in rows for _, own in row.scores.values()))
+    footnotes = explain_marks("".join(own for row in rows for _, own in row.scores.values()))
     footnotes += [f"({number}) {source}" for source, number in sources.items()]
     return Table(header, body, footnotes, title, word_columns=(), is_grid=True)
 
 
-def short_headings(metrics: Sequence[str]) -> dict[str, str]:
-    """Each metric's name, without its benchmark's where that leaves no doubt."""
-    benchmarks, subsets = zip(*(metric.split("/", 1) for metric in metrics), strict=True)
-    if len(set(benchmarks)) == 1:
-        return dict(zip(metrics, subsets, strict=True))
-    return {
-        metric: subset if subset != TOTAL and subsets.count(subset) == 1 else metric
-        for metric, subset in zip(metrics, subsets, strict=True)
-    }
-
-
-def _legend(columns: Mapping[str, str]) -> list[str]:
-    """A footnote that says which benchmark each shortened heading belongs to."""
-    headings = defaultdict(list)
-    for metric, heading in columns.items():
-        if heading != metric:
-            benchmark, subset = metric.split("/", 1)
-            headings[benchmark].append(subset if heading == subset else f"{heading}={subset}")
-    legend = " ".join(f"{name}: {', '.join(own)}." for name, own in headings.items())
-    return [legend] if legend else []
+def headings(title: str, metrics: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """A grid's title and columns. If the metrics share a benchmark, only the title names it."""
+    benchmark, *others = {metric.partition("/")[0] for metric in metrics}
+    if others:
+        return title, {metric: metric for metric in metrics}
+    return f"{title} on {benchmark}", {metric: metric.partition("/")[2] for metric in metrics}

@@ -15,7 +15,7 @@ from pytest_vlmcomp.wording import some
 
 _FINDINGS_SHOWN = 3
 _MOST_ROWS = 24
-"""Past this, several models show only their totals and what failed, as a gated run does."""
+"""A longer table of several conditions shows only totals and failures, like a gated run's."""
 
 
 def render_run(
@@ -30,13 +30,11 @@ def render_run(
     status, detail = view.headline(run, judgements)
     is_long = len(conditions) > 1 and sum(len(each.metrics) for each in conditions) > _MOST_ROWS
     is_brief = not verbose and (is_long or any(each.is_gated for each in conditions))
-    is_cached = any(row.cached for each in conditions for row in each.outcomes)
-    costs = [summary.cost_line(conditions)] if is_cached or not is_brief else []
     blocks = [
         one_line(summary.title(conditions)),
         to_text(summary.score_table(conditions, is_brief)) or "Nothing was run.",
         *(f"\n{block}\n" for block in _further_tables(conditions, verbose) if block),
-        wrapped(costs + summary.remarks(conditions)),
+        wrapped([summary.cost_line(conditions), *summary.remarks(conditions)]),
         *_findings(conditions, verbose),
         wrapped([f"{status.upper()}. {detail}"]),
         *map(one_line, _next_steps(run, conditions, folder, command)),
@@ -55,14 +53,11 @@ def _further_tables(conditions: Sequence[view.Condition], verbose: bool) -> Iter
 
 
 def _findings(conditions: Sequence[view.Condition], verbose: bool) -> Iterator[str]:
-    """Verdicts with one cause are given once. A pass that needed no proof is only in the table."""
+    """Verdicts with one cause share a message, unless `verbose`."""
     alike = defaultdict(list)
-    for condition, verdict in view.worst_first(conditions):
-        if verbose or verdict.status != "passed" or verdict.no_worse_than is not None:
-            name = f"{condition.label}, {verdict.name}" if len(conditions) > 1 else verdict.name
-            text = verdict.message.removeprefix(f"{verdict.name}: ")
-            cause = text if verbose else verdict.cause or text
-            alike[verdict.status, cause].append((name, text, condition, verdict))
+    for name, text, condition, verdict in summary.findings(conditions, verbose):
+        cause = text if verbose else verdict.cause or text
+        alike[verdict.status, cause].append((name, text, condition, verdict))
     groups = list(alike.values())
     shown = len(groups) if verbose else _FINDINGS_SHOWN
     for (name, text, condition, verdict), *others in groups[:shown]:

@@ -6,16 +6,12 @@ import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Literal
 
 from PIL import Image
 
 from pytest_vlmcomp.benchmarks.catalogue import may_republish
 from pytest_vlmcomp.examples.picture import Picture, PictureError
 from pytest_vlmcomp.reports.gallery import Gallery
-
-Pictures = Literal["none", "free", "all"]
-"""`free` leaves out those that may not be republished."""
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 320, 640
 _BYTES_PER_PIXEL = 0.17
@@ -24,14 +20,12 @@ _FEWEST_BYTES = 8_000
 """Each picture counts as at least this many bytes, which limits how many are read."""
 
 
-def make_thumbnails(
-    gallery: Gallery, which: Pictures, room: int
-) -> tuple[dict[int, str], list[str]]:
+def thumbnails(gallery: Gallery, room: int, restricted: bool) -> tuple[dict[int, str], list[str]]:
     """`data:` addresses by picture number, within `room` bytes, and notes on those left out."""
-    if which == "none":
+    if not room:
         return {}, ["Pictures were left out, as asked."]
     benchmarks = {example.benchmark for example in gallery.examples}
-    withheld = sorted(name for name in benchmarks if which != "all" and not may_republish(name))
+    withheld = sorted(name for name in benchmarks if not (restricted or may_republish(name)))
     ranked = gallery.pictures_by_need(withheld)
     pictures = list(gallery.pictures)
     addresses: dict[int, str] = {}

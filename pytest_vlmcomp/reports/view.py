@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -66,14 +66,15 @@ class Condition:
     def has(self, metric: str) -> bool:
         return metric in self.measurements and bool(self.measurements[metric].rows)
 
-    def early_stops(self, metrics: Iterable[str]) -> list[str]:
-        """A note for each of these metrics whose scoring stopped once its verdict was certain."""
-        return [
-            f"{self.label}: {each.name} was decided on {len(each.right):,} of "
-            f"{len(each.right) + each.pending:,} rows."
-            for each in map(self.measurements.__getitem__, metrics)
-            if each.decided_early
-        ]
+    def rank(self, verdict: Verdict) -> tuple[int, bool, float]:
+        """A sort key: by status, then totals before subsets, then the largest fall first."""
+        metric, change = self.metrics.get(verdict.name), verdict.change
+        is_subset = bool(metric and not metric.is_total)
+        return SEVERITY[verdict.status], is_subset, change.new - change.old if change else 0.0
+
+    @cached_property
+    def worst_first(self) -> list[Verdict]:
+        return sorted(self.judgement.verdicts, key=self.rank)
 
 
 def run_names(folders: Sequence[Path]) -> dict[str, Path]:
@@ -113,18 +114,6 @@ def gate_id(judgement: Judgement, verdict: Verdict) -> str:
     return f"gate::{judgement.model}::{judgement.mode}::{verdict.name}"
 
 
-def worst_first(conditions: Sequence[Condition]) -> list[tuple[Condition, Verdict]]:
-    """Every verdict: by status, then totals before subsets, then the largest fall first."""
-
-    def rank(condition: Condition, verdict: Verdict) -> tuple[int, bool, float]:
-        metric, change = condition.metrics.get(verdict.name), verdict.change
-        is_subset = bool(metric and not metric.is_total)
-        return SEVERITY[verdict.status], is_subset, change.new - change.old if change else 0.0
-
-    pairs = [(each, verdict) for each in conditions for verdict in each.judgement.verdicts]
-    return sorted(pairs, key=lambda pair: rank(*pair))
-
-
 def headline(run: Run, judgements: Sequence[Judgement]) -> tuple[str, str]:
     """The result and its details. `passed` needs every model and mode judged, and no skip."""
     verdicts = [verdict for each in judgements for verdict in each.verdicts]
@@ -137,8 +126,7 @@ def headline(run: Run, judgements: Sequence[Judgement]) -> tuple[str, str]:
         detail += f" Failed test items: {run.failed_items:,}."
     if run.shard:
         detail += f" This is shard {run.shard[0]} of {run.shard[1]}, and only the whole is gated."
-    sections = [section for part in run.runs for section in part.sections]
-    if not all(outcome.is_scored for section in sections for outcome in section.outcomes):
+    if not all(row.is_scored for part in run.runs for s in part.sections for row in s.outcomes):
         return "failed", f"{detail} Some examples could not be scored."
     if counts["failed"] or run.failed_items or run.stopped:
         return "failed", detail
@@ -156,7 +144,7 @@ def explain_commands(conditions: Sequence[Condition]) -> list[str]:
     commands = []
     for condition in conditions:
         run, base = condition.run, condition.judgement.base_spec
-        failures = [each for _, each in worst_first([condition]) if each.status == "failed"]
+        failures = [each for each in condition.worst_first if each.status == "failed"]
         losses = [each for each in failures if each.change and each.reason != "below threshold"]
         if not (losses and run.spec):
             continue

@@ -220,8 +220,8 @@ def test_several_metrics_make_one_grid_with_the_best_marked(table, lines):
 def test_columns_of_several_benchmarks_can_be_told_apart(table):
     sections = [make_section(GOOD, name) for name in ("pets/red", "pets/cats", "toys/red")]
     text = table(make_mode_run(*sections), args=["--metric=*"])
-    assert " ".join(text.split("\n")[1].split()[1:]) == "pets/red cats pets/all toys/red toys/all"
-    assert "pets: cats." in text
+    headings = "pets/red pets/cats pets/all toys/red toys/all"
+    assert " ".join(text.split("\n")[1].split()[1:]) == headings
 
 
 def test_a_name_that_starts_with_an_underscore_is_in_the_legend(table, tmp_path):
@@ -229,6 +229,11 @@ def test_a_name_that_starts_with_an_underscore_is_in_the_legend(table, tmp_path)
     table(*parts, args=[f"--plot={tmp_path / 'plot.svg'}"])
     assert "<!-- _base -->" in (plot := (tmp_path / "plot.svg").read_text())
     assert "<!-- _run-step -->" in plot
+
+
+def test_the_forest_plot_does_not_call_the_gates_bounds_a_95_percent_interval(table, tmp_path):
+    table(part(GOOD, "a"), part(BAD, "b"), args=[f"--plot={tmp_path / 'plot.svg'}"])
+    assert "points from a, with bounds at worst and at best" in (tmp_path / "plot.svg").read_text()
 
 
 def test_names_stay_text(table, lines):

@@ -36,10 +36,9 @@ def test_decimal_points_line_up_whatever_follows_them():
     ]
 
 
-def test_the_best_is_bold_in_every_format():
+def test_the_best_is_marked_in_every_format():
     table = Table(("name", "score"), (("a", Best("90.0*+")), ("b", "80.0*-")))
-    assert to_text(table, ansi=True).count("\x1b[1m") == 1
-    assert "\x1b[1m[90.0*+]\x1b[0m" in to_text(table, ansi=True)
+    assert "[90.0*+]" in to_text(table)
     assert "><strong>90.0*+</strong><" in html_of(table)
     assert ">80.0*-<" in html_of(table)
     assert r"\textbf{90.0}\rlap{$^{*+}$}" in to_latex(table)
@@ -63,11 +62,6 @@ def test_a_wide_grid_continues_underneath():
     assert [name for header in headers for name in header] == list(wide_grid().header[1:])
     assert list(map(len, headers)) == [6] * 5
     assert max(map(wcswidth, lines)) <= 110
-
-
-def test_a_long_name_gets_a_line_of_its_own():
-    table = Table(("metric", "accuracy", "rows"), (("x" * 105, "50.0", "2"),))
-    assert to_text(table).split("\n") == ["  accuracy rows", "x" * 105, "      50.0    2"]
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")

@@ -89,7 +89,7 @@ def test_a_failed_gate_shows_the_command_that_explains_it():
 def test_a_run_that_stopped_early_says_so():
     section = make_section("1101......", decided_early=True, is_sample=True)
     text = text_of(page_of(make_run(section), judged(verdict("pets/all", reason="no worse"))))
-    assert "pets/all was decided on 4 of 10 rows" in text
+    assert "decided on 4 of 10" in text
     assert "75.0* " in text
     assert "partial" not in text
 

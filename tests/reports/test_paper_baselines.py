@@ -7,7 +7,7 @@ from pytest_vlmcomp.benchmarks.catalogue import OFFICIAL_ROWS
 from pytest_vlmcomp.gate.baseline import check_names, read_baseline
 from pytest_vlmcomp.gate.gating import gate_run
 from pytest_vlmcomp.models.presets import read_presets
-from pytest_vlmcomp.reports.published import PAPER_COLUMNS, published_figures
+from pytest_vlmcomp.reports.published import PAPER_COLUMNS, PUBLISHED
 from pytest_vlmcomp.results.run import Gating
 from tests.support.reported import PAPER
 from tests.support.runs import COSINE, make_run, make_section
@@ -23,14 +23,14 @@ def official_rows(metric):
 
 
 def test_published_figures_belong_to_presets():
-    assert {preset for preset, _ in published_figures()} <= set(read_presets(()))
+    assert {preset for preset, _ in PUBLISHED} <= set(read_presets(()))
     assert len(FILES) == 7
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_threshold_is_the_published_figure_less_a_stated_margin(path):
     baseline = yaml.safe_load(path.read_text())
-    published = published_figures()[path.parent.name.removeprefix("paper-"), path.stem]
+    published = PUBLISHED[path.parent.name.removeprefix("paper-"), path.stem]
     assert baseline["source"].startswith(f"Published, not measured: {published.citation}")
     assert baseline["protocol"] == published.protocol
     assert baseline["rows"] == {name: official_rows(name) for name in baseline["thresholds"]}

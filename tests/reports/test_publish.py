@@ -1,4 +1,5 @@
 import csv
+import os
 import re
 
 import pytest
@@ -85,14 +86,14 @@ def test_no_text_adds_markup(pieces):
 
 
 def test_a_large_sweep_fits_a_comment_and_keeps_its_failure():
-    run = Run(tuple(make_mode_run(*paper_sections(), model=f"m{n}") for n in range(60)))
+    run = Run(tuple(make_mode_run(*paper_sections(), model=f"m{n}") for n in range(120)))
     text = render_markdown(run, judged(verdict("aro/coco_order", "failed"), model="m59"))
     assert 10_000 < len(text.encode()) < 65_536
     assert "**Failed:** m59 0-shot, aro/coco_order" in text
     assert unpadded(text).split("\n|")[3].startswith(" aro/coco_order | m59 |")
     assert text.count("```") % 2 == 0
     assert text.count("<details>") == text.count("</details>")
-    assert "left out" in text
+    assert "Parts were left out" in text
 
 
 def test_the_step_summary_is_appended_to(tmp_path, monkeypatch):
@@ -111,6 +112,15 @@ def test_the_step_summary_stays_within_its_limit(tmp_path, monkeypatch, room, ha
     publish(RUN, FAILED, tmp_path)
     assert step.stat().st_size <= STEP_SUMMARY_BYTES
     assert ("vlmcomp: failed" in step.read_text()) == has_headline
+
+
+def test_the_step_summary_can_be_a_pipe(tmp_path, monkeypatch):
+    reading, writing = os.pipe()
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", f"/dev/fd/{writing}")
+    publish(RUN, FAILED, tmp_path)
+    os.close(writing)
+    with os.fdopen(reading) as pipe:
+        assert "vlmcomp: failed" in pipe.read()
 
 
 def test_an_unwritable_step_summary_loses_nothing(tmp_path, monkeypatch):

@@ -3,7 +3,7 @@ from statistics import fmean
 
 import pytest
 
-from pytest_vlmcomp.reports.published import published_figures
+from pytest_vlmcomp.reports.published import PUBLISHED
 from pytest_vlmcomp.reports.side_by_side import side_by_side
 from pytest_vlmcomp.reports.table import Best
 from pytest_vlmcomp.reports.view import conditions_of
@@ -131,7 +131,7 @@ def test_the_best_is_bold_only_among_scores_on_the_same_rows():
 
 
 def test_each_published_average_is_the_mean_of_its_cells():
-    with_average = [row for row in published_figures().values() if row.average]
+    with_average = [row for row in PUBLISHED.values() if row.average]
     assert len(with_average) == 7
     for row in with_average:
         assert fmean(row.scores.values()) == pytest.approx(row.average, abs=0.06)

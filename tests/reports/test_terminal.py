@@ -127,7 +127,7 @@ def test_facts_notes_and_warnings():
         render_run(run, judged(notes=("from the gate",), warnings=("at chance",)), verbose=True)
     )
     for expected in (
-        "Scorer choice (yes for pets/pairs), protocol standard.",
+        "Scorer choice and yes, protocol standard.",
         "Scoring: 12.3 s",
         "2 of 4 scores came from the cache",
         "1,200 prompt tokens",
