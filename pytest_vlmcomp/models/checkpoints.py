@@ -15,9 +15,10 @@ from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.memo import file_stamp, memo_file, remembered
 from pytest_vlmcomp.files.redaction import redact
 from pytest_vlmcomp.files.storage import digest_of, file_digest
-from pytest_vlmcomp.wording import seen_from, some
+from pytest_vlmcomp.wording import seen_from
 
 WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".npz")
+NAME_A_CHECKPOINT = "For a trainer's output folder, name a checkpoint in it, or a pattern with *."
 SETTLED_NS = 3_000_000_000
 """Longer than the coarsest file system's clock tick, which is two seconds."""
 SMALL_BYTES = 1_000_000
@@ -127,20 +128,10 @@ class Checkpoint:
         digests = sorted((p.name, remembered_digest(p)) for p in _loadable(files) if p.is_file())
         return f"sha256:{digest_of(digests)}"
 
-    def saved_inside(self, *patterns: str) -> list[str]:
-        """The names of a local folder's weight files and other matches, in numeric order."""
-        patterns += tuple(f"*{suffix}" for suffix in WEIGHT_SUFFIXES)
-        inside = self._folder().iterdir() if self.is_local else ()
-        found = [path.name for path in _loadable(inside) if any(map(path.match, patterns))]
-        return sorted(found, key=numeric_order)
-
-    def refuse_a_trainers_folder(self) -> None:
-        """Raise if this folder has no config of its own, but holds checkpoints."""
-        if saved := self.saved_inside("checkpoint*"):
-            raise UsageError(
-                f"{self} has no config, but holds {some(saved, 3)}. Name one, as in "
-                f"PRESET@{self}/{saved[-1]}, or several, with * for the part that differs."
-            )
+    def saved_inside(self) -> list[str]:
+        """The names of a local folder's weight files, in numeric order."""
+        inside = _loadable(self._folder().iterdir()) if self.is_local else ()
+        return sorted((p.name for p in inside if p.suffix in WEIGHT_SUFFIXES), key=numeric_order)
 
     def _folder(self) -> Path:
         folder = Path(self.location)

@@ -122,8 +122,10 @@ def weight_bytes(spec: ModelSpec, dtype: str) -> int:
     files = backend.weights(spec)[0].weight_files() if backend.weights else []
     # A trainer's file also holds two optimiser moments for each weight.
     size = sum(f.stat().st_size // (1 if f.suffix in _WEIGHTS_ALONE else 3) for f in files)
+    if backend.is_saved_quantised(spec):
+        return size
     saved_bits = 16 if backend.saved_dtype(spec) in ("float16", "bfloat16") else 32
-    bits = saved_bits if dtype == "float32" else 16
+    bits = 32 if dtype == "float32" else 16
     if spec.quantize or "quantization_config" in spec.load_options:
         bits = 8 if spec.quantize else 4
     return size * bits // saved_bits

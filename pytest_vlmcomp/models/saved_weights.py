@@ -71,16 +71,17 @@ def refuse_unused(source: str, names: Iterable[str], ignored: Collection[str]) -
     )
 
 
-def refuse_stale_weights(checkpoint: Checkpoint) -> None:
-    """Refuse a checkpoint with several sets of weights, unless they are all the same.
+def refuse_stale_weights(checkpoint: Checkpoint, names: Iterable[str]) -> None:
+    """Refuse the files or indexes of these names unless they all hold the same weights.
 
     Saving into a folder leaves older weights of another format there, and the libraries choose
     by format. Copies that agree are fine: a clone of a Hub repository often has two.
     """
-    # A repository's .bin files are usually a second copy, and not worth a second download.
-    names = [name for name in checkpoint.names if checkpoint.is_local or ".safetensors" in name]
+    found = list(filter(None, map(checkpoint.file, names)))
+    if len(found) < 2:
+        return
     copies: dict[tuple[Any, ...], str] = {}
-    for path in filter(None, map(checkpoint.file, names)):
+    for path in found:
         shards = [checkpoint.file(name) for name in sorted(shards_of(path))]
         if all(shards):  # `save_pretrained` deletes old shards, but leaves their index.
             copies.setdefault(tuple(shards), path.name)

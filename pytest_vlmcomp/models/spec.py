@@ -117,6 +117,7 @@ class Backend:
     hub_files: str = "*"
     """A pattern. If no file in the Hub cache matches it, no built-in preset is on disk."""
     saved_dtype: Callable[[ModelSpec], str | None] = lambda spec: None
+    is_saved_quantised: Callable[[ModelSpec], bool] = lambda spec: False
     takes_runtime: Callable[[ModelSpec], bool] = lambda spec: True
     is_remote: bool = False
 

@@ -94,11 +94,14 @@ def test_a_device_map_takes_one_worker(two_cards):
 @pytest.mark.parametrize(
     ("saved", "dtype", "quantize", "expected"),
     [
-        ("float32", "float32", None, 1200),
-        ("float32", "bfloat16", None, 600),
-        ("float32", "bfloat16", "int8", 300),
-        ("float16", "bfloat16", None, 1200),
-        ("float16", "bfloat16", "int8", 600),
+        ({"dtype": "float32"}, "float32", None, 1200),
+        ({"dtype": "float32"}, "bfloat16", None, 600),
+        ({"dtype": "float32"}, "bfloat16", "int8", 300),
+        ({"dtype": "float16"}, "float32", None, 2400),
+        ({"dtype": "float16"}, "bfloat16", None, 1200),
+        ({"dtype": "float16"}, "bfloat16", "int8", 600),
+        ({"dtype": "float16", "quantization_config": {"bits": 4}}, "float32", None, 1200),
+        ({"dtype": "float32", "quantization_config": {"bits": 4}}, "bfloat16", None, 1200),
     ],
 )
 def test_a_models_size_is_read_from_its_shards(tmp_path, saved, dtype, quantize, expected):
@@ -106,7 +109,7 @@ def test_a_models_size_is_read_from_its_shards(tmp_path, saved, dtype, quantize,
     (tmp_path / "2.safetensors").write_bytes(bytes(800))
     index = {"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "clip", "dtype": saved}))
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "clip", **saved}))
     spec = ModelSpec("m", "m", "hf", str(tmp_path), quantize=quantize)
     assert devices.weight_bytes(spec, dtype) == expected
 

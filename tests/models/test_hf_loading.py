@@ -50,6 +50,24 @@ def test_a_hub_model_is_loaded_at_the_commit_that_identifies_it(tiny, hub_cache,
         np.testing.assert_allclose(cosines(loaded(text, file), rows), expected, atol=1e-5)
 
 
+def test_hub_weights_are_fetched_only_into_the_chosen_cache(tiny, hub_cache, presets, monkeypatch):
+    """`from_pretrained` alone knows of `cache_dir`, so any other request is a second download."""
+    import huggingface_hub
+
+    asked, download = [], huggingface_hub.hf_hub_download
+
+    def recording(repository, name, **options):
+        asked.append((name, options.get("cache_dir")))
+        return download(repository, name, **options)
+
+    hub_cache("lab/clip", tiny())
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", recording)
+    options = {"cache_dir": huggingface_hub.constants.HF_HUB_CACHE}
+    loaded("mine", presets(f"mine: {{model: hf:lab/clip, load_options: {options}}}"))
+    assert ("config.json", None) in asked
+    assert ("model.safetensors", None) not in asked
+
+
 def test_a_download_is_announced_with_its_size(own_clip, hub_cache, monkeypatch):
     import huggingface_hub
 
@@ -309,7 +327,7 @@ def test_a_tokenizer_in_the_older_files_is_used_and_named(new_word, tmp_path):
 
 
 def test_new_words_without_their_tokenizer_are_refused(new_word):
-    with pytest.raises(UsageError, match="has 139 words but no tokenizer, and base has 138"):
+    with pytest.raises(UsageError, match="of 139 but no tokenizer, and base's has 138"):
         loaded("base@new", new_word[1])
 
 

@@ -88,7 +88,7 @@ def test_a_file_that_cannot_be_used_gets_two_lines_at_most(tuned):
         ({"model": weights, "head": {"weight": torch.ones(2, 2)}}, "would not use: head"),
         (weights | {"proj.lora_A": torch.ones(2, 2)}, r"(not use|Unexpected).*proj\.lora_A"),
         (torch.nn.Linear(2, 2), "holds no state dict"),
-        (dict(list(weights.items())[5:]), "lacks weights|does not fit Tiny: Missing"),
+        (dict(list(weights.items())[5:]), "lacks weights|Missing key"),
         (None, "is incomplete"),
     ):
         torch.save(saved or weights, "last.pt")
@@ -168,7 +168,7 @@ def test_an_adapter_without_its_saved_modules_is_refused(tiny, tmp_path):
     path = tmp_path / "adapter_config.json"
     promised = {"modules_to_save": ["text_projection"]}
     path.write_text(json.dumps(json.loads(path.read_text()) | promised))
-    with pytest.raises(UsageError, match=r"lacks .*text_projection.*`modules_to_save`"):
+    with pytest.raises(UsageError, match=r"is incomplete.*text_projection"):
         loaded(f"hf:{tmp_path}")
 
 
@@ -246,8 +246,8 @@ def test_two_sweeps_keep_their_steps_apart(sweep):
     ("text", "message"),
     [
         ("siglip@out/step-*", r"no checkpoint matches out/step-\*"),
-        ("siglip@out", "holds checkpoint-500, checkpoint-1000.*PRESET@out/checkpoint-1000"),
-        ("vit-b-32@out", "holds checkpoint-500, checkpoint-1000"),
+        ("siglip@out", "no config.json.*name a checkpoint in it"),
+        ("vit-b-32@out", "no open_clip_config.json.*name a checkpoint in it"),
     ],
 )
 def test_a_near_miss_gets_a_message(sweep, text, message):

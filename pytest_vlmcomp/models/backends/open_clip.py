@@ -14,10 +14,12 @@ from cachetools import cached
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.files.memo import memo_file, remembered
 from pytest_vlmcomp.files.storage import cache_home
+from pytest_vlmcomp.models import checkpoints
 from pytest_vlmcomp.models.checkpoints import WEIGHT_SUFFIXES, Checkpoint, absolute, id_or_path
 from pytest_vlmcomp.models.spec import Backend, Identity, ModelSpec, Runtime, name_of, versions
 
-_LOCAL_DIR, _HF_HUB = _FOLDERS = ("local-dir:", "hf-hub:")
+_LOCAL_DIR, _HF_HUB = "local-dir:", "hf-hub:"
+_FOLDERS = (_LOCAL_DIR, _HF_HUB)
 _PREPROCESSING = ("mean", "std", "interpolation", "resize_mode")
 _PRECISIONS = {"float32": "fp32", "bfloat16": "pure_bf16", "float16": "pure_fp16"}
 _WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
@@ -46,11 +48,9 @@ class _Source:
         config = self.weights.read_json(_CONFIG_FILE) or {}
         if isinstance(config.get("model_cfg"), dict):
             return _text_part(config["model_cfg"])
-        if not (config or self.weights.file("config.json")):
-            self.weights.refuse_a_trainers_folder()
         raise UsageError(
             f"{self.weights} has no {_CONFIG_FILE} with a model_cfg. "
-            "For a transformers checkpoint, use hf:ID_OR_FOLDER."
+            f"For a transformers checkpoint, use hf:ID_OR_FOLDER. {checkpoints.NAME_A_CHECKPOINT}"
         )
 
     def tokenizer(self) -> Checkpoint | None:
@@ -229,7 +229,8 @@ def _load(spec: ModelSpec, runtime: Runtime) -> tuple[Any, Any]:
         raise unknown_name("OpenCLIP processor option", key, known)
     source = source_of(spec)
     file = source.weight_file()
-    saved_weights.refuse_stale_weights(source.weights)
+    if source.weights.is_local:
+        saved_weights.refuse_stale_weights(source.weights, source.weights.names)
     if source.weights.is_local and file.suffix != ".npz":
         saved = saved_weights.read_weights(file, "visual.", spec.ignore_weights)
         # OpenCLIP cannot read every trainer's file, so it gets a copy of the plain state dict.
@@ -255,22 +256,14 @@ def _create(spec: ModelSpec, source: _Source, runtime: Runtime, file: Path) -> t
     options = {f"image_{key}": trained.get(key) for key in _PREPROCESSING}
     # Left to itself, OpenCLIP only warns and runs the wrong activation.
     options["force_quick_gelu"] = trained.get("quick_gelu", False)
-    try:
-        model, _, transform = open_clip.create_model_and_transforms(
-            source.architecture or f"{_LOCAL_DIR}{file.parent}",
-            pretrained=str(file) if source.architecture else None,
-            precision=_PRECISIONS[runtime.dtype],
-            device=runtime.device,
-            require_pretrained=True,
-            **{**options, **spec.load_options},
-        )
-    except RuntimeError as error:
-        if not (misfit := str(error).partition("in loading state_dict")[2].splitlines()[1:]):
-            raise
-        raise UsageError(
-            f"{source.weights} does not fit {source.architecture or _CONFIG_FILE}: "
-            f"{misfit[0].strip():.120} ...\nName the architecture that it was trained as."
-        ) from error
+    model, _, transform = open_clip.create_model_and_transforms(
+        source.architecture or f"{_LOCAL_DIR}{file.parent}",
+        pretrained=str(file) if source.architecture else None,
+        precision=_PRECISIONS[runtime.dtype],
+        device=runtime.device,
+        require_pretrained=True,
+        **{**options, **spec.load_options},
+    )
     return model, transform
 
 

@@ -1,14 +1,16 @@
 """`py:MODULE:FACTORY`: a model that the user's own code builds."""
 
-import importlib
 import inspect
+import pkgutil
+import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from pytest_vlmcomp.errors import UsageError, unknown_name
+from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.files.redaction import redact
 from pytest_vlmcomp.files.storage import digest_of, file_digest
 from pytest_vlmcomp.models.devices import choose_runtime
@@ -19,22 +21,13 @@ from pytest_vlmcomp.models.spec import Backend, Identity, ModelSpec, Runtime, ve
 _built: dict[str, tuple[object, object]] = {}
 
 
-def _factory_of(spec: ModelSpec) -> Callable[..., object]:
-    module_name, _, name = spec.source.partition(":")
-    if not (name and all(part.isidentifier() for part in module_name.split("."))):
+def _factory_of(spec: ModelSpec) -> Any:
+    if not re.fullmatch(r"[\w.]+:[\w.]+", spec.source):
         raise UsageError(f"Model {spec.text!r}: write py:MODULE:FACTORY, as in py:evals.mine:make.")
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
-    with _users_code(spec, f"importing {module_name}"):
-        factory: object = importlib.import_module(module_name)
-    for part in name.split("."):
-        if not hasattr(factory, part):
-            public = (known for known in dir(factory) if not known.startswith("_"))
-            raise unknown_name(f"name in {module_name}", part, public)
-        factory = getattr(factory, part)
-    if not callable(factory):
-        raise UsageError(f"Model {spec.text!r}: {name} must be a class or a function.")
-    return factory
+    with _users_code(spec, "importing it"):
+        return pkgutil.resolve_name(spec.source)
 
 
 def _with_weights(spec: ModelSpec, weights: str, folder: Path) -> ModelSpec:

@@ -98,23 +98,27 @@ class _EmbeddingCache:
         """`embed` recomputes the few stored vectors that the store checks."""
         found = {key: self._recent[key] for key in keys if key in self._recent}
         if self._stored:
-            rest = {digest_of(key): key for key in keys if key not in found}
-            raw = self._stored.recall(rest, lambda some: map(bytes, embed([rest[n] for n in some])))
-            found |= self._remember((rest[n], np.frombuffer(raw[n], np.float32)) for n in raw)
+            missing = {digest_of(key): key for key in keys if key not in found}
+
+            def recompute(digests: Sequence[str]) -> Iterable[bytes]:
+                return map(bytes, embed([missing[digest] for digest in digests]))
+
+            for digest, value in self._stored.recall(missing, recompute).items():
+                key = missing[digest]
+                found[key] = self._remember(key, np.frombuffer(value, np.float32))
         return found
 
     def put(self, keys: Sequence[Any], vectors: Vectors) -> dict[Any, Vectors]:
         fresh = list(zip(keys, vectors, strict=True))
         if self._stored and np.isfinite(vectors).all():  # NaN would fail a later run's check.
             self._stored.keep({digest_of(key): bytes(vector) for key, vector in fresh})
-        return self._remember(fresh)
+        return {key: self._remember(key, vector) for key, vector in fresh}
 
-    def _remember(self, vectors: Iterable[tuple[Any, Vectors]]) -> dict[Any, Vectors]:
+    def _remember(self, key: object, vector: Vectors) -> Any:
         # A zero vector has no cosine. It becomes NaN, which fails its own rows.
         with np.errstate(all="ignore"):
-            units = {key: vector / np.linalg.norm(vector) for key, vector in vectors}
-        self._recent.update(units)
-        return units
+            unit = self._recent[key] = vector / np.linalg.norm(vector)
+        return unit
 
 
 def _batches(sizes: Mapping[Any, int], capacity: int) -> Iterator[list[Any]]:

@@ -39,8 +39,6 @@ def _complete(spec: ModelSpec) -> list[ModelSpec]:
     if adapter_config := _adapter_config(files.weights_of(spec)):
         spec = _adapter_on_base(spec, adapter_config)
     kind = files.kind_of(files.config_of(spec))
-    if spec.kind not in (None, kind):
-        raise UsageError(f"Model {spec.text!r} is {kind}, but its preset says {spec.kind}.")
     return [replace(spec, kind=kind, processor=_processor_source(spec, kind))]
 
 
@@ -186,4 +184,5 @@ BACKEND = Backend(
     files_used=_files_used,
     weights=_all_weights,
     saved_dtype=_saved_dtype,
+    is_saved_quantised=lambda spec: bool(files.quantization_of(files.config_of(spec))),
 )

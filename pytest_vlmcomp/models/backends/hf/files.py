@@ -4,15 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.models.checkpoints import Checkpoint
+from pytest_vlmcomp.models.checkpoints import NAME_A_CHECKPOINT, Checkpoint
 from pytest_vlmcomp.models.spec import Kind, ModelSpec
 
-WEIGHT_FILES = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
+SAFETENSORS_FILES = ("model.safetensors", "model.safetensors.index.json")
+WEIGHT_FILES = (*SAFETENSORS_FILES, "pytorch_model.bin", "pytorch_model.bin.index.json")
 ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 VOCABULARY_FILES = (
     "tokenizer.json",
@@ -117,9 +113,7 @@ def config_of(spec: ModelSpec) -> dict[str, Any]:
     if weights.file("open_clip_config.json"):
         other = f"open_clip:{'local-dir' if weights.is_local else 'hf-hub'}:{spec.source}"
         raise UsageError(f"{weights} is an OpenCLIP checkpoint. Use {other}.")
-    if not config:
-        weights.refuse_a_trainers_folder()
     raise UsageError(
         f"{weights} is not a transformers checkpoint, or could not be downloaded: "
-        "there is no config.json with a model_type."
+        f"there is no config.json with a model_type. {NAME_A_CHECKPOINT}"
     )

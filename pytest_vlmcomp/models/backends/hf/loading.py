@@ -73,15 +73,19 @@ def _auto_class(spec: ModelSpec) -> Any:
 
 def _refuse_unread_files(checkpoint: Checkpoint, spec: ModelSpec) -> None:
     for file in filter(None, map(checkpoint.file, _UNREAD_FILES)):
-        if saved_weights.unpickled(
-            file
-        ):  # The scripts save an empty dictionary if they tuned nothing more.
+        # The scripts save an empty dictionary if they tuned nothing more.
+        if saved_weights.unpickled(file):
             raise UsageError(
                 f"{checkpoint} keeps part of its model in {file.name}, which transformers cannot "
                 "apply. Export a whole checkpoint, or load this one with py:MODULE:FACTORY."
             )
-    if _FILE_OPTIONS.isdisjoint(spec.load_options):
-        saved_weights.refuse_stale_weights(checkpoint)
+    if not _FILE_OPTIONS.isdisjoint(spec.load_options):
+        return
+    if checkpoint.is_local:
+        saved_weights.refuse_stale_weights(checkpoint, checkpoint.names)
+    # On the Hub, looking for a file downloads it, and .bin files are usually just a second copy.
+    elif checkpoint.file("model.safetensors.index.json"):
+        saved_weights.refuse_stale_weights(checkpoint, files.SAFETENSORS_FILES)
 
 
 def _load_weights(spec: ModelSpec, runtime: Runtime, auto_class: Any) -> Any:
@@ -168,15 +172,11 @@ def _load_adapter(model: Any, adapter: Checkpoint, runtime: Runtime) -> Any:
             adapted = peft.PeftModel.from_pretrained(
                 model, str(weights.parent), torch_device=runtime.device
             )
-        except KeyError as error:
+        except (KeyError, UserWarning) as error:
             raise UsageError(
-                f"The adapter {adapter.location} lacks {error}, which its `modules_to_save` or "
-                "`trainable_token_indices` promises. Save it again from the model that was trained."
+                f"The adapter {adapter} is incomplete or does not fit its base model: "
+                f"{error!s:.300}\nSave it again from the model that was trained."
             ) from error
-        except UserWarning as warning:
-            raise UsageError(
-                f"The adapter {adapter.location} does not fit its base model: {warning!s:.300}"
-            ) from warning
     return adapted_model(adapted)
 
 
@@ -260,8 +260,8 @@ def _require_same_vocabulary_size(spec: ModelSpec, borrowed_from: Checkpoint) ->
     )
     if own != borrowed:
         raise UsageError(
-            f"{spec.source} has {own} words but no tokenizer, and {borrowed_from} has {borrowed}. "
-            "Save its own there with `tokenizer.save_pretrained`."
+            f"{spec.source} has a vocabulary of {own} but no tokenizer, and {borrowed_from}'s "
+            f"has {borrowed}. Save its own there with `tokenizer.save_pretrained`."
         )
 
 
