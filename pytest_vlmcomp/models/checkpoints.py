@@ -18,7 +18,6 @@ from pytest_vlmcomp.files.storage import digest_of, file_digest
 from pytest_vlmcomp.wording import seen_from
 
 WEIGHT_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".npz")
-NAME_A_CHECKPOINT = "For a trainer's output folder, name a checkpoint in it, or a pattern with *."
 SETTLED_NS = 3_000_000_000
 """Longer than the coarsest file system's clock tick, which is two seconds."""
 SMALL_BYTES = 1_000_000

@@ -153,7 +153,7 @@ def test_a_trainers_file_loads_and_says_what_was_assumed(tagged, tiny, rows, tmp
     model = loaded(f"open_clip:Tiny/{tmp_path}/epoch_3.pt")
     expected = own_cosines(tiny("open_clip"), rows)
     np.testing.assert_allclose(cosines(model, rows), expected, atol=1e-5)
-    assert "tuned from quick, name that tag as `like_tag`" in model.notes[0]
+    assert "name that as `like_tag`" in model.notes[0]
 
 
 def test_a_hub_repository_loads(tiny, hub_cache, rows):

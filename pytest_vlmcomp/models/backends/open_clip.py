@@ -14,7 +14,6 @@ from cachetools import cached
 from pytest_vlmcomp.errors import UsageError, unknown_name
 from pytest_vlmcomp.files.memo import memo_file, remembered
 from pytest_vlmcomp.files.storage import cache_home
-from pytest_vlmcomp.models import checkpoints
 from pytest_vlmcomp.models.checkpoints import WEIGHT_SUFFIXES, Checkpoint, absolute, id_or_path
 from pytest_vlmcomp.models.spec import Backend, Identity, ModelSpec, Runtime, name_of, versions
 
@@ -50,7 +49,8 @@ class _Source:
             return _text_part(config["model_cfg"])
         raise UsageError(
             f"{self.weights} has no {_CONFIG_FILE} with a model_cfg. "
-            f"For a transformers checkpoint, use hf:ID_OR_FOLDER. {checkpoints.NAME_A_CHECKPOINT}"
+            "For a transformers checkpoint, use hf:ID_OR_FOLDER. "
+            "For a trainer's output folder, name a checkpoint in it."
         )
 
     def tokenizer(self) -> Checkpoint | None:
@@ -200,22 +200,13 @@ def _files_used(spec: ModelSpec) -> str:
 
 def _notes(spec: ModelSpec) -> list[str]:
     """A bare file does not say how it was trained, and a wrong guess gives plausible scores."""
-    from open_clip import OPENAI_DATASET_MEAN
-
     source = source_of(spec)
     if not source.architecture or source.tag or spec.processor_options:
         return []
-    usual = [list(OPENAI_DATASET_MEAN), "shortest", "-quickgelu" in source.architecture]
-    unusual = ", ".join(
-        name
-        for name, tag in _catalogue()[source.architecture]["tags"].items()
-        if [tag.get("mean"), tag.get("resize_mode"), tag.get("quick_gelu", False)] != usual
-    )
-    note = (
+    return [
         "This checkpoint file runs with OpenCLIP's default preprocessing and activation. If it was "
-        f"tuned from {unusual}, name that tag as `like_tag` in a preset's `processor_options`."
-    )
-    return [note] if unusual else []
+        "tuned from a pretrained tag, name that as `like_tag` in a preset's `processor_options`."
+    ]
 
 
 def _load(spec: ModelSpec, runtime: Runtime) -> tuple[Any, Any]:

@@ -11,7 +11,7 @@ from pytest_vlmcomp.models.backends.hf import files
 from pytest_vlmcomp.models.checkpoints import Checkpoint, id_or_path
 from pytest_vlmcomp.models.spec import Backend, Identity, Kind, ModelSpec, Runtime, versions
 
-_SETTINGS = "revision", "adapter", "quantize", "processor_options"
+_WEIGHT_SETTINGS = "revision", "adapter", "quantize", "ignore_weights"
 _QUANTIZERS = "torchao", "bitsandbytes", "optimum-quanto", "compressed-tensors", "gptqmodel", "hqq"
 
 
@@ -177,7 +177,7 @@ def _load(spec: ModelSpec, runtime: Runtime) -> tuple[Any, Any]:
 BACKEND = Backend(
     load=_load,
     identify=_identify,
-    settings=(*_SETTINGS, "ignore_weights", "trust_remote_code"),
+    settings=(*_WEIGHT_SETTINGS, "processor_options", "trust_remote_code"),
     parse=id_or_path,
     with_weights=_with_weights,
     complete=_complete,

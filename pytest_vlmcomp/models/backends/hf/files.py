@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_vlmcomp.errors import UsageError
-from pytest_vlmcomp.models.checkpoints import NAME_A_CHECKPOINT, Checkpoint
+from pytest_vlmcomp.models.checkpoints import Checkpoint
 from pytest_vlmcomp.models.spec import Kind, ModelSpec
 
 SAFETENSORS_FILES = ("model.safetensors", "model.safetensors.index.json")
@@ -114,6 +114,6 @@ def config_of(spec: ModelSpec) -> dict[str, Any]:
         other = f"open_clip:{'local-dir' if weights.is_local else 'hf-hub'}:{spec.source}"
         raise UsageError(f"{weights} is an OpenCLIP checkpoint. Use {other}.")
     raise UsageError(
-        f"{weights} is not a transformers checkpoint, or could not be downloaded: "
-        f"there is no config.json with a model_type. {NAME_A_CHECKPOINT}"
+        f"{weights} is not a transformers checkpoint, or could not be downloaded: it has no "
+        "config.json with a model_type. For a trainer's output folder, name a checkpoint in it."
     )
