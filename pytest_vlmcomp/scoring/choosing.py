@@ -46,19 +46,17 @@ def scorer_for(
 
 def measurable(scorer: Scorer, subset: Subset) -> tuple[Measure, ...]:
     """The subset's measures, without those that compare images if the scorer cannot."""
-    first = subset.examples[0]
+    first, measures = subset.examples[0], []
     one_image_at_a_time = scorer.guessing in ("pairwise", "both-orders")
-    measures = tuple(
-        measure
-        for measure in subset.measures
-        if not one_image_at_a_time
-        or contests(first.shape, measure.across) == contests(first.shape, "captions")
-        if (measure.bundle, measure.tag) == (None, None)
-        or any(example.case_in(measure) is not None for example in subset.examples)
-    )
+    for measure in subset.measures:
+        compares_images = contests(first.shape, measure.across) != contests(first.shape, "captions")
+        takes_all_rows = measure.bundle is None and measure.tag is None
+        has_rows = takes_all_rows or any(e.case_in(measure) is not None for e in subset.examples)
+        if has_rows and not (compares_images and one_image_at_a_time):
+            measures.append(measure)
     if not measures:
         raise UsageError(
             f"{scorer.name} cannot compare two images, as {first.benchmark}/{subset.name} needs. "
             "Use --vlm-scorer yes."
         )
-    return measures
+    return tuple(measures)

@@ -80,7 +80,7 @@ class Block:
 
 
 def _tiles_of(visible: Tensor, like: Tensor) -> Iterator[Tile]:
-    """On a CPU, leave out the columns that a tile does not see: masked ones cost as much."""
+    """On a CPU, masked columns cost as much as others, so each tile leaves out what it can."""
     if not like.is_cpu or len(visible) <= _TILE_ROWS:
         yield slice(None), slice(None), _mask(visible, like)
         return

@@ -90,8 +90,7 @@ class FeatureCache:
                     known = found.get(view.id) or previous.get(view.id) or self._recent.get(view.id)
                     if missing.pop(view.id, None):
                         known = self._compute(view, *next(prepared))
-                    known = known or self._stored(view)
-                    found[view.id] = known or self._compute(view, *self._codec.expand(view))
+                    found[view.id] = known or self._load(view)
                     with suppress(ValueError):  # It is larger than the whole cache.
                         self._recent[view.id] = found[view.id]
                 yield found
@@ -105,12 +104,14 @@ class FeatureCache:
             self._on_disk.keep({str(view.id): _packed(features)})
         return features
 
-    def _stored(self, view: View) -> Features | None:
+    def _load(self, view: View) -> Features:
+        """Read the features from the store, or compute them if they have been evicted."""
+
         def compute(_: object) -> list[bytes]:
             return [_packed(self._embed(*self._codec.expand(view)))]
 
         if not (self._on_disk and (found := self._on_disk.recall([str(view.id)], compute))):
-            return None
+            return self._compute(view, *self._codec.expand(view))
         features = _unpacked(*found.values())
         # The words among its tokens belong to the language model, which may have been tuned since.
         is_word = features.words >= 0

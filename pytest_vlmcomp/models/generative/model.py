@@ -158,6 +158,7 @@ def _probe(network: Network, codec: PromptCodec) -> float:
     if ours.shape != expected.shape:
         raise ValueError(f"a test prompt came to {len(ours)} tokens in place of {len(expected)}")
     errors = (ours - expected).norm(dim=-1) / expected.norm(dim=-1).clamp(min=1e-12)
+    # A fault in the branch alone would be diluted by all the tokens that come before it.
     difference = float(torch.maximum(errors.mean(), errors[-_LAST_TOKENS:].mean()))
     if not difference <= _TOLERANCES.get(network.dtype, 0.002):
         raise ValueError(f"hidden states differed by {difference:.1%} on a test prompt")

@@ -126,9 +126,8 @@ class OutputHead:
         # Test whether the model caps or scales its logits. Its config is no guide to that.
         words = network.model.config.get_text_config().vocab_size
         ramp = torch.linspace(-50, 50, words, device=network.device)[None]
-        self._changes_logits = True
         with network.inference():
-            self._changes_logits = not torch.equal(self._finish(ramp), ramp)
+            self._changes_logits = not torch.equal(self._capped(ramp), ramp)
 
     def log_probs(self, hidden: Tensor, rows: Indices, tokens: Indices) -> Tensor:
         """For each k, log P(tokens[k]) after hidden[rows[k]]."""
@@ -143,7 +142,8 @@ class OutputHead:
         return values
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self._finish(self._project(hidden))
+        logits = self._project(hidden)
+        return self._capped(logits) if self._changes_logits else logits
 
     def logit(self, hidden: Tensor, token: int) -> Tensor:
         """One token's logit at each position."""
@@ -152,7 +152,7 @@ class OutputHead:
             column = self._linear(hidden, word)
         else:
             column = torch.cat([self._project(x)[:, word].clone() for x in hidden.split(_ROWS)])
-        return self._finish(column)[:, 0]
+        return (self._capped(column) if self._changes_logits else column)[:, 0]
 
     def in_float32(self) -> AbstractContextManager[object]:
         """Make the model's own forward pass compute its logits in float32."""
@@ -180,14 +180,12 @@ class OutputHead:
             )
         return logits.to(hidden.device)
 
-    def _finish(self, logits: Tensor) -> Tensor:
+    def _capped(self, logits: Tensor) -> Tensor:
         """Apply the model's cap or scale, by running one token with these as the head's output."""
-        if not self._changes_logits:
-            return logits
         token = torch.zeros((1, 1), dtype=torch.long, device=self._network.device)
         with self._module.register_forward_hook(lambda *_: logits[None].clone()):
             output = self._network.model(
                 input_ids=token, attention_mask=torch.ones_like(token), use_cache=False
             )
-        finished: Tensor = output.logits[0]
-        return finished.to(logits.device, torch.float32)
+        capped: Tensor = output.logits[0]
+        return capped.to(logits.device, torch.float32)

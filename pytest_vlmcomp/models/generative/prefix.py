@@ -1,4 +1,4 @@
-"""Running prompts as a cached prefix and tries, so that tokens they start with run only once."""
+"""Running prompts as prefix trees (tries) after a cached prefix, so shared tokens run once."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager

@@ -8,7 +8,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
 
 from pytest_vlmcomp.errors import ExampleError, UsageError, VlmcompError
 from pytest_vlmcomp.examples.picture import BLANK, Picture
@@ -24,6 +24,8 @@ from pytest_vlmcomp.prompting.prompt import Part, Prompt, Reply
 
 TOP_LOG_PROBS = 20
 """The most that the hosted API and vLLM give by default."""
+_IMAGE_CACHE_BYTES = 256 * 2**20
+"""More than a server takes in one request, so that demonstrations are encoded only once."""
 _RESERVED_FIELDS = {"model", "messages", "stream", "n", "logprobs"}
 _TOKEN_LIMITS = {"max_tokens", "max_completion_tokens"}
 _REASONING_FIELDS = {*_TOKEN_LIMITS, "reasoning_effort", "chat_template_kwargs"}
@@ -36,8 +38,6 @@ class ServedModel:
     """An AnsweringModel and a GeneratingModel. Making one sends no request."""
 
     def __init__(self, spec: ModelSpec) -> None:
-        if spec.concurrency < 1:
-            raise UsageError(f"The concurrency of {spec.name} must be at least 1.")
         if spec.raw_paper_prompts:
             raise UsageError(
                 f"{spec.name} cannot have raw_paper_prompts: a server applies its chat template."
@@ -46,14 +46,14 @@ class ServedModel:
             raise UsageError(f"The load_options of {spec.name} cannot set {min(reserved)!r}.")
         self._spec = spec
         self._endpoint = Endpoint(Address(spec.base_url, "--vlm-base-url"))
-        self._data_url = functools.lru_cache(maxsize=128)(data_url)
+        self._data_url = cached(LRUCache(_IMAGE_CACHE_BYTES, len), lock=threading.Lock())(data_url)
         self._results = LRUCache[tuple[Prompt, Decoding], Completion | Exception](maxsize=8192)
         """After a failure the runner asks again in smaller batches, which must send no request."""
         self._failed_calls: set[object] = set()
-        """The same call comes again only when a test is rerun, and then its failures are resent."""
+        """A call that failed is repeated only by a test's rerun, which resends what failed."""
         self._probe = Probe(self._ask_for_probe, self._endpoint.address.url)
         self.notes = self._probe.notes
-        self._cached_prefix: tuple[Part, ...] | None = None
+        self._last_prefix: tuple[Part, ...] | None = None
         self._adjustments: dict[str, Any] = {}
         """Changes to the requests that the server's errors have called for."""
         self._gives_log_probs = False
@@ -92,11 +92,11 @@ class ServedModel:
         new = [prompt for prompt in dict.fromkeys(prompts) if prompt not in results]
         try:
             unsent = new
-            if new and new[0].prefix != self._cached_prefix:
+            if new and new[0].prefix != self._last_prefix:
                 # The first goes alone, so that a wrong setting costs one request and the
                 # demonstrations are in the server's cache before the rest arrive.
                 _send_all(new[:1], send, 1, self._endpoint)
-                self._cached_prefix = new[0].prefix
+                self._last_prefix = new[0].prefix
                 unsent = sorted(new[1:], key=lambda prompt: prompt.pictures != new[0].pictures)
             _send_all(unsent, send, self._spec.concurrency, self._endpoint)
         except VlmcompError as error:
@@ -137,6 +137,7 @@ class ServedModel:
             return self._endpoint.post(replies.CHAT_ROUTE, body, read, retries)
         except Unsupported as fault:
             # A change after the first answer would score some rows in one way and some in another.
+            # Only a minimum of output tokens is harmless.
             new = fault.instead.keys() - self._adjustments.keys() - {"least_tokens"}
             if fault.instead.keys() <= tried or (new and self._last_answered):
                 raise
@@ -154,7 +155,7 @@ class ServedModel:
         return None
 
     def _body(self, prompt: Prompt, decoding: Decoding) -> dict[str, Any]:
-        """The preset's options win, and null leaves a field out."""
+        """The preset's options override the others, and a null option leaves its field out."""
         fields = {**_DEFAULT_FIELDS, **self._adjustments, **self._spec.load_options}
         top, least = fields.pop("top_logprobs", TOP_LOG_PROBS), fields.pop("least_tokens", 1)
         if decoding.log_probs:
@@ -251,12 +252,12 @@ def _send_all(
             # Daemons, unlike a pool's threads, let Ctrl-C end the process while a request hangs.
             threading.Thread(target=work, daemon=True).start()
         while unanswered:
-            with suppress(Empty):
+            try:
                 if error := outcomes.get(timeout=endpoint.silence):
                     raise error
                 unanswered -= 1
-                continue
-            endpoint.check_alive()
+            except Empty:
+                endpoint.check_alive()
     finally:
         for group in groups.values():
             group.clear()

@@ -64,11 +64,8 @@ class Probe:
         for question, decoding in _IMAGE_TESTS:
             red, blue = (Prompt((), (image, question)) for image in (_RED, _BLUE))
             if first := self._ask(red, decoding):
-                replies = [
-                    first,
-                    *filter(None, (self._ask(p, decoding) for p in (blue, red, blue))),
-                ]
-                if len(replies) == 4 and _tells_apart(*replies):
+                others = [reply for p in (blue, red, blue) if (reply := self._ask(p, decoding))]
+                if len(others) == 3 and _tells_apart(first, *others):
                     return
                 was_answered = True
         if was_answered:
@@ -85,6 +82,7 @@ class Probe:
             self._ask(prompt, _LOG_PROBS) or self._ask(prompt, Decoding(max_tokens=1)) or _NO_REPLY
             for prompt in (_TEXT_ONLY, _IMAGE_BETWEEN, _IMAGE_LAST, _IMAGE_BETWEEN)
         )
+        # Moving the image has no effect beyond noise, although removing it has a clear one.
         noise, moved = max(_gap(first, again), _LEAST_NOISE), _gap(last, again)
         if moved <= noise < min(_gap(bare, again), _gap(bare, last)) / 10:
             raise UsageError(

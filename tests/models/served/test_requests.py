@@ -51,6 +51,14 @@ def test_demonstrations_are_interleaved_in_one_turn(served, server, tmp_path):
     assert [image.getpixel((0, 0))[0] for image in request.images] == [1, 2, 3]
 
 
+def test_many_demonstrations_are_encoded_once(served, tmp_path, monkeypatch):
+    *shown, query = (coloured(tmp_path, number) for number in range(200))
+    opened, decode = [], Picture.open
+    monkeypatch.setattr(Picture, "open", lambda self: opened.append(self) or decode(self))
+    served().generate([Prompt(tuple(shown), (query, text)) for text in "abc"], 5)
+    assert [opened.count(picture) for picture in shown] == [1] * len(shown)
+
+
 def test_a_system_prompt_is_a_message_of_its_own(served, server):
     served().generate([Prompt((), (BLANK, "Which?"), system="Be brief.")], 5)
     (request,) = server.requests
