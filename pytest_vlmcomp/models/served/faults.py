@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 from pytest_vlmcomp.errors import ExampleError, UsageError, VlmcompError
 from pytest_vlmcomp.models.served.address import Address
@@ -76,10 +77,7 @@ def reasons_first(address: Address, detail: str = "") -> Unsupported:
 def fault_of(status: int, body: object, headers: Mapping[str, str], address: Address) -> Exception:
     """Classify an error reply. Servers agree on few status codes, so its wording counts too."""
     whole = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
-    message = whole
-    # OpenRouter's message says little. The provider's own is in its `metadata`.
-    if isinstance(body, dict) and "metadata" not in body:
-        message = str(body.get("message") or whole)
+    message = _message_of(body) or whole
     wording = f"{message} {whole}"[:10_000].lower()
     detail = f" (HTTP {status}: {address.excerpt(message)})"
     failed = f"The server at {address.url} failed a request{detail}."
@@ -124,3 +122,17 @@ def fault_of(status: int, body: object, headers: Mapping[str, str], address: Add
     if _TOO_MANY_IMAGES.search(wording):
         return UsageError(f"{failed} Use fewer shots, or declare max_images in the model's preset.")
     return Rejected(failed)
+
+
+def _message_of(body: object) -> str:
+    """Gemini wraps its error in a list, and OpenRouter has the provider's own in `metadata.raw`."""
+    match body:
+        case [inner] | {"error": dict(inner)}:
+            return _message_of(inner)
+        case {"message": message, "metadata": {"raw": raw}}:
+            with suppress(TypeError, ValueError):
+                raw = _message_of(json.loads(raw)) or raw
+            return f"{message}: {raw}"
+        case {"message": str(message)}:
+            return message
+    return ""

@@ -163,7 +163,7 @@ def test_a_model_that_must_reason_has_the_fix_named(served, server):
     said = "Budget 0 is invalid. This model only works in thinking mode."
     refusal = Response([{"error": {"code": 400, "message": said}}], 400)
     server.script = lambda r: refusal if "reasoning_effort" in r.body else gemini(r)
-    with pytest.raises(UsageError, match=r"HTTP 400: .*Budget 0.*max_completion_tokens: 4000"):
+    with pytest.raises(UsageError, match=r"HTTP 400: Budget 0.*max_completion_tokens: 4000"):
         served().generate(ONE, 35)
 
 
@@ -190,7 +190,7 @@ def through_openrouter(said):
 
 def test_the_providers_own_error_is_shown(served, server):
     server.script = lambda request: through_openrouter("The image is too small.")
-    with pytest.raises(UsageError, match=r"Provider returned error.*The image is too small"):
+    with pytest.raises(UsageError, match="Provider returned error: The image is too small"):
         served().generate(ONE, 35)
 
 
