@@ -61,6 +61,8 @@ def run(args: argparse.Namespace) -> int:
     except (VlmcompError, Unanswered) as error:
         raise VlmcompError(f"{error} Run the same command again to resume.") from None
 
+    chats, pictures = (each.endpoint.take_usage().get("requests", 0) for each in (writer, painter))
+    print(f"Requests: {chats} to the chat model, {pictures} to the image model.")
     if made:
         print(f"Wrote {made} of {len(lists)} demonstrations to {folder.listing}.")
         # A bare `synthetic` would name the built-in set.
@@ -75,6 +77,8 @@ def _object_lists(args: argparse.Namespace) -> list[Objects]:
     given = [split_objects(text) for text in args.objects or ()]
     if given and (args.count, args.seed) != (None, None):
         raise UsageError("--count and --seed are for seeded lists, so not for use with --objects.")
+    if repeated := [objects for objects in given if given.count(objects) > 1]:
+        raise UsageError(f"--objects {', '.join(repeated[0])!r} is given twice.")
     count = args.count if args.count is not None else len(given) or _PAPER_COUNT
     if not 1 <= count <= _MAX_COUNT:
         raise UsageError(f"A generated set has 1 to {_MAX_COUNT} demonstrations, not {count}.")

@@ -41,6 +41,7 @@ def run(args: argparse.Namespace) -> int:
     rows = " ".join(f"--vlm-benchmark {name}" for name in args.vlm_benchmark or ()) or _FIRST_ROWS
     record = f"{_COMMAND} {rows} --vlm-dtype float32 --vlm-update-baseline"
     values = {"COMMAND": _COMMAND, "RECORD": record, "INSTALL": json.dumps(install)}
+    values["BRANCH"] = ", ".join(map(json.dumps, _default_branches(args.folder)))
     names = args.vlm_benchmark or [_FIRST_BENCHMARK]
     texts = {f"evals/test_{name}.py": _filled("eval.py", {"NAME": name}) for name in names}
     texts |= {target: _filled(template, values) for target, template in _TEMPLATES.items()}
@@ -65,6 +66,13 @@ def _filled(template: str, values: Mapping[str, str]) -> str:
     return re.sub(r"@([A-Z]+)@", lambda match: values[match[1]], text)
 
 
+def _default_branches(folder: Path) -> list[str]:
+    """A workflow's trigger must name the default branch, so it is read from the clone."""
+    head = folder / ".git" / "refs" / "remotes" / "origin" / "HEAD"
+    known = re.findall(r"origin/([\w./-]+)", head.read_text()) if head.is_file() else []
+    return known or ["main", "master"]
+
+
 def _install_url() -> str | None:
     """The pinned version-control URL of this copy, if a CI runner could fetch it."""
     record = metadata.distribution("pytest-vlmcomp").read_text("direct_url.json")
@@ -77,5 +85,7 @@ def _install_url() -> str | None:
     user = f"{parts.username}@" if parts.scheme == "ssh" and parts.username else ""
     address = f"{parts.scheme}://{user}{parts.netloc.rpartition('@')[2]}{parts.path}"
     url = f"{vcs['vcs']}+{address}@{vcs['commit_id']}"
+    if subdirectory := origin.get("subdirectory"):
+        url += f"#subdirectory={subdirectory}"
     # Actions would expand `${{ }}` however it is quoted.
     return None if "$" in url else url

@@ -2,15 +2,19 @@
 
 import argparse
 import shlex
+from functools import partial
 from pathlib import Path
 
-from pytest_vlmcomp.authoring.negatives.photos import read_photos, sample, split
+from pytest_vlmcomp.authoring.negatives.candidates import Propose
+from pytest_vlmcomp.authoring.negatives.photos import Photos, read_photos, sample, split
 from pytest_vlmcomp.authoring.negatives.pipeline import add_rows
-from pytest_vlmcomp.authoring.negatives.proposing import local_proposer
+from pytest_vlmcomp.authoring.negatives.proposing import propose_locally
 from pytest_vlmcomp.authoring.negatives.served import served_proposer
 from pytest_vlmcomp.authoring.negatives.table import MadeTable
 from pytest_vlmcomp.errors import UsageError, VlmcompError
+from pytest_vlmcomp.examples.example import words_of
 from pytest_vlmcomp.runs.request import ModelLookup
+from pytest_vlmcomp.tables.reference import TableRef
 from pytest_vlmcomp.wording import counted
 
 HELP = "make a benchmark from photos and their true captions, by writing false ones"
@@ -46,16 +50,14 @@ def run(args: argparse.Namespace) -> int:
     if share:
         tables.append(MadeTable(args.train.expanduser(), f"{maker} (for training)"))
     photos = read_photos(args.source, args.images)
-    if args.writer:
-        propose = served_proposer(ModelLookup(base_url=args.base_url).spec(args.writer), args.seed)
-    else:
-        propose = local_proposer(photos.values(), args.seed)
+    propose = _proposer(args, photos)
     sides = split(sample(photos, args.limit, args.seed), share, args.seed)
     for table, captions in zip(tables, sides, strict=True):
-        if new := [caption for caption in captions if not table.has_tried(caption)]:
-            add_rows(table, new, propose)
-        else:
+        new = [caption for caption in captions if not table.has_tried(caption)]
+        if not new:
             print("No new captions.")
+        elif add_rows(table, new, propose) < len(new) / 2:
+            _suggest_retrieval(args)
         if not table.path.exists():
             raise VlmcompError(f"No caption gave a row, so {table.path} was not written.")
         rows = counted(table.write_sheet(), "row")
@@ -77,3 +79,19 @@ def _train_share(args: argparse.Namespace) -> float:
     if not 0 < share < 1:
         raise UsageError(f"--train-share must be above 0 and below 1, not {share:g}.")
     return share
+
+
+def _proposer(args: argparse.Namespace, photos: Photos) -> Propose:
+    if args.writer:
+        return served_proposer(ModelLookup(base_url=args.base_url).spec(args.writer), args.seed)
+    words = {word for captions in photos.values() for word in words_of(" ".join(captions))}
+    return partial(propose_locally, words, args.seed)
+
+
+def _suggest_retrieval(args: argparse.Namespace) -> None:
+    source = TableRef.of(args.source, images=args.images).text(Path.cwd())
+    if args.train:  # The source holds the training photos too.
+        source = "PHOTOS_THAT_YOU_DO_NOT_TRAIN_ON"
+    print("Few captions gave a row: they must be English sentences about a scene.")
+    print("Retrieval needs no false captions, and takes any language:")
+    print(f"  pytest --vlm-benchmark {shlex.quote(f'retrieval:{source}')} --model MODEL")

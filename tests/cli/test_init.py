@@ -107,10 +107,13 @@ def test_the_workflow_saves_its_caches_after_a_red_gate_and_installs_no_cuda(tmp
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")
 def test_the_workflow_lints_and_only_the_comment_can_write(tmp_path):
+    head = tmp_path / ".git" / "refs" / "remotes" / "origin" / "HEAD"
+    head.parent.mkdir(parents=True)
+    head.write_text("ref: refs/remotes/origin/trunk\n")
     run(tmp_path)
     subprocess.run(["actionlint", tmp_path / WORKFLOW], check=True)
     workflow = yaml.safe_load((tmp_path / WORKFLOW).read_text())
-    assert workflow[True]["push"] == {"branches": ["main", "master"]}  # YAML reads `on` as true.
+    assert workflow[True]["push"] == {"branches": ["trunk"]}  # YAML 1.1 reads `on` as true.
     assert {name: job["permissions"] for name, job in workflow["jobs"].items()} == {
         "gate": {"contents": "read"},
         "comment": {"pull-requests": "write"},

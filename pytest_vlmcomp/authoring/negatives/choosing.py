@@ -3,8 +3,8 @@
 The judges guess the caption with fewer letters, the one with fewer words, and the likelier one.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +14,10 @@ from pytest_vlmcomp.authoring.negatives.candidates import Candidate, Caption
 from pytest_vlmcomp.authoring.negatives.parsing import grammar_tags
 from pytest_vlmcomp.examples.example import words_of
 
+_IMPLAUSIBLE = "ungrammatical or implausible"
+_COMPATIBLE = "not contradicted by the true caption"
+_SUPPORTED = "supported by another caption of the photo"
+
 _BIAS_PER_ROW = 0.06
 """A judge's bias is its wins less its losses. This much for each row is a score of 47 to 53%."""
 _FREE_BIAS = 3
@@ -21,16 +25,28 @@ _FREE_BIAS = 3
 _PASSES = 5
 
 
-def filtered(batch: Sequence[Candidate]) -> list[Candidate]:
-    """The usable candidates, with their leads. Cheap tests come first, to spare the slow models."""
-    kept = [c for c in batch if _is_new(c) and (c.is_by_rule or _keeps_grammar(c))]
+def filtered(batch: Sequence[Candidate], dropped: Counter[str]) -> list[Candidate]:
+    """The usable candidates, with their leads. The others are counted in `dropped`, by reason.
+
+    The cheap tests come first, so that the slow models see fewer candidates.
+    """
+    kept = list(batch)
+
+    def keep(passes: Callable[[Candidate], bool], reason: str) -> None:
+        dropped.update(reason for candidate in kept if not passes(candidate))
+        kept[:] = filter(passes, kept)
+
+    keep(_is_new, _SUPPORTED)
+    keep(lambda c: c.is_by_rule or _keeps_grammar(c), _IMPLAUSIBLE)
     chances = language_models.inferences([c.pair for c in kept if not c.is_by_rule])
-    kept = [c for c in kept if c.is_by_rule or _is_contradicted(c, chances[c.pair])]
-    kept = [c for c in with_leads(kept) if _is_plausible(c)]
+    keep(lambda c: c.is_by_rule or _is_contradicted(c, chances[c.pair]), _COMPATIBLE)
+    kept = with_leads(kept)
+    keep(_is_plausible, _IMPLAUSIBLE)
     # A replacement that follows from another caption of the photo is true.
     pairs = {c: (other, c.text) for c in kept if not c.is_swap and (other := _nearest_sibling(c))}
     chances = language_models.inferences(list(pairs.values()))
-    return [c for c in kept if c not in pairs or chances[pairs[c]]["entailment"] <= 0.5]
+    keep(lambda c: c not in pairs or chances[pairs[c]]["entailment"] <= 0.5, _SUPPORTED)
+    return kept
 
 
 def with_leads(batch: Sequence[Candidate]) -> list[Candidate]:

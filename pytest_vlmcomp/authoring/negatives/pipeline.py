@@ -23,46 +23,48 @@ _LAST_RESORT = "replace_object"
 """It tests recognition more than composition, so only a caption with no other row gets one."""
 
 
-def add_rows(table: MadeTable, captions: Sequence[Caption], propose: Propose) -> None:
-    """A table is not started without a row."""
+def add_rows(table: MadeTable, captions: Sequence[Caption], propose: Propose) -> int:
+    """Return how many of the captions gave a row. A table is not started without one."""
     # Either may raise, and should do so before a writer is paid.
     table.read()
     load_parser()
     earlier = with_leads(table.rows())
-    rows = _make_rows([c for c in captions if not _fault_of(c.text)], propose, earlier)
+    rows = _make_rows(captions, propose, earlier)
     every = [*earlier, *rows]
     leads = language_models.leads([row.pair for row in every], language_models.OUTSIDE)
     guessed = {row: lead > 0 for row, lead in zip(every, leads, strict=True)}
-    if rows or table.tried:
-        table.add({row: guessed[row] for row in rows}, captions)
     if every:
         print(to_text(_blind_scores(guessed)))
-
-    used = {row.true for row in rows}
-    tried = counted(len(captions), "caption")
-    print(f"Made {counted(len(rows), 'row')} from {len(used):,} of {tried}.")
-    faults = Counter(_fault_of(c.text) or "no usable candidate" for c in captions if c not in used)
-    for fault, count in faults.most_common():
-        print(f"Left out {counted(count, 'caption')}: {fault}.")
-    if len(used) < len(captions) / 2:
-        print("Few captions gave a row: they must be English sentences about a scene.")
-        print("Retrieval takes any captions: --vlm-benchmark retrieval:PHOTOS_NOT_TRAINED_ON")
+    if rows or table.tried:
+        table.add({row: guessed[row] for row in rows}, captions)
+    used = len({row.true for row in rows})
+    print(f"Made {counted(len(rows), 'row')} from {used:,} of {counted(len(captions), 'caption')}.")
+    return used
 
 
 def _make_rows(
     captions: Sequence[Caption], propose: Propose, earlier: Sequence[Candidate]
 ) -> list[Candidate]:
     rows: list[Candidate] = []
-    with tqdm(desc="Writing", total=len(captions), unit=" captions", smoothing=0) as progress:
-        for start in range(0, len(captions), _BLOCK):
-            block = captions[start : start + _BLOCK]
+    dropped: Counter[str] = Counter()
+    why_no_row = {caption: _fault_of(caption.text) or "no candidate" for caption in captions}
+    usable = [caption for caption in captions if not _fault_of(caption.text)]
+    with tqdm(desc="Writing", total=len(usable), unit=" captions", smoothing=0) as progress:
+        for start in range(0, len(usable), _BLOCK):
+            block = usable[start : start + _BLOCK]
             for kind in KINDS:
                 done = {row.true for row in rows} if kind == _LAST_RESORT else set()
                 found = propose([caption for caption in block if caption not in done], kind)
                 found = [c for c in dict.fromkeys(found) if not _fault_of(c.text)]
+                why_no_row |= {candidate.true: "every candidate dropped" for candidate in found}
                 same_kind = [row for row in (*earlier, *rows) if row.kind == kind]
-                rows += balanced(filtered(found), same_kind)
+                rows += balanced(filtered(found, dropped), same_kind)
             progress.update(len(block))
+    used = {row.true for row in rows}
+    unused = Counter(reason for caption, reason in why_no_row.items() if caption not in used)
+    for title, counts in ("Captions without a row", unused), ("Candidates dropped", dropped):
+        if counts:
+            print(f"{title}:", *(f"{n:7,} {why}" for why, n in counts.most_common()), sep="\n")
     return rows
 
 

@@ -1,11 +1,10 @@
 """Candidates for a false caption, from the rules and a masked language model."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from pytest_vlmcomp.authoring.negatives import contrasts, language_models, rules
-from pytest_vlmcomp.authoring.negatives.candidates import Candidate, Caption, Propose
+from pytest_vlmcomp.authoring.negatives.candidates import Candidate, Caption
 from pytest_vlmcomp.authoring.negatives.parsing import edited, has_any, head_nouns, parse, range_of
-from pytest_vlmcomp.examples.example import words_of
 from pytest_vlmcomp.files.storage import digest_of
 
 _FILLERS = 8
@@ -14,21 +13,18 @@ _OF_EACH_KIND = 5
 _LISTED_THINGS = contrasts.LISTED | contrasts.OBJECTS.keys()
 
 
-def local_proposer(source: Iterable[Sequence[str]], seed: int) -> Propose:
-    """`source` has each photo's captions. Their words name what the photos could show."""
-    known_words = {word for captions in source for word in words_of(" ".join(captions))}
-
-    def propose(captions: Sequence[Caption], kind: str) -> list[Candidate]:
-        rule, found = getattr(rules, kind), []
-        for caption in captions:
-            texts = {edited(caption.text, edits) for edits in rule(parse(caption.text))}
-            drawn = sorted(texts, key=lambda text: digest_of([seed, text]))[:_OF_EACH_KIND]
-            found += [Candidate(caption, kind, text, is_by_rule=True) for text in drawn]
-        if kind == "replace_object":
-            found += _from_masked_model(captions, known_words)
-        return found
-
-    return propose
+def propose_locally(
+    known_words: set[str], seed: int, captions: Sequence[Caption], kind: str
+) -> list[Candidate]:
+    """`known_words` are the source's own. They name what its photos could show."""
+    rule, found = getattr(rules, kind), []
+    for caption in captions:
+        texts = {edited(caption.text, edits) for edits in rule(parse(caption.text))}
+        drawn = sorted(texts, key=lambda text: digest_of([seed, text]))[:_OF_EACH_KIND]
+        found += [Candidate(caption, kind, text, is_by_rule=True) for text in drawn]
+    if kind == "replace_object":
+        found += _from_masked_model(captions, known_words)
+    return found
 
 
 def _from_masked_model(captions: Sequence[Caption], known_words: set[str]) -> Iterator[Candidate]:

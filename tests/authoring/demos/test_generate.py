@@ -297,7 +297,7 @@ def test_a_damaged_reply_is_asked_for_again(generate, folder):
     [
         (["--objects=cat sofa lamp book"], "Separate them with commas"),
         (["--objects=a,b,c,d,e"], "names 5"),
-        (["--objects=a; b; c;"], "names 3"),
+        (["--objects=a,b,c,d", "--objects=a; b; c; d;"], "given twice"),
         ([OBJECTS, "--count=3"], "not for use with --objects"),
         (["--count=0"], "1 to 100"),
         (["--count=1000000000"], "1 to 100"),

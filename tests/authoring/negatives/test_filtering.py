@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 from pytest_vlmcomp.authoring.negatives.candidates import Candidate, Caption
@@ -21,9 +23,11 @@ TRUE, SIBLING = "A dog lies on a bed.", "A puppy naps by the lamps and a sofa."
         ("swap_object", "The bed lies on the dog.", "not contradicted"),
     ],
 )
-def test_each_filter_drops_its_own_fault(fakes, kind, false, reason):
+def test_each_filter_drops_with_its_reason(fakes, kind, false, reason):
     fakes.entailed |= {(SIBLING, "A dog lies on a cot."), (TRUE, "The bed lies on the dog.")}
     fakes.compatible |= {"A dog lies on a mattress.", "A bed lies on a dog."}
     fakes.garbled.add("A dog lies on a sky.")
-    kept = filtered([Candidate(Caption("id", BLANK, TRUE, (TRUE, SIBLING)), kind, false)])
+    dropped = Counter()
+    kept = filtered([Candidate(Caption("id", BLANK, TRUE, (TRUE, SIBLING)), kind, false)], dropped)
     assert [row.text for row in kept] == ([] if reason else [false])
+    assert [reason in each for each in dropped] == ([True] if reason else [])

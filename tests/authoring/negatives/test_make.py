@@ -240,9 +240,8 @@ def test_unusable_photos_and_captions_are_counted_and_text_stays_text(capsys):
     rows = rows_of("photos/mine.csv")
     assert {(row["image"], row["caption"]) for row in rows} == {("./=<i>.png", markup)}
     printed, sheet = capsys.readouterr().out, Path("photos/mine.review.html").read_text()
-    assert "1 unreadable photo" in printed
-    for fault in ("over 60 words", "a control character, or a start", "no usable candidate"):
-        assert f"Left out 1 caption: {fault}" in printed
+    for said in ("1 unreadable photo", "1 over 60 words", "as a formula", "1 no candidate"):
+        assert said in printed
     assert "<script" not in sheet
     assert "<i>" not in sheet
     assert "&lt;script&gt;" in sheet
@@ -253,7 +252,7 @@ def test_unusable_photos_and_captions_are_counted_and_text_stays_text(capsys):
 def test_titles_that_give_few_rows_are_pointed_to_retrieval(usable, code, capsys):
     write_source({"0.png": ["Hello"], "1.png": ["Tiramisu", *usable]})
     assert (make(), OUT.exists()) == (code, not code)
-    assert "--vlm-benchmark retrieval:PHOTOS" in capsys.readouterr().out
+    assert "pytest --vlm-benchmark retrieval:photos/all.jsonl --model" in capsys.readouterr().out
 
 
 def test_retrieval_is_never_suggested_on_a_source_that_holds_training_photos(capsys):
@@ -262,7 +261,7 @@ def test_retrieval_is_never_suggested_on_a_source_that_holds_training_photos(cap
     printed = capsys.readouterr().out
     assert "Few captions" in printed
     suggested = set(re.findall(r"retrieval:(\S+)", printed))
-    assert suggested == {"PHOTOS_NOT_TRAINED_ON", str(OUT)}
+    assert suggested == {"PHOTOS_THAT_YOU_DO_NOT_TRAIN_ON", str(OUT)}
 
 
 @pytest.mark.parametrize(

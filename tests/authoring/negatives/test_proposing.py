@@ -3,6 +3,7 @@ import pytest
 from pytest_vlmcomp.authoring.negatives import proposing
 from pytest_vlmcomp.authoring.negatives.candidates import KINDS, Caption
 from pytest_vlmcomp.authoring.negatives.parsing import grammar_tags
+from pytest_vlmcomp.examples.example import words_of
 from pytest_vlmcomp.examples.picture import BLANK
 
 
@@ -12,7 +13,7 @@ def propose(fakes, monkeypatch):
 
     def propose(text, kind):
         captions = [Caption("id", BLANK, text, (text,))]
-        return {c.text for c in proposing.local_proposer([[text]], 0)(captions, kind)}
+        return {c.text for c in proposing.propose_locally(set(words_of(text)), 0, captions, kind)}
 
     return propose
 
