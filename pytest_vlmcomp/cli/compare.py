@@ -4,6 +4,12 @@ import argparse
 from pathlib import Path
 
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.gate.baseline import points_of
+from pytest_vlmcomp.gate.comparing import Comparison, compare
+from pytest_vlmcomp.gate.verdict import write_judgements
+from pytest_vlmcomp.reports.publish import publish
+from pytest_vlmcomp.reports.terminal import render_run
+from pytest_vlmcomp.results.store import REPORTS, remove_files, write_run
 
 HELP = "judge one saved run by another, row by row"
 
@@ -36,11 +42,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pytest_vlmcomp.cli.concluding import conclude
-    from pytest_vlmcomp.gate.baseline import points_of
-    from pytest_vlmcomp.gate.comparing import compare
-    from pytest_vlmcomp.results.store import REPORTS, remove_files, write_run
-
     if args.out and args.out.resolve() == args.base.resolve():
         raise UsageError(f"--out {args.out} would overwrite the base. Choose another folder.")
     folder = args.candidate if args.save else args.out
@@ -60,3 +61,12 @@ def run(args: argparse.Namespace) -> int:
     if args.out:
         write_run(comparison.candidate, args.out)
     return conclude(comparison, folder, args.verbose)
+
+
+def conclude(judged: Comparison, folder: Path | None, verbose: bool) -> int:
+    """Exit as pytest would have: 1 if a gate or an item failed, or the run did not finish."""
+    if folder:
+        write_judgements(judged.judgements, folder)
+        publish(judged.candidate, judged.judgements, folder)
+    print(render_run(judged.candidate, judged.judgements, folder, verbose))
+    return 0 if judged.passed else 1

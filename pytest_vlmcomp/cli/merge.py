@@ -5,7 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pytest_vlmcomp.cli.compare import conclude
 from pytest_vlmcomp.errors import UsageError
+from pytest_vlmcomp.gate.baseline import check_names, points_of
+from pytest_vlmcomp.gate.comparing import Comparison
+from pytest_vlmcomp.gate.folder import load_files
+from pytest_vlmcomp.gate.gating import gate_run
+from pytest_vlmcomp.results.merge import merge_runs
+from pytest_vlmcomp.results.names import metric_names
+from pytest_vlmcomp.results.run import Gating
+from pytest_vlmcomp.results.store import REPORTS, read_run, remove_files, write_run
 
 HELP = "join the shards of a run, and gate the whole"
 
@@ -13,27 +22,13 @@ HELP = "join the shards of a run, and gate the whole"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="each shard's folder")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where the run goes")
-    parser.add_argument(
-        "--vlm-baseline",
-        metavar="NAME",
-        help="the baseline to judge by (default: as the shards were told, else the model's name)",
+    gate = parser.add_argument_group("options that default to what the shards were given")
+    gate.add_argument("--vlm-baseline", metavar="NAME", help="the baseline to judge by")
+    gate.add_argument("--vlm-baseline-dir", metavar="DIR", help="where baselines are")
+    gate.add_argument(
+        "--no-worse-than", "--vlm-no-worse-than", metavar="POINTS", help="the limit for each total"
     )
-    parser.add_argument(
-        "--vlm-baseline-dir",
-        metavar="DIR",
-        help="where baselines are (default: as the shards were told, else baselines)",
-    )
-    parser.add_argument(
-        "--no-worse-than",
-        "--vlm-no-worse-than",
-        metavar="POINTS",
-        help="the loss that each total must rule out (default: as the shards were told)",
-    )
-    parser.add_argument(
-        "--vlm-strict",
-        action="store_true",
-        help="a skipped benchmark or gate is a failure (on if any shard had it)",
-    )
+    gate.add_argument("--vlm-strict", action="store_true", help="fail a skipped benchmark or gate")
     parser.add_argument(
         "--vlm-update-baseline", action="store_true", help="record the merged run as the baseline"
     )
@@ -45,16 +40,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pytest_vlmcomp.cli.concluding import conclude
-    from pytest_vlmcomp.gate.baseline import check_names, points_of
-    from pytest_vlmcomp.gate.comparing import Comparison
-    from pytest_vlmcomp.gate.folder import load_files
-    from pytest_vlmcomp.gate.gating import gate_run
-    from pytest_vlmcomp.results.merge import merge_runs
-    from pytest_vlmcomp.results.names import metric_names
-    from pytest_vlmcomp.results.run import Gating
-    from pytest_vlmcomp.results.store import REPORTS, read_run, remove_files, write_run
-
     if args.out.resolve() in {folder.resolve() for folder in args.runs}:
         raise UsageError(f"--out {args.out} would overwrite a shard. Choose another folder.")
     shards = [read_run(folder) for folder in args.runs]

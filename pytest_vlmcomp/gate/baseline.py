@@ -58,18 +58,14 @@ def _parse_count(value: object) -> int:
     return int(re.sub(r"\D", "", str(value)))
 
 
-def _parse_scorer(value: object) -> object:
-    """YAML reads the scorer `yes` as true."""
-    return "yes" if value is True else value
-
-
 def _by_name(value: object) -> object:
     """A single value that applies to everything is kept under the empty name."""
     return value if isinstance(value, dict) else {"": value}
 
 
 Points = Annotated[float, BeforeValidator(parse_points)]
-_Scorer = Annotated[str, BeforeValidator(_parse_scorer)]
+# YAML reads the scorer `yes` as true.
+_Scorer = Annotated[str, BeforeValidator(lambda name: "yes" if name is True else name)]
 
 
 class Baseline(BaseModel):
@@ -124,7 +120,7 @@ class Baseline(BaseModel):
         """The command line's limit replaces those for totals. Other metrics keep their own."""
         if limit is None:
             return self
-        kept = {name: own for name, own in self.no_worse_than.items() if _is_not_a_total(name)}
+        kept = {name: own for name, own in self.no_worse_than.items() if not _is_total(name)}
         return self.model_copy(update={"no_worse_than": {"": limit, **kept}})
 
     def scorer_of(self, metric: str) -> str | None:
@@ -137,26 +133,25 @@ class _BaselineFile(Baseline):
 
 
 def read_baseline(path: Path, has_record: bool = True) -> Baseline | None:
-    if (near := path.with_suffix(".yml")).exists():
-        raise UsageError(f"{near} would be ignored. Rename it to {path.name}.")
-    if path.exists() or path.is_symlink():
-        file = read_yaml(path, _BaselineFile)
-        if not path.read_bytes().strip():
-            raise UsageError(f"{path} is empty. Restore it, or delete it if it is not needed.")
-        fields = dict(file)
-        tolerance = fields.pop("tolerance")
-        # Without a record a tolerance did nothing, and it always gave way to no_worse_than.
-        for name, value in tolerance.items() if has_record else ():
-            if file.no_worse_than_of(name, is_total=not _is_not_a_total(name)) is None:
-                fields["no_worse_than"] = {**fields["no_worse_than"], name: value}
-        return Baseline.model_construct(**fields)
+    exists = path.exists() or path.is_symlink()
     # Beside a record, thresholds in a misnamed file would be ignored silently.
     for other in sorted(path.parent.glob("*")):
-        if _MISNAMED.fullmatch(other.name) and not _MODE_FILE.fullmatch(other.name):
+        is_misnamed = _MISNAMED.fullmatch(other.name) and not _MODE_FILE.fullmatch(other.name)
+        if other == path.with_suffix(".yml") or (is_misnamed and not exists):
             raise UsageError(
                 f"{other} would be ignored. Name it after its mode: this run reads {path.name}."
             )
-    return None
+    if not exists:
+        return None
+    file = read_yaml(path, _BaselineFile)
+    if not path.read_bytes().strip():
+        raise UsageError(f"{path} is empty. Restore it, or delete it if it is not needed.")
+    limits = dict(file.no_worse_than)
+    # A tolerance applies only where there is a record, and `no_worse_than` wins over it.
+    for name, value in file.tolerance.items():
+        if has_record and file.no_worse_than_of(name, _is_total(name)) is None:
+            limits[name] = value
+    return file.model_copy(update={"no_worse_than": limits})
 
 
 def check_names(
@@ -187,8 +182,8 @@ def _limit_of(limits: Mapping[str, float], metric: str, is_total: bool) -> float
     return min((v for v in (limits.get(metric), of_total) if v is not None), default=None)
 
 
-def _is_not_a_total(name: str) -> bool:
-    return name.partition("/")[2] not in ("", TOTAL)
+def _is_total(name: str) -> bool:
+    return name.partition("/")[2] in ("", TOTAL)
 
 
 def _most_specific(values: Mapping[str, T], metric: str) -> T | None:

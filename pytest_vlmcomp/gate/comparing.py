@@ -79,12 +79,12 @@ def _judge(base: Run, candidate: Run, limits: Baseline, strict: bool) -> tuple[J
             raise UsageError(f"The {role} is one shard of a run. Use `vlmcomp merge` first.")
         if not run.runs:
             raise UsageError(f"The {role} has no results.")
-    partners = [_partners(base, part) for part in candidate.runs]
+    bases = [_base_of(part, base) for part in candidate.runs]
     judgements = [
         judge_by_run(candidate, part, own, limits, strict)
-        for part, own in zip(candidate.runs, partners, strict=True)
+        for part, own in zip(candidate.runs, bases, strict=True)
     ]
-    if unused := [part for part in base.runs if all(part is not p[0] for p in partners if p)]:
+    if unused := [part for part in base.runs if all(part is not own for own in bases)]:
         names = some([f"{part.model} {part.mode.name}" for part in unused])
         notes = (*judgements[-1].notes, f"Only in the base, so not compared: {names}.")
         judgements[-1] = replace(judgements[-1], notes=notes)
@@ -94,20 +94,14 @@ def _judge(base: Run, candidate: Run, limits: Baseline, strict: bool) -> tuple[J
     return tuple(judgements)
 
 
-def _partners(base: Run, mode_run: ModeRun) -> list[ModeRun]:
+def _base_of(candidate: ModeRun, base: Run) -> ModeRun | None:
     """A base with one model serves every candidate. Among several, the names must match."""
     has_one_model = len({part.model for part in base.runs}) == 1
-    partners = [
-        part
-        for part in base.runs
-        if part.mode.name == mode_run.mode.name and (has_one_model or part.model == mode_run.model)
-    ]
-    if len(partners) > 1:
-        raise UsageError(f"The base has several runs of {partners[0].model} {mode_run.mode.name}.")
-    for part in partners:
-        if lacking := part.rows_without_scores:
-            raise UsageError(
-                f"The base cannot be a baseline: {part.model} {part.mode.name} has no score for "
-                f"{counted(lacking, 'row')}."
-            )
-    return partners
+    same_model = (part for part in base.runs if has_one_model or part.model == candidate.model)
+    found = next((part for part in same_model if part.mode.name == candidate.mode.name), None)
+    if found and (lacking := found.rows_without_scores):
+        raise UsageError(
+            f"The base cannot be a baseline: {found.model} {found.mode.name} has no score for "
+            f"{counted(lacking, 'row')}."
+        )
+    return found

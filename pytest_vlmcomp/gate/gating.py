@@ -33,23 +33,22 @@ def gate_run(run: Run, gating: Gating) -> tuple[Judgement, ...]:
         if gating.against is None:
             judgements.append(_by_record(run, part, files, gating))
             continue
-        bases = [p for p in run.runs if (p.model, p.mode) == (gating.against, part.mode)]
-        judgements.append(judge_by_run(run, part, bases, files.baseline, gating.strict))
+        base = next((p for p in run.runs if (p.model, p.mode) == (gating.against, part.mode)), None)
+        judgements.append(judge_by_run(run, part, base, files.baseline, gating.strict))
     return tuple(judgements)
 
 
 def judge_by_run(
-    run: Run, candidate: ModeRun, bases: list[ModeRun], baseline: Baseline, strict: bool
+    run: Run, candidate: ModeRun, base: ModeRun | None, baseline: Baseline, strict: bool
 ) -> Judgement:
-    """`bases` holds the base's results in the candidate's mode, if it has any."""
-    if not bases:
+    """`base` is None if the base model has no results in the candidate's mode."""
+    if base is None:
         text = (
             f"the base has no run to set beside {candidate.model} {candidate.mode.name}. Modes are "
             "compared with `vlmcomp table`, and `vlmcomp compare` picks a model with --base-model."
         )
         verdict = failure("baseline", "not comparable", text, "no base")
         return Judgement(candidate.model, candidate.mode.name, "base", (verdict,))
-    (base,) = bases
     if lacking := base.rows_without_scores:
         text = f"the base, {base.model}, has no score for {counted(lacking, 'row')}."
         verdict = failure("baseline", "incomplete", text)
@@ -63,6 +62,7 @@ def _by_record(run: Run, mode_run: ModeRun, files: BaselineFiles, gating: Gating
     # In CI, a misspelt name in a project that gates must not pass for lack of a baseline.
     is_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
     must_gate = gating.strict or (is_ci and any(Path(gating.baseline_dir).glob(f"*/*{RECORD}")))
+    # A model that has a baseline may skip data that the baseline does not gate, even in CI.
     strict = gating.strict if files.exists else must_gate
     judgement = _judgement(run, mode_run, files.name, files.baseline, files.record, strict)
     if files.exists:

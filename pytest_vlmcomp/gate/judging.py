@@ -53,10 +53,11 @@ def judge(run: ModeRun, baseline: Baseline, base: Record, is_common: bool = Fals
         obstacles, paired = {}, {}
         for measured, limits in metrics:
             is_gated = limits.needs_base or limits.threshold is not None
-            if not is_common and (
-                found := obstacle_to(measured, baseline, base, is_gated, limits.needs_base)
-            ):
-                obstacles[measured.name] = found
+            obstacle = None
+            if not is_common:
+                obstacle = obstacle_to(measured, baseline, base, is_gated, limits.needs_base)
+            if obstacle:
+                obstacles[measured.name] = replace(obstacle, threshold=limits.threshold)
             elif limits.needs_base and measured.outcomes:
                 paired[measured.name] = pair(base, run, measured)
         # The metrics that need no proof share the chance of a false alarm.
@@ -66,12 +67,12 @@ def judge(run: ModeRun, baseline: Baseline, base: Record, is_common: bool = Fals
         for measured, limits in metrics:
             name = measured.name
             if name in obstacles:
-                own.append(replace(obstacles[name], threshold=limits.threshold))
+                own.append(obstacles[name])
             elif name in paired or limits.threshold is not None:
                 own.append(_verdict(measured, limits, paired.get(name), name in significant))
-        if metrics[0][0].decided_early and any(verdict.status == "failed" for verdict in own):
+        failures = [verdict for verdict in own if verdict.status == "failed"]
+        if failures and metrics[0][0].decided_early:
             # The run stopped for a failure, too soon to say that anything else passed.
-            failures = [verdict for verdict in own if verdict.status == "failed"]
             own = [verdict for verdict in failures if verdict.reason != "undecided"] or failures
         verdicts += own
     recorded = accuracies_in(base)
@@ -90,7 +91,7 @@ def metrics_with_limits(
             parts.append(total)
         loss = baseline.no_worse_than_of(total.name, is_total=True)
         if loss is None:
-            loss = 1.0 if images_of(total) >= MANY_IMAGES else 2.0
+            loss = 1.0 if _images_of(total) >= MANY_IMAGES else 2.0
         metrics = []
         for measured in parts:
             is_total = measured is total
@@ -123,7 +124,7 @@ def _total_of(
     return mains[0] if len(mains) == 1 else replace(pooled(mains), measure=Measure("(pooled)"))
 
 
-def images_of(measured: Measurement) -> int:
+def _images_of(measured: Measurement) -> int:
     examples = (example for section in measured.sections for example in section.examples)
     return len({image.name for example in examples if example.counted for image in example.images})
 
@@ -241,7 +242,7 @@ def _advice_when_undecided(pairs: Pairs, change: Change, limit: float) -> Iterat
     else:
         yield "The change is too near the limit for more images to decide."
     if pairs.margins is None:
-        yield "There are no margins to go by: the answers are text, or the record is of format 1."
+        yield "There are no margins to go by: the answers are text, or the record holds none."
 
 
 def _assumption(pairs: Pairs, limit: float) -> str | None:

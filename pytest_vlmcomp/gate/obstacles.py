@@ -3,12 +3,7 @@
 from collections.abc import Iterator
 
 from pytest_vlmcomp.gate.baseline import Baseline
-from pytest_vlmcomp.gate.record import (
-    Record,
-    RecordedSubset,
-    data_digest,
-    recorded_subset,
-)
+from pytest_vlmcomp.gate.record import Record, RecordedSubset, data_digest, recorded_subset
 from pytest_vlmcomp.gate.verdict import UNSCORED, Verdict, failure
 from pytest_vlmcomp.results.measurements import Measurement
 from pytest_vlmcomp.results.names import TOTAL, id_order
@@ -41,14 +36,10 @@ def obstacle_to(
         if then != now:
             differences.append(f"The record has the subsets {some(then)}; this run {some(now)}.")
     if differences:
-        lines = [
-            "the baseline was made another way.",
-            *[*dict.fromkeys(differences)][:_LINES_SHOWN],
-        ]
-        lines.append(
-            "Score both the same way. After a change to the rows, --vlm-against does that."
-        )
-        return failure(name, "not comparable", "\n".join(lines), "other method or data")
+        shown = list(dict.fromkeys(differences))[:_LINES_SHOWN]
+        how = "Score both the same way. After a change to the rows, --vlm-against does that."
+        text = "\n".join(["the baseline was made another way.", *shown, how])
+        return failure(name, "not comparable", text, "other method or data")
     if needs_base and len(recorded) < len(sections):
         text = "a limit on its loss needs a record, and there is none of these rows."
         how = "Record the original model with --vlm-update-baseline, or use --vlm-against."
@@ -71,7 +62,7 @@ def obstacle_to(
 
 
 def _from_baseline(measured: Measurement, baseline: Baseline) -> Iterator[str]:
-    """Against the protocol, scorer and row count that the thresholds hold for."""
+    """How the run differs from the protocol, scorer and row count in the baseline file."""
     methods = [section.method for section in measured.sections]
     for what, wanted, used in (
         ("protocol", baseline.protocol, {str(method.protocol) for method in methods}),
@@ -95,10 +86,10 @@ def _from_record(section: Section, recorded: RecordedSubset) -> Iterator[str]:
         yield "The prompts, or the scorer's version, are different."
     elif recorded.rules != section.rules:
         yield "The rules that turn scores into metrics are different."
-    # Release 0.1 counted most replies in prose as wrong, so a worse model could pass its record.
+    # A record that counted replies in prose as wrong is too low, so a worse model could pass it.
     replies = (reply for row in section.outcomes for reply in row.details.get("replies", ()))
-    is_older = recorded.model_facts.get("pytest-vlmcomp") == "0.1.0" and now.protocol != "paper"
-    if is_older and any(len(reply.split()) > 1 for reply in replies):
+    may_be_too_low = recorded.misreads_prose and now.protocol != "paper"
+    if may_be_too_low and any(len(reply.split()) > 1 for reply in replies):
         yield "The record is from a release that read fewer replies. Record the original again."
     if then.demonstrations != now.demonstrations:
         text = "The demonstrations are different: their images, captions, order or letters."
@@ -129,6 +120,7 @@ def _other_data(section: Section, recorded: RecordedSubset) -> Iterator[str]:
 
 
 def _other_sample(section: Section, recorded: RecordedSubset) -> str:
+    """Names a changed limit or seed, which would explain other rows or demonstrations."""
     settings = ("limit", recorded.limit, section.limit), ("seed", recorded.seed, section.seed)
     return "".join(
         f" The {what} is {then} in the record and {now} in this run.".replace("None", "none")

@@ -4,12 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pytest_vlmcomp.gate.record import (
-    RIGHT_MARKS,
-    Record,
-    record_of,
-    recorded_subset,
-)
+from pytest_vlmcomp.gate.record import RIGHT_MARKS, Record, record_of, recorded_subset
 from pytest_vlmcomp.gate.verdict import Change
 from pytest_vlmcomp.models.spec import weight_facts
 from pytest_vlmcomp.results.bounds import Pairs, bound_of
@@ -50,16 +45,16 @@ def pair(base: Record, candidate: ModeRun, measured: Measurement) -> tuple[Pairs
         )
         # A score that was read from a reply is only right or wrong, and has no margin to go by.
         has_replies = any("replies" in row.details for row in measured.outcomes)
-        margins = (
-            None if old_margins is None or has_replies else _on_one_scale(old_margins, measured)
-        )
+        margins = None
+        if old_margins is not None and not has_replies:
+            margins = _on_one_scale(old_margins, measured)
         pairs = replace(pairs, margins=margins, may_be_one_model=may_be_one_model)
         worst, best = bound_of(pairs).loss, bound_of(pairs.swapped()).loss
     p_drop, p_gain = p_values(pairs)
     return pairs, Change(
         old=measured.percent(was_right),
         new=measured.accuracy,
-        interval=(0 - worst, best),
+        interval=(0 - worst, best),  # `-worst` would make no loss print as -0.00.
         p_value=p_drop,
         broken=_examples(measured, was_right & ~measured.right),
         fixed=_examples(measured, ~was_right & measured.right),

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_vlmcomp.gate.folder import RECORD, BaselineFiles, folder_of, load_files, modes_in
-from pytest_vlmcomp.gate.record import RecordedSubset, accuracies_in
+from pytest_vlmcomp.gate.record import RecordedSubset, accuracies_in, subsets_in
 from pytest_vlmcomp.prompting.demonstration_sets import BUILT_IN_SETS
 from pytest_vlmcomp.results.run import Gating, parts_of_mode
 from pytest_vlmcomp.runs.request import Request
@@ -52,8 +52,7 @@ def with_recipes(request: Request, given: Collection[str]) -> Request:
         }
         own[model] = _recipes(modes, given)
         gated |= {name.partition("/")[0] for f in modes.values() for _, name in f.baseline.names}
-        subsets = [s for f in modes.values() for b in f.record.values() for s in b.subsets.values()]
-        if subsets:
+        if subsets := [subset for files in modes.values() for subset in subsets_in(files.record)]:
             recorded.append(model)
             if "dtype" not in given and (dtype := subsets[0].model_facts.get("dtype")):
                 dtypes[model] = dtype
@@ -75,7 +74,9 @@ def with_recipes(request: Request, given: Collection[str]) -> Request:
 
 
 def _recipes(modes: dict[str, BaselineFiles], given: Collection[str]) -> dict[str, Recipe]:
+    """A recipe for each benchmark that one baseline gates, given its files by mode."""
     recorded: dict[str, dict[tuple[int, str], RecordedSubset]] = {}
+    # `whole` has the benchmarks to run in full, and `named` the subsets that the YAML file adds.
     references, whole, named = {}, set(), set()
     for mode, files in modes.items():
         for name, benchmark in files.record.items():

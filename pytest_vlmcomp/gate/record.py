@@ -21,7 +21,6 @@ from pytest_vlmcomp.results.run import Method, ModeRun, Section
 CONTENT_CHARACTERS = 4
 NOT_COUNTED = "-"
 RIGHT_MARKS: Mapping[Across, str] = {"captions": "1t", "images": "1i", "both": "1"}
-MARKS = "10ti" + NOT_COUNTED
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +33,9 @@ class Margins:
     """Empty where there is only one image, as `captions` is for one caption."""
 
     def across(self, across: Across) -> Floats:
-        """In the scorer's own units."""
-        columns = {"captions": [self.captions], "images": [self.images]}.get(across, [])
-        chosen = list(filter(None, columns)) or list(filter(None, [self.captions, self.images]))
+        """In the scorer's own units. If that column is empty, the other one stands in."""
+        own = {"captions": self.captions, "images": self.images}.get(across)
+        chosen = [own] if own else [column for column in (self.captions, self.images) if column]
         return np.asarray(self.unit * np.min(chosen, axis=0), dtype=np.float64)
 
 
@@ -63,6 +62,7 @@ class RecordedSubset:
     """What `--model` was given, unless that holds a path of one machine."""
     made: str = field(default="", compare=False)
     """When, and at which commit."""
+    misreads_prose: bool = False
 
     @cached_property
     def places(self) -> dict[str, int]:
@@ -96,6 +96,10 @@ class RecordedBenchmark:
 
 
 Record = Mapping[str, RecordedBenchmark]
+
+
+def subsets_in(record: Record) -> list[RecordedSubset]:
+    return [subset for benchmark in record.values() for subset in benchmark.subsets.values()]
 
 
 def accuracies_in(record: Record) -> dict[str, float]:
@@ -154,6 +158,7 @@ def _recorded(run: ModeRun, section: Section, made: str) -> RecordedSubset:
         margins=_margins(exact) if rows else None,
         spec="" if re.search(r"(^|[@:])[/~]", run.spec) else run.spec,
         made=made,
+        misreads_prose=run.misreads_prose,
     )
 
 

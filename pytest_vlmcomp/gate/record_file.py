@@ -10,14 +10,15 @@ from urllib.parse import quote, unquote
 
 from pytest_vlmcomp.files.redaction import redact
 from pytest_vlmcomp.files.storage import digest_of, write_text
-from pytest_vlmcomp.gate.record import (
-    CONTENT_CHARACTERS,
-    MARKS,
-    Record,
-    RecordedBenchmark,
-    RecordedSubset,
+from pytest_vlmcomp.gate.record import CONTENT_CHARACTERS, Record, RecordedBenchmark, RecordedSubset
+from pytest_vlmcomp.results.versioned import (
+    Fields,
+    fields_of,
+    misreads_prose,
+    parse,
+    read_versioned,
+    reading,
 )
-from pytest_vlmcomp.results.versioned import Fields, fields_of, parse, read_versioned, reading
 
 FORMAT = 3
 _REMEDY = "Restore it, or delete it and record again with --vlm-update-baseline."
@@ -60,19 +61,16 @@ def _parsed(path: Path, content: bytes) -> Record:
 
 def pack_ids(ids: Iterable[str]) -> list[str]:
     """Words such as `0:691` for a run of numbers. Other ids are percent-encoded."""
-    runs: list[range | str] = []
+    runs: list[list[str]] = []
     for example_id in ids:
-        if not _PLAIN_NUMBER.fullmatch(example_id):
-            runs.append(quote(example_id, safe="/", errors="surrogatepass"))
-            continue
-        number = int(example_id)
-        if runs and isinstance(last := runs[-1], range) and last.stop == number:
-            runs[-1] = range(last.start, number + 1)
+        last = runs[-1][-1] if runs else ""
+        if _PLAIN_NUMBER.fullmatch(last) and example_id == str(int(last) + 1):
+            runs[-1].append(example_id)
         else:
-            runs.append(range(number, number + 1))
+            runs.append([example_id])
     return [
-        run if isinstance(run, str) else f"{run[0]}:{run[-1]}" if len(run) > 1 else str(run[0])
-        for run in runs
+        f"{first}:{rest[-1]}" if rest else quote(first, safe="/", errors="surrogatepass")
+        for first, *rest in runs
     ]
 
 
@@ -86,8 +84,6 @@ def unpack_ids(words: Iterable[str], count: int) -> list[str]:
             ids += map(str, range(int(first), int(last) + 1))
         else:
             raise ValueError("it has more ids than outcomes")
-    if not len(set(ids)) == len(ids) == count:
-        raise ValueError("its ids do not match its outcomes")
     return ids
 
 
@@ -97,7 +93,7 @@ def _packed(name: str, subset: RecordedSubset) -> Fields:
             margins[key] = _lines([f"{margin:g}" for margin in margins[key]], 10)
     return {
         "accuracy": subset.accuracy,
-        **fields_of(subset, "ids", "outcomes", "contents", "margins"),
+        **fields_of(subset, "ids", "outcomes", "contents", "margins", "misreads_prose"),
         "checksum": _checksum(name, subset, {}),
         "ids": _lines(pack_ids(subset.ids), 8),
         "outcomes": list(_pieces(subset.outcomes, 50)),
@@ -108,8 +104,6 @@ def _packed(name: str, subset: RecordedSubset) -> Fields:
 
 def _unpacked(name: str, fields: Fields) -> RecordedSubset:
     outcomes, contents = "".join(fields["outcomes"]), "".join(fields["contents"])
-    if not set(outcomes) <= set(MARKS):
-        raise ValueError(f"an outcome is not one of {', '.join(MARKS)}")
     if len(contents) != CONTENT_CHARACTERS * len(outcomes):
         raise ValueError("its contents do not match its outcomes")
     if margins := fields.get("margins"):
@@ -120,6 +114,7 @@ def _unpacked(name: str, fields: Fields) -> RecordedSubset:
         model_facts={key: redact(fact) for key, fact in fields["model_facts"].items()},
         ids=unpack_ids((word for line in fields["ids"] for word in line.split(" ")), len(outcomes)),
         outcomes=outcomes,
+        misreads_prose=misreads_prose(fields),
         contents=list(_pieces(contents, CONTENT_CHARACTERS)),
     )
     subset = parse(RecordedSubset, fields)

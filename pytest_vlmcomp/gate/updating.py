@@ -11,7 +11,7 @@ from pytest_vlmcomp.files.storage import cache_home, digest_of
 from pytest_vlmcomp.gate.folder import RECORD, BaselineFiles, load_files, modes_in
 from pytest_vlmcomp.gate.judging import judge
 from pytest_vlmcomp.gate.pairing import in_common
-from pytest_vlmcomp.gate.record import Record, record_of, recorded_subset
+from pytest_vlmcomp.gate.record import Record, record_of, recorded_subset, subsets_in
 from pytest_vlmcomp.gate.record_file import read_record, write_record
 from pytest_vlmcomp.gate.scope import judge_absent
 from pytest_vlmcomp.gate.verdict import Judgement, Verdict, failure
@@ -87,10 +87,10 @@ def _against_old_record(
     for key, old_facts in replaced.items():
         if key not in compared and not same_weights(old_facts, facts):
             return [], f"no row of {'/'.join(key)} can be compared, and the weights may differ."
-    if not replaced:
+    if not replaced:  # The run adds to the baseline, which must stay that of one model.
         modes = modes_in(files.record_path.parent, [RECORD])
         records = (load_files(files.name, mode, gating).record for mode in modes)
-        kept = (s for record in records for each in record.values() for s in each.subsets.values())
+        kept = (subset for record in records for subset in subsets_in(record))
         if any(weight_facts(each.model_facts) != weight_facts(facts) for each in kept):
             return [], "the baseline is of other weights, and no row can be compared."
     limits = files.baseline.model_copy(update={"thresholds": {}})

@@ -20,12 +20,12 @@ FEWEST_UNHARMED = 12
 """Other weights pass on so many images if no margin fell at all."""
 
 _Z = NormalDist().inv_cdf(1 - FALSE_PASS_RATE)
-_IMAGINED = 2 / 3
-"""How much the imagined image counts. This makes the bound match the exact binomial one."""
+_PSEUDO_WEIGHT = 2 / 3
+"""How much the pseudo-image counts. This makes the bound match the exact binomial one."""
 _WIDEST = 0.25
 """The largest margin that is a close call, in units of the base's mean margin."""
 _UNSEEN = 1.5
-"""With partial credit, the imagined image loses this many times the worst loss that was seen."""
+"""With partial credit, the pseudo-image loses this many times the worst loss that was seen."""
 _HEAVY_TIES = 0.25
 """Scores are too coarse if one value holds a larger share of the close calls."""
 _ROUNDED = 0.9
@@ -86,9 +86,9 @@ def bound_of(pairs: Pairs) -> Bound:
     loss = cautious = upper_bound(pairs.by_image(pairs.flips), outright)
     for new in _at_each_scale(pairs):
         if smoothed := _partial_credit(pairs, new):
-            by_image, imagined = smoothed
-            loss = min(loss, upper_bound(by_image, imagined))
-            cautious = min(cautious, upper_bound(by_image, max(imagined, outright)))
+            by_image, pseudo_loss = smoothed
+            loss = min(loss, upper_bound(by_image, pseudo_loss))
+            cautious = min(cautious, upper_bound(by_image, max(pseudo_loss, outright)))
     if is_unharmed(pairs):
         loss = min(loss, 0.0)
     # The bound is never below the drop that these rows show.
@@ -108,13 +108,13 @@ def is_unharmed(pairs: Pairs) -> bool:
     return has_no_fall and (pairs.may_be_one_model or pairs.images >= FEWEST_UNHARMED)
 
 
-def upper_bound(by_image: Floats, imagined: float) -> float:
+def upper_bound(by_image: Floats, pseudo_loss: float) -> float:
     """The empirical likelihood bound on the sum of the images' losses, in points.
 
-    One more image is added, which loses `imagined`. It stands for those that the sample missed.
+    A pseudo-image that loses `pseudo_loss` is added. It stands for those that the sample missed.
     """
-    values, counts = np.unique(np.append(by_image, imagined), return_counts=True)
-    counts = counts - (1 - _IMAGINED) * (values == imagined)
+    values, counts = np.unique(np.append(by_image, pseudo_loss), return_counts=True)
+    counts = counts - (1 - _PSEUDO_WEIGHT) * (values == pseudo_loss)
     shares, spread = counts / counts.sum(), np.ptp(values) or 1.0
 
     def reweighted(tilt: float) -> Floats:
@@ -131,11 +131,11 @@ def images_to_decide(pairs: Pairs, limit: float) -> int | None:
 
     It must hold both if the true loss is the one seen here, and allowing for that being uncertain.
     """
-    losses, imagined = 100 * pairs.by_image(pairs.flips), 100 * _typical_image(pairs)
-    error = math.sqrt(np.sum((losses - losses.mean()) ** 2) + _IMAGINED * imagined**2)
+    losses, pseudo_loss = 100 * pairs.by_image(pairs.flips), 100 * _typical_image(pairs)
+    error = math.sqrt(np.sum((losses - losses.mean()) ** 2) + _PSEUDO_WEIGHT * pseudo_loss**2)
     for times in np.geomspace(1.2, 1000, 80):
         later_error = error / math.sqrt(times)
-        passes_below = limit - _Z * later_error - 2 * imagined / times
+        passes_below = limit - _Z * later_error - 2 * pseudo_loss / times
         fails_above = max(limit, _Z * later_error)
         outlooks = [NormalDist(pairs.drop, later_error)]
         outlooks.append(NormalDist(pairs.drop, math.hypot(error, later_error)))
@@ -164,7 +164,7 @@ def _at_each_scale(pairs: Pairs, tolerance: float = _SAME_SCALE) -> list[Floats]
 
 
 def _partial_credit(pairs: Pairs, new: Floats) -> tuple[Floats, float] | None:
-    """Each image's loss, and the imagined one's, when close calls count as partly right.
+    """Each image's loss, and the pseudo-image's, when close calls count as partly right.
 
     None where margins could mislead.
     """

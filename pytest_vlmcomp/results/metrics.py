@@ -112,12 +112,14 @@ def symptoms_of(run: ModeRun) -> Iterator[str]:
     """Signs that a score says more about the set-up than about the model."""
     scored = [row for section in run.sections for row in section.outcomes if row.is_scored]
     if scored and all(row.margin("captions") == 0 for row in scored):
-        yield (
-            "Every row is a tie: the model gives different captions the same score. Check that "
-            "its tokenizer and its text config (the end-of-text token above all) belong together."
-            if not any(row.details.keys() & {"true_first", "unreadable"} for row in scored)
-            else "Every row is a tie: no answer depends on which caption is which."
-        )
+        if any("true_first" in row.details or "unreadable" in row.details for row in scored):
+            yield "Every row is a tie: no answer depends on which caption is which."
+        else:
+            yield (
+                "Every row is a tie: the model gives different captions the same score. Check "
+                "that its tokenizer and its text config (the end-of-text token above all) belong "
+                "together."
+            )
     ordered = [row.details for row in scored if "true_first" in row.details]
     if len(ordered) >= _FEWEST_ROWS:
         lead = sum(row["true_first"] - row["true_second"] for row in ordered) / len(ordered)
@@ -149,11 +151,10 @@ def _all_win(losers: tuple[frozenset[Cell], ...]) -> float:
     """
     if not losers:
         return 1.0
-    ways = sum(
-        count * _all_win(losers[:place] + losers[place + 1 :])
-        for own, count in Counter(losers).items()
-        for place in [losers.index(own)]
-    )
+    ways = 0.0
+    for own, count in Counter(losers).items():
+        place = losers.index(own)
+        ways += count * _all_win(losers[:place] + losers[place + 1 :])
     return ways / (len(losers) + len(frozenset().union(*losers)))
 
 

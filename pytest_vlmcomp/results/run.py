@@ -118,6 +118,8 @@ class ModeRun:
     """What `--vlm-benchmark` takes for each benchmark, from the project's folder."""
     without_eval_file: tuple[str, ...] = ()
     """The benchmarks that ran although no eval file names them."""
+    misreads_prose: bool = False
+    """Replies in prose may have been counted as wrong. Only a stored run can have this."""
 
     @property
     def rows_without_scores(self) -> int:
@@ -147,6 +149,7 @@ class Gating:
     """Which of `shots`, `demos` and `variant` no option chose. A recorded mode that differs from
     the run's only in these was not left out on purpose."""
     found_baseline: bool = False
+    """The run found a baseline, so a merge that finds none is in the wrong folder."""
 
     def __post_init__(self) -> None:
         if self.accept and not self.update:

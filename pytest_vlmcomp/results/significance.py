@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import TypeVar
 
 import numpy as np
 
@@ -17,14 +16,12 @@ _STEPS = 4000
 """Grid steps per standard deviation, where rows have unequal weights."""
 _NEGLIGIBLE = 1e-18
 
-Key = TypeVar("Key")
 
-
-def holm(p_values: Mapping[Key, float], rate: float = FALSE_ALARM_RATE) -> set[Key]:
-    """The significant tests. The chance that any of them is a false alarm is at most `rate`."""
-    significant: set[Key] = set()
+def holm(p_values: Mapping[str, float]) -> set[str]:
+    """The significant tests. The chance that any of them is a false alarm is at most 5%."""
+    significant: set[str] = set()
     for key in sorted(p_values, key=p_values.__getitem__):
-        if p_values[key] * (len(p_values) - len(significant)) > rate * (1 + 1e-9):
+        if p_values[key] * (len(p_values) - len(significant)) > FALSE_ALARM_RATE * (1 + 1e-9):
             break
         significant.add(key)
     return significant
@@ -67,6 +64,7 @@ def _subset_sums(sizes: Labels) -> tuple[int, Floats]:
 
 
 def _heads(tosses: int) -> tuple[int, Floats]:
+    """The binomial distribution of fair coins: its lowest value, and the probabilities."""
     # scipy.stats takes a second to import, which is too much of a cached run.
     from scipy.special import gammaln
 

@@ -17,6 +17,7 @@ from pytest_vlmcomp.results.versioned import (
     Fields,
     cause_of,
     fields_of,
+    misreads_prose,
     parse,
     read_versioned,
     reading,
@@ -65,14 +66,16 @@ def read_run(folder: Path) -> Run:
             for entry in mode_run["sections"]
         ]
         outcomes = _read_lines(folder / RESULTS, _outcome_from)
-        has_pending = any(entry["not_tried"] for _, entry in entries)
-        pending = _read_lines(folder / PENDING, _example_from) if has_pending else defaultdict(list)
+        pending = {}
+        if any(entry["not_tried"] for _, entry in entries):
+            pending = _read_lines(folder / PENDING, lambda line: parse(Example, line))
         for number, entry in entries:
             key = number, entry["benchmark"], entry["subset"]
-            _add_rows(entry, outcomes[key], pending[key], folder)
-        # A mode's settings stand beside its name.
-        runs = [{**mode_run, "mode": mode_run} for mode_run in summary["runs"]]
-        return parse(Run, {**summary, "runs": runs})
+            _add_rows(entry, outcomes.get(key, []), pending.get(key, []), folder)
+        for mode_run in summary["runs"]:
+            # In the file, `mode` is the mode's name, and its settings stand beside it.
+            mode_run.update(mode=dict(mode_run), misreads_prose=misreads_prose(mode_run))
+        return parse(Run, summary)
 
 
 def _add_rows(entry: Fields, tried: list[Outcome], pending: list[Example], folder: Path) -> None:
@@ -99,14 +102,8 @@ def _outcome_line(outcome: Outcome) -> Fields:
     return {**fields.pop("example"), "correct": outcome.correct, "content": "", **fields}
 
 
-def _example_from(line: Fields) -> Example:
-    if not line["images"] or not line["captions"]:
-        raise ValueError("an example needs an image and a caption")
-    return parse(Example, line)
-
-
 def _outcome_from(line: Fields) -> Outcome:
-    outcome = parse(Outcome, {**line, "example": _example_from(line)})
+    outcome = parse(Outcome, {**line, "example": line})
     widths = [len(line["captions"])] * len(line["images"])
     for scores in (outcome.scores, outcome.blind_scores):
         if scores is not None and list(map(len, scores)) != widths:
@@ -129,7 +126,10 @@ def _write_lines(path: Path, run: Run, lines_of: Callable[[Section], Iterable[Fi
                     "scorer": section.method.scorer,
                 }
                 place = {"benchmark": section.benchmark, "subset": section.subset}
-                file.writelines(encode(shared | line | place) + "\n" for line in lines_of(section))
+                # Encoded once, since a run can have 100,000 lines.
+                opening = encode(shared).removesuffix("}")
+                for line in lines_of(section):
+                    file.write(f"{opening},{encode(line | place).removeprefix('{')}\n")
 
 
 def _read_lines(path: Path, row_from: Callable[[Fields], Any]) -> dict[object, list[Any]]:
@@ -156,7 +156,7 @@ def _summary(run: ModeRun) -> Fields:
         "truncated": sum(outcome.details.get("truncated", 0) for outcome in outcomes),
         # Without rows there is no accuracy, and 0 would look like one.
         "metrics": {each.name: fields_of(each, "name") for each in metrics_of(run) if each.n},
-        **fields_of(run, "mode", "sections"),
+        **fields_of(run, "mode", "sections", "misreads_prose"),
         "sections": list(map(_section_summary, run.sections)),
     }
 

@@ -56,6 +56,12 @@ def read_versioned(path: Path, newest: int) -> Fields:
     return document
 
 
+def misreads_prose(entry: Fields) -> bool:
+    """True if a stored run or recorded subset is from release 0.1, which counted most replies in
+    prose as wrong."""
+    return bool(entry.get("model_facts", {}).get("pytest-vlmcomp") == "0.1.0")
+
+
 def cause_of(error: Exception) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]

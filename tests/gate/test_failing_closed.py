@@ -7,9 +7,11 @@ import pytest
 
 from pytest_vlmcomp.examples.example import Rules
 from pytest_vlmcomp.examples.measure import Measure
+from pytest_vlmcomp.gate.comparing import compare
 from pytest_vlmcomp.gate.gating import gate_run
 from pytest_vlmcomp.results.merge import merge_runs
 from pytest_vlmcomp.results.run import Mode
+from pytest_vlmcomp.results.store import write_run
 from tests.support.runs import (
     CHOICE,
     COSINE,
@@ -149,6 +151,15 @@ def test_a_record_of_the_older_reader_holds_only_for_replies_that_it_read_too(ga
     section = with_outcomes(pets(), details={"replies": [reply]})
     gate.record(section, model_facts={"pytest-vlmcomp": "0.1.0"})
     assert gate.judge(section).failed is fails
+    gate.record(make_section("1", "toys/all"), accept=True)  # Writes the file again.
+    assert gate.judge(section, left_out=("toys",)).failed is fails
+
+
+@pytest.mark.parametrize(("release", "passes"), [("0.1.0", False), ("0.2.0", True)])
+def test_a_run_of_the_older_reader_is_no_base_for_replies_in_prose(tmp_path, release, passes):
+    section = with_outcomes(pets(), details={"replies": ["It shows option (A)"]})
+    write_run(make_run(section, model_facts={"pytest-vlmcomp": release}), tmp_path)
+    assert compare(tmp_path, make_run(section)).passed is passes
 
 
 def test_a_larger_limit_than_the_records_is_other_data(gate):

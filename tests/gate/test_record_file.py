@@ -113,9 +113,9 @@ def test_a_record_survives_formatters_and_windows(stored):
         ('"pets/cats": 90.0', "", "pets/cats does not match its checksum"),
         ('"1110-"', '"1100-"', "vg_relation does not match its checksum"),
         ('"1ti0"', '"1ti"', "contents do not match its outcomes"),
-        ('"1ti0"', '"1tix"', "an outcome is not one of"),
+        ('"1ti0"', '"1tix"', "does not match its checksum"),
         ('"0:3"', '"0:99999999999"', "more ids than outcomes"),
-        ('"0:3"', '"0 0 1 2"', "ids do not match its outcomes"),
+        ('"0:3"', '"0 0 1 2"', "does not match its checksum"),
     ],
 )
 def test_a_newer_or_damaged_record_is_refused_and_kept(stored, old, new, message, update):

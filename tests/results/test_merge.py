@@ -42,7 +42,7 @@ def test_effort_and_faults_add_up():
     ("parts", "message"),
     [
         ([(1, 3), (3, 3)], "Missing shards: 2/3."),
-        ([(1, 999_999_999)], "11/999999999 and 999,999,988 more"),
+        ([(1, 99)], "11/99 and 88 more"),
         ([(1, 2), (2, 2), (1, 2)], "Shard 1/2 is given twice"),
         ([(1, 2), (2, 3)], "different splits: of 2 and of 3"),
         ([(1, 1), None], "Run 2 of those given was not made with --vlm-shard"),

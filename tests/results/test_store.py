@@ -1,10 +1,12 @@
 """Writing and reading a run's folder."""
 
 import json
+import math
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from pytest_vlmcomp.errors import UsageError, VlmcompError
@@ -100,8 +102,15 @@ def test_a_checkout_with_crlf_is_read(folder):
     assert read_run(folder) == run_with_every_field()
 
 
-def test_half_a_surrogate_pair_in_a_reply_is_kept(tmp_path):
-    run = make_run(with_outcomes(make_section("1"), details={"replies": ["\ud83d"]}))
+def test_awkward_values_are_kept(tmp_path):
+    half = "\ud83d"  # Of a surrogate pair.
+    example = make_example(half, captions=(half, np.str_("b")), group=half, tags=(half,))
+    section = with_outcomes(
+        make_section("1", examples=[example], seed=2**70),
+        details={"replies": [half], "other": {half: [None, math.inf]}},
+        blind_scores=((np.float64(0.1), 2),),
+    )
+    run = make_run(section, model=half, model_facts={half: half})
     write_run(run, tmp_path)
     assert read_run(tmp_path) == run
 
