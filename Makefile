@@ -13,9 +13,9 @@ quickstart-baseline: .venv/installed
 	$(BIN)/pytest $(QUICKSTART) --shots 5 --vlm-benchmark shapes/objects --vlm-limit 32 \
 		--vlm-dtype float32 --vlm-update-baseline
 
-# One thread for each of the two workers.
+# One thread for each of the two workers. Without cached bytecode, each would compile every test.
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -m "not slow and not server" $(ARGS)
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 -m "not slow and not server" $(ARGS)
 
 test-all: .venv/installed
 	$(BIN)/pytest -n 2 $(ARGS)

@@ -63,6 +63,7 @@ class RecordedSubset:
     made: str = field(default="", compare=False)
     """When, and at which commit."""
     misreads_prose: bool = False
+    """It was scored by a release that counted most replies in prose as wrong."""
 
     @cached_property
     def places(self) -> dict[str, int]:

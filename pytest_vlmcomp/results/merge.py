@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import islice
 
 from pytest_vlmcomp.errors import UsageError
 from pytest_vlmcomp.results.names import id_order
 from pytest_vlmcomp.results.outcome import Outcome
 from pytest_vlmcomp.results.run import ModeRun, Run, Section
-from pytest_vlmcomp.wording import some
 
 
 def merge_runs(runs: Sequence[Run]) -> Run:
@@ -46,8 +46,9 @@ def _in_order(runs: Sequence[Run]) -> list[Run]:
     count, *others = sorted({count for _, count in shards})
     if others:
         raise UsageError(f"The shards come from different splits: of {count} and of {others[-1]}.")
-    if missing := [f"{i}/{count}" for i in range(1, count + 1) if (i, count) not in shards]:
-        raise UsageError(f"Missing shards: {some(missing, 10)}.")
+    absent = (f"{index}/{count}" for index in range(1, count + 1) if (index, count) not in shards)
+    if shown := list(islice(absent, 10)):
+        raise UsageError(f"Missing shards ({count - len(shards):,} in all): {', '.join(shown)}.")
     return [shards[shard] for shard in sorted(shards)]
 
 

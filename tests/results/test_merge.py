@@ -41,8 +41,8 @@ def test_effort_and_faults_add_up():
 @pytest.mark.parametrize(
     ("parts", "message"),
     [
-        ([(1, 3), (3, 3)], "Missing shards: 2/3."),
-        ([(1, 99)], "11/99 and 88 more"),
+        ([(1, 3), (3, 3)], r"Missing shards \(1 in all\): 2/3."),
+        ([(1, 999_999_999)], "999,999,998 in all"),
         ([(1, 2), (2, 2), (1, 2)], "Shard 1/2 is given twice"),
         ([(1, 2), (2, 3)], "different splits: of 2 and of 3"),
         ([(1, 1), None], "Run 2 of those given was not made with --vlm-shard"),
