@@ -169,12 +169,15 @@ class Controller:
         """A run that was asked to score must score: with each model, at each number of shots."""
         if self._config.option.collectonly or self._config.option.setuponly:
             return None
-        for spec, shots in product(self._request.specs, self._request.settings.shots):
+        settings = self._request.settings
+        for spec, shots, ablation in product(
+            self._request.specs, settings.shots, settings.ablations
+        ):
             plans = [p for p in self.selection.plans if (p.model, p.mode.shots) == (spec, shots)]
             if plans and not any(plan.tasks for plan in plans):
                 cause = "".join(message for _, message in plans[0].unavailable[:1])
                 return f"Nothing could be scored for {spec.name}, {plans[0].mode.name}. {cause}"
-            if not plans and not why_left_out(spec, shots, None):
+            if not plans and not why_left_out(spec, shots, ablation):
                 return (
                     f"Nothing was scored for {spec.name}: no test names a benchmark that its "
                     "baseline gates or that runs by default. Choose one with --vlm-benchmark: "

@@ -53,8 +53,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         return
     evals = [item for item in items if item.get_closest_marker(MARKER)]
     gate_options = ("vlm_update_baseline", "vlm_no_worse_than", "vlm_against")
-    is_gate = any(map(config.getoption, gate_options)) or option(config, "strict")
-    if evals and (is_gate or len(evals) == len(items)):
+    is_gate = any(config.getoption(name) is not None for name in gate_options)
+    if evals and (is_gate or option(config, "strict") or len(evals) == len(items)):
         raise pytest.UsageError(_NO_MODEL)
     # A bare `pytest` that also finds a project's ordinary tests must still run those.
     for item in evals:

@@ -131,8 +131,9 @@ def evaluate(
                 if not outcome.is_scored:
                     raise VlmcompError(f"{row.example.subset}/{row.example.id}: {outcome.error}")
                 collector.add(row, outcome)
-        collector.add_stats(tasks[0], evaluator.take_stats())
-    runs = (collector.run_of(collector.plans, spec.name),)
+            collector.add_stats(unit[0].task, evaluator.take_stats())
+    # Benchmarks can have different default demonstrations, and so be in different modes.
+    runs = collector.mode_runs({spec.name: spec.name})
     return _evaluation_of(Run(runs, selection=settings.selection, started=started))
 
 

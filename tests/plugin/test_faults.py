@@ -157,6 +157,16 @@ def test_shots_that_could_not_run_fail_though_others_did(project):
     assert "1-shot-real" in read_run(project.path / "out").stopped
 
 
+def test_a_text_only_mode_with_no_benchmark_is_not_green(project):
+    """The model has a 1-shot mode only because its demonstrations have no images."""
+    project.write("evals/models.yaml", f"one: {{model: '{CHOOSER}', max_images: 1}}")
+    project.write("evals/test_own.py", "def test_own(): pass")
+    (project.path / "evals/test_sugarcrepe.py").unlink()
+    project.add_eval("valse")
+    result = project.run("--shots=1", "--vlm-ablate=text-only", model="one")
+    assert (result.ret, "Nothing was scored" in output(result)) == (1, True)
+
+
 def test_tests_that_were_all_skipped_are_not_green(project):
     source = project.path / "evals" / "test_sugarcrepe.py"
     source.write_text(source.read_text() + "pytestmark = pytest.mark.skip\n")

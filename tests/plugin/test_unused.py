@@ -48,4 +48,5 @@ def test_the_long_name_works_beside_a_projects_option(project):
 def test_a_bare_pytest_still_runs_a_projects_ordinary_tests(project):
     project.write("tests/test_own.py", "def test_own(): pass")
     project.run(model=None, paths=()).assert_outcomes(passed=1, skipped=1)
-    assert project.run("--vlm-strict", model=None, paths=()).ret == 4
+    for gate in ("--vlm-strict", "--vlm-no-worse-than=0", "--vlm-against="):
+        assert project.run(gate, model=None, paths=()).ret == 4

@@ -114,6 +114,16 @@ def test_several_benchmarks(project, table):
     }
 
 
+def test_benchmarks_with_different_demonstrations_keep_their_modes(table, monkeypatch):
+    from pytest_vlmcomp.runs import demonstrating
+
+    load = demonstrating.load_demonstrations  # The real set would have to be downloaded.
+    monkeypatch.setattr(demonstrating, "load_demonstrations", lambda _, data: load("drawn", data))
+    result = evaluate(Chooser(), ["shapes/objects", table], shots=1, limit=2)
+    modes = {part.mode.name: list(part.subset_names) for part in result.run.runs}
+    assert modes == {"1-shot-drawn": ["shapes"], "1-shot-real": ["pets"]}
+
+
 def test_a_saved_run_is_read_back_and_keeps_no_verdicts_of_the_last(project):
     project.run(f"--model={CHOOSER}")
     with pytest.raises(VlmcompError, match=r"Chooser 0-shot.*Pick one with model="):
