@@ -58,6 +58,8 @@ class Collection:
         self._rows: dict[int, Row] = {}
         """By the `id()` of the example that a test is given."""
         self._has_skipped_file = False
+        # Added this early, it runs after pytest's last garbage collection, which keeps that short.
+        config.add_cleanup(gc.unfreeze)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
@@ -69,7 +71,6 @@ class Collection:
             return (yield)
         finally:
             gc.freeze()
-            self._config.add_cleanup(gc.unfreeze)
             if was_enabled:
                 gc.enable()
 
@@ -118,7 +119,7 @@ class Collection:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         selection, show = self.selection, self._request.settings.show
         with self._saving_the_error():
-            if not session.testsfailed:  # Or some files were not read, and may name anything.
+            if not session.testsfailed:  # A file that failed to import could name any benchmark.
                 self._scope.check_names()
                 if show is not None and not self._rows:
                     raise UsageError(
@@ -137,7 +138,7 @@ class Collection:
 
     @contextmanager
     def _saving_the_error(self) -> Iterator[None]:
-        """The controller reports the first error once. Raised here, it would be a traceback."""
+        """Keep the first error for the controller. Raised in a hook, it would be a traceback."""
         try:
             yield
         except VlmcompError as error:
@@ -179,7 +180,7 @@ class Collection:
                     self._rows[id(example)] = row
                     name = f"{prefix}-{example.subset}-{example.id}"
                     yield example, for_log(name) if "##" in name else name
-        # All the data that cannot be had is one skipped item.
+        # One skipped item stands for all the subsets whose data is missing.
         if causes := dict.fromkeys(cause for plan in plans for _, cause in plan.unavailable):
             yield pytest.param(None, marks=pytest.mark.skip(reason=" ".join(causes))), "unavailable"
 

@@ -35,8 +35,6 @@ class RemoteWorkers:
     """
 
     def __init__(self, config: pytest.Config, shared_folder: Path) -> None:
-        if config.getoption("rsyncdir") or config.getini("rsyncdirs"):
-            raise pytest.UsageError("Remote workers need a shared file system, not --rsyncdir.")
         self._config = config
         self._shared_folder = shared_folder
         self._patch = pytest.MonkeyPatch()

@@ -115,7 +115,7 @@ class Scope:
         files = {path for path in self._paths if not path.is_dir()}
         all_have_markers = files <= self._eval_files
         if all_have_markers and files == set(self._paths):
-            left_out |= unseen & BUILT_IN.keys()  # A built-in needs no file elsewhere.
+            left_out |= unseen & BUILT_IN.keys()  # A built-in may have no eval file at all.
         candidates = {*(self.project / "evals").glob("**/*.py")}
         candidates.update(*(file.parent.glob("*.py") for file in files))
         patterns = session.config.getini("python_files")

@@ -162,8 +162,6 @@ class Evaluator:
     def _still_agree(self, rows: Mapping[str, Row], cached: Mapping[str, Score]) -> bool:
         """Score these rows again. If any differs, delete all of the model's cached scores."""
         assert self._cache is not None
-        usage = self._stats.usage
-        usage["rechecked_rows"] = usage.get("rechecked_rows", 0) + len(cached)
         for batch in self._score({key: rows[key] for key in cached}):
             for key, fresh in batch.items():
                 task = rows[key].task
