@@ -19,6 +19,7 @@ def test_collection_lists_readable_ids_and_touches_neither_model_nor_image(proje
 
 
 def test_workers_give_the_serial_results_in_the_same_batches(project):
+    project.setenv("PYTHONHASHSEED", "random")
     project.make_sugarcrepe(images=40)
     project.setenv("FAKE_WRONG", "add_obj 1")
     assert project.run("--vlm-no-cache", out="serial").ret == 0

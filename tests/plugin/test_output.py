@@ -36,7 +36,7 @@ def test_a_green_run_fits_20_lines(recorded, workers):
         "To see the examples: vlmcomp report out",
     ]
     result.stdout.re_match_lines(
-        [r"sugarcrepe/all +100.0 +100.0\* +\+0.0 ", r"Also passed: add_obj \+0.0"]
+        [r"sugarcrepe/all +100.0 +100.0\* +\+0.0 ", r"-v shows 7 more rows"]
     )
     result.assert_outcomes(passed=288)
 

@@ -19,6 +19,7 @@ def rows(project):
 
 
 def test_benchmarks_subsets_tables_limits_and_seeds_are_the_records(project, workers):
+    project.setenv("PYTHONHASHSEED", "random")
     project.add_eval("shapes")
     project.write("own/mine.csv", f"image,caption,negative_caption\n{project.image(0)},true,no")
     recorded = []

@@ -200,7 +200,7 @@ def test_corrected_source_does_not_replay_old_scores(project):
     shutil.copytree(ROOT / "pytest_vlmcomp", project.path / "pytest_vlmcomp")
     project.run()
     cosine = project.path / "pytest_vlmcomp" / "scoring" / "cosine.py"
-    cosine.write_text(cosine.read_text().replace("float((", "-float(("))
+    cosine.write_text(cosine.read_text().replace("cosines = [(", "cosines = [-("))
     project.run()
     assert (len(computed(project)), project.metrics()["sugarcrepe/all"]["accuracy"]) == (84, 0)
 

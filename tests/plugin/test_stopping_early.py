@@ -36,6 +36,7 @@ def total(project, out="out"):
 
 
 def test_a_pass_is_the_same_with_any_workers_batch_size_or_cache(project):
+    project.setenv("PYTHONHASHSEED", "random")
     project.setenv("FAKE_VERSION", "2")
     result = project.run(*EARLY)
     assert result.ret == 0, output(result)
