@@ -83,4 +83,4 @@ def test_the_pull_request_is_gated(monkeypatch, tmp_path):
     code, summary = gate_in_ci("tuned-model")
     assert code == 1
     assert re.search("mine/all .* FAILED: (regressed|undecided)", summary)
-    assert "mine-retrieval/all" in summary
+    assert "photos-retrieval/all" in summary

@@ -53,7 +53,8 @@ def run(args: argparse.Namespace) -> int:
     if _WORKFLOW not in kept and not url:
         print(
             "\nThe workflow installs from requirements.txt. This package is not on PyPI, "
-            "so list it there as\n  pytest-vlmcomp @ git+URL_OF_ITS_REPOSITORY"
+            "so list it there\nwith a URL that the runner can reach:\n"
+            "  pytest-vlmcomp @ git+URL_OF_ITS_REPOSITORY"
         )
     enter = "" if args.folder == Path() else f"  cd {shlex.quote(str(args.folder))}\n"
     print(f"\nRecord the model that you trust, and commit baselines/:\n{enter}  {record}")

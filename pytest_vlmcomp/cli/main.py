@@ -6,6 +6,7 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -56,6 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser_for(words: list[str]) -> _Parser:
     """If the first word is a subcommand, the others are not imported."""
     parser = _Parser(prog="vlmcomp", description="Set up, compare and report pytest-vlmcomp runs.")
+    parser.add_argument("--version", action="version", version=version("pytest-vlmcomp"))
     commands = parser.add_subparsers(dest="command", required=True)
     names = [found.name for found in pkgutil.iter_modules([str(Path(__file__).parent)])]
     for name in [name for name in names if [name] == words[:1]] or names:

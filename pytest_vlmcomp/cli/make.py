@@ -62,8 +62,11 @@ def run(args: argparse.Namespace) -> int:
             raise VlmcompError(f"No caption gave a row, so {table.path} was not written.")
         rows = counted(table.write_sheet(), "row")
         print(f"{table.path} has {rows}. Review them in {table.sheet}.\n")
-    print(f"Then run: pytest --vlm-benchmark {shlex.quote(str(out))} --model MODEL")
-    print(f"To catch forgetting, add: --vlm-benchmark {shlex.quote(f'retrieval:{out}')}")
+    # Retrieval also uses the photos that gave no row, unless the source holds training photos.
+    retrieval = f"retrieval:{out if share else _source_text(args)}"
+    benchmarks = shlex.join(["--vlm-benchmark", str(out), "--vlm-benchmark", retrieval])
+    print("Then record the model that you trust. Retrieval catches forgetting:")
+    print(f"  pytest evals/ --model MODEL {benchmarks} --vlm-dtype float32 --vlm-update-baseline")
     return 0
 
 
@@ -88,10 +91,12 @@ def _proposer(args: argparse.Namespace, photos: Photos) -> Propose:
     return partial(propose_locally, words, args.seed)
 
 
+def _source_text(args: argparse.Namespace) -> str:
+    return TableRef.of(args.source, images=args.images).text(Path.cwd())
+
+
 def _suggest_retrieval(args: argparse.Namespace) -> None:
-    source = TableRef.of(args.source, images=args.images).text(Path.cwd())
-    if args.train:  # The source holds the training photos too.
-        source = "PHOTOS_THAT_YOU_DO_NOT_TRAIN_ON"
+    source = "PHOTOS_THAT_YOU_DO_NOT_TRAIN_ON" if args.train else _source_text(args)
     print("Few captions gave a row: they must be English sentences about a scene.")
     print("Retrieval needs no false captions, and takes any language:")
     print(f"  pytest --vlm-benchmark {shlex.quote(f'retrieval:{source}')} --model MODEL")

@@ -98,7 +98,7 @@ def _reads_pixels(finding: Finding) -> bool:
 def _fix(finding: Finding) -> str:
     where = " (the change is spread over its layers)" if finding.is_spread else ""
     if max(finding.layers, key=lambda layer: layer.distance).is_quantised:
-        return f"Keep `{finding.name}` unquantised{where}"
+        return f"Keep `{finding.name}` unquantised, or give it more bits{where}"
     return f"Restore `{finding.name}` from the base{where}"
 
 

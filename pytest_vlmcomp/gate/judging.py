@@ -237,7 +237,8 @@ def _advice_when_undecided(pairs: Pairs, change: Change, limit: float) -> Iterat
     if needed := bounds.images_to_decide(pairs, limit):
         yield (
             f"About {needed:,} images would decide four times in five, and this run has "
-            f"{pairs.images:,}. Add rows, and run with --vlm-against ORIGINAL_MODEL."
+            f"{pairs.images:,}. Add rows, then record the original model again, or score both "
+            "with --vlm-against."
         )
     else:
         yield "The change is too near the limit for more images to decide."
@@ -250,6 +251,6 @@ def _assumption(pairs: Pairs, limit: float) -> str | None:
     if cautious <= limit:
         return None
     return (
-        f"Assumes that images unlike these {pairs.images:,} do not fail outright. "
-        f"If they may, at worst {-cautious:+.2f}."
+        f"Assumes that no rare kind of image, missing from these {pairs.images:,}, was broken. "
+        f"Without that assumption, at worst {-cautious:+.2f}."
     )

@@ -11,6 +11,7 @@ from pytest_vlmcomp.results.run import Section
 from pytest_vlmcomp.wording import counted, some
 
 _LINES_SHOWN = 4
+_RECORD_AGAIN = "If you meant to change the rows, record the original model again."
 
 
 def obstacle_to(
@@ -37,7 +38,7 @@ def obstacle_to(
             differences.append(f"The record has the subsets {some(then)}; this run {some(now)}.")
     if differences:
         shown = list(dict.fromkeys(differences))[:_LINES_SHOWN]
-        how = "Score both the same way. After a change to the rows, --vlm-against does that."
+        how = f"Score both the same way, as --vlm-against does. {_RECORD_AGAIN}"
         text = "\n".join(["the baseline was made another way.", *shown, how])
         return failure(name, "not comparable", text, "other method or data")
     if needs_base and len(recorded) < len(sections):
@@ -48,7 +49,8 @@ def obstacle_to(
         if gone := set(own.ids) - {example.id for example in section.examples}:
             text = f"this run lacks {len(gone):,} of the record's {len(own.ids):,} rows of "
             text += f"{section.subset} ({some(sorted(gone, key=id_order), 3)})."
-            return failure(name, "incomplete", text + _other_sample(section, own), "fewer rows")
+            text += f"{_other_sample(section, own)}\n{_RECORD_AGAIN}"
+            return failure(name, "incomplete", text, "fewer rows")
     if measured.decided_early:
         return None
     if measured.pending:

@@ -103,6 +103,8 @@ def _loading(spec: ModelSpec, runtime: Runtime) -> Iterator[None]:
                 f"it does not fit in the memory of {runtime.device}. Use fewer workers, a smaller "
                 "--vlm-dtype, or `quantize` or `device_map` in a preset."
             )
+        elif "header too large" in message:
+            cause += ". The file may be a Git LFS pointer: run `git lfs pull`, or set `lfs: true`."
         raise UsageError(f"Cannot load model {spec.text!r}: {cause}") from error
 
 

@@ -20,6 +20,10 @@ _MEANINGS = {
     "unreadable": "unreadable: rows with a reply that held no answer. They count as wrong.",
     "blind": "blind: accuracy with a blank image. gain: accuracy minus blind, on the same rows.",
 }
+_PASSED_WITH_A_DROP = (
+    "passed: this metric needs no proof, so it can pass with a drop that its rows are too few to "
+    "confirm."
+)
 _TAGS_SHOWN = 8
 
 
@@ -41,7 +45,8 @@ def score_table(
     for each in conditions:
         for name in each.metrics | each.verdicts:
             row = {"metric": name, "model": each.run.model, "mode": each.run.mode.name}
-            row |= _verdict_cells(each.verdicts.get(name)) | _metric_cells(each.metrics.get(name))
+            metric = each.metrics.get(name)
+            row |= _metric_cells(metric) | _verdict_cells(each.verdicts.get(name), metric)
             if is_brief and _is_covered_by_total(each, name):
                 hidden += 1
             elif name != "baseline":
@@ -60,6 +65,8 @@ def score_table(
     if any(depends_on_order(metric) for each in conditions for metric in each.metrics.values()):
         columns += ["true first", "true second"]
     notes = explain_marks("".join(row["after"] for row in rows))
+    if any(row.get("verdict") == "passed" and row.get("change", "")[:1] == "-" for row in rows):
+        notes.append(_PASSED_WITH_A_DROP)
     if hidden:
         notes.insert(0, f"-v shows {counted(hidden, 'more row')}, for the subsets.")
     return _explained([*columns, "threshold", "verdict"], rows, notes)
@@ -206,7 +213,7 @@ def _metric_cells(metric: Metric | None) -> dict[str, str]:
     }
 
 
-def _verdict_cells(verdict: Verdict | None) -> dict[str, str]:
+def _verdict_cells(verdict: Verdict | None, metric: Metric | None) -> dict[str, str]:
     if verdict is None:
         return {}
     status = "FAILED" if verdict.status == "failed" else verdict.status
@@ -222,6 +229,8 @@ def _verdict_cells(verdict: Verdict | None) -> dict[str, str]:
         cells["before"] = percent(change.old)
         cells["change"] = f"{change.new - change.old:+.1f}"
         cells["at worst"] = f"{change.worst:+.1f}"
-        # A pooled verdict has no metric of its own to take these two from.
-        cells["accuracy"], cells["rows"] = percent(change.new), f"{change.cases:,}"
+        # A pooled verdict has no metric, and an update is judged only on the rows in common.
+        if metric is None or 0 < change.cases < metric.n:
+            cells["accuracy"] = percent(change.new, marks(metric) if metric else "")
+            cells["rows"] = f"{change.cases:,}" + (f" of {metric.n:,}" if metric else "")
     return cells

@@ -102,13 +102,14 @@ class Columns:
         if found >= set(minimal):
             return [minimal]
         nearest = max((minimal, PAIRED), key=lambda layout: len(found & set(layout)))
-        missing = next(name for name in nearest if name not in found)
-        hint = " `vlmcomp make` writes false captions for true ones." if missing == NEGATIVE else ""
+        missing = [name for name in nearest if name not in found]
+        mapping = ",".join(f"{name}=ITS_NAME" for name in missing)
+        hint = " `vlmcomp make` writes false captions." if missing == [NEGATIVE] else ""
         raise UsageError(
-            f"{where}: there is no {missing!r} column among "
+            f"{where}: there is no {missing[0]!r} column among "
             f"{', '.join(map(repr, header[:20])):.300}. "
             f"A table needs {', '.join(minimal)}; or {', '.join(PAIRED)}. "
-            f"Rename a column, or add #{missing}=ITS_NAME to the table's path.{hint}"
+            f"Rename your columns, or add #{mapping} to the table's path.{hint}"
         )
 
 

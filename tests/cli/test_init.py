@@ -1,6 +1,7 @@
 import argparse
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ import yaml
 
 from pytest_vlmcomp.benchmarks.catalogue import BUILT_IN
 from pytest_vlmcomp.cli import init
+from pytest_vlmcomp.cli.main import main
 from pytest_vlmcomp.errors import VlmcompError
 from pytest_vlmcomp.models.presets import read_presets
 from pytest_vlmcomp.reports.markdown import render_markdown
@@ -170,3 +172,9 @@ def test_the_workflow_keeps_one_comment(tmp_path, pull_request):
         script = ["bash", "-eo", "pipefail", "-c", step["run"]]
         subprocess.run(script, cwd=tmp_path, env=env, check=True)
         assert [expected in comment["body"] for comment in comments] == [False, False, True]
+
+
+def test_the_version_is_printed(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert re.fullmatch(r"\d+\.\d+\.\d+\n", capsys.readouterr().out)

@@ -131,7 +131,7 @@ def test_a_quantised_block_or_layer_is_named(load, name):
     round_to(8, candidate[0])
     round_to(2, candidate[0], name)
     (cause,) = explain(load(), candidate).causes
-    assert (cause.name, cause.fix) == (name, f"Keep `{name}` unquantised")
+    assert (cause.name, cause.fix) == (name, f"Keep `{name}` unquantised, or give it more bits")
     assert cause.share > 0.9
 
 

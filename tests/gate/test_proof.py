@@ -34,7 +34,7 @@ def test_a_slight_change_is_proved_and_names_its_assumption():
     assert (verdict.status, verdict.reason, verdict.no_worse_than) == ("passed", "no worse", 1)
     assert re.fullmatch(r"pets/all: no worse than 1 point: change \S+, at worst -0\.\d\d\.", first)
     assert last == verdict.assumption
-    assert "unlike these 100 do not fail outright" in last
+    assert "missing from these 100, was broken" in last
     assert verdict_on(margins(), margins(noise=0.005), limit=5).assumption is None
 
 

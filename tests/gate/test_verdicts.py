@@ -174,3 +174,10 @@ def test_one_pair_of_runs_has_one_change_by_every_way_and_in_any_order(gate, see
         assert compare(base, candidate, **limits).verdicts[0].change == change
     shuffled = replace(after, outcomes=tuple(rng.sample(after.outcomes, rows)))
     assert gate.verdicts(shuffled)["pets/all"].message == verdict.message
+
+
+def test_a_processor_borrowed_from_the_base_is_not_a_change(gate):
+    gate.record(make_section("10"), model_facts={"weights": "base"})
+    facts = {"weights": "tuned", "processor": "base"}
+    notes = gate.judge(make_section("10"), model_facts=facts).notes
+    assert notes == ("Changed from the base: weights base -> tuned.",)

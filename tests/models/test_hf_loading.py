@@ -234,7 +234,7 @@ def test_weights_that_the_config_leaves_out_are_refused(own_clip):
     [
         ("tokenizer.json", None, "has no vocabulary"),
         ("model.safetensors", None, "no file named model.safetensors"),
-        ("model.safetensors", "version 1\nsize 605247071\n", "Cannot load model .*header"),
+        ("model.safetensors", "version 1\nsize 605247071\n", "Cannot load model .*LFS"),
         ("config.json", "{", "Cannot read .*config.json"),
         ("adapter_config.json", '{"r": 8}', "both whole weights and an adapter"),
     ],

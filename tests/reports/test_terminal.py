@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_vlmcomp.gate.comparing import compare
+from pytest_vlmcomp.gate.verdict import Change
 from pytest_vlmcomp.reports.printable import for_log, one_line
 from pytest_vlmcomp.reports.terminal import render_run
 from pytest_vlmcomp.results.metrics import metrics_of
@@ -66,6 +67,20 @@ def test_samples_and_partial_metrics_are_marked():
     assert rows(text, "pets/all")[0][0] == "75.0*!"
     assert "* sample" in text
     assert "1 example could not be scored: Cannot read image" in text
+
+
+def test_a_change_on_fewer_rows_has_every_figure_of_those_rows():
+    change = Change(100.0, 100.0, (0.0, 0.0), 1.0, (), (), cases=3)
+    judgements = judged(verdict("pets/all", "passed", "identical", change=change))
+    text = render_run(make_run(make_section("1110", "pets/all")), judgements)
+    assert re.search(r"pets/all +100.0 +100.0 +\+0.0 +\+0.0 +3 of 4 ", text)
+
+
+@pytest.mark.parametrize(("new", "is_explained"), [("1000", True), ("1110", False)])
+def test_a_subset_that_passes_with_a_drop_is_explained(new, is_explained):
+    judged_runs = compare(make_run(make_section("1110")), make_run(make_section(new)))
+    text = render_run(judged_runs.candidate, judged_runs.judgements, verbose=True)
+    assert ("passed: this metric needs no proof" in text) == is_explained
 
 
 def test_a_verdict_without_a_metric_has_a_row():

@@ -37,9 +37,13 @@ def add_rows(table: MadeTable, captions: Sequence[Caption], propose: Propose) ->
         print(to_text(_blind_scores(guessed)))
     if rows or table.tried:
         table.add({row: guessed[row] for row in rows}, captions)
-    used = len({row.true for row in rows})
-    print(f"Made {counted(len(rows), 'row')} from {used:,} of {counted(len(captions), 'caption')}.")
-    return used
+    used = {row.true for row in rows}
+    photos, all_photos = (len({caption.picture for caption in own}) for own in (used, captions))
+    print(
+        f"Made {counted(len(rows), 'row')} from {len(used):,} of "
+        f"{counted(len(captions), 'caption')}, on {photos:,} of {counted(all_photos, 'photo')}."
+    )
+    return len(used)
 
 
 def _make_rows(
@@ -76,7 +80,7 @@ def _blind_scores(guessed: Mapping[Candidate, bool]) -> Table:
         shorter = blind_score([row.leads[0] for row in rows])
         text_only = mean(guessed[row] for row in rows)
         lines.append((kind, f"{len(rows):,}", f"{100 * shorter:.1f}", f"{100 * text_only:.1f}"))
-    note = "Scores with no photo: of the shorter caption, and of GPT-2. Chance is 50."
+    note = "Scores with no photo: of the shorter caption (ties count half) and GPT-2. Chance is 50."
     return Table(("subset", "rows", "shorter", "text only"), lines, [note])
 
 

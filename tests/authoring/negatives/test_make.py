@@ -58,7 +58,7 @@ def test_the_table_and_what_is_printed(capsys):
     used = len({(row["image"], row["caption"]) for row in rows})
     assert len({row["id"] for row in rows}) == len(rows) > used
     assert f"Made {len(rows)} rows from {used} of 12 captions" in printed.out
-    assert "--vlm-benchmark retrieval:data/mine.csv" in printed.out
+    assert "--vlm-benchmark retrieval:photos" in printed.out
     assert "Few captions" not in printed.out
     assert "12/12" in printed.err
 
