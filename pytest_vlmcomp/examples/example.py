@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +17,7 @@ BLIND_RIGHT, BLIND_WRONG = "blind guess right", "blind guess wrong"
 _PUNCTUATION = re.compile(
     r"""[.,;:!?'"`()\-\u2013\u2014\u2018\u2019\u201c\u201d\u2026\u3001\u3002](?!\d)"""
 )
+_shape = cache(Shape)  # Metrics ask every row for it several times.
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +41,7 @@ class Example:
 
     @property
     def shape(self) -> Shape:
-        return Shape(len(self.images), len(self.captions), self.true_captions)
+        return _shape(len(self.images), len(self.captions), self.true_captions)
 
     def case_in(self, measure: Measure) -> str | None:
         """A key shared by the rows that count as one. None if the measure leaves this row out."""

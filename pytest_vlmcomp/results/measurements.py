@@ -157,7 +157,7 @@ def labels_of(keys: Iterable[Hashable]) -> Labels:
 
 def _clusters(rows: Sequence[Outcome]) -> Labels:
     firsts = [row.image_keys[0] for row in rows]
-    links = list(_links(rows))
+    links = list(_links(r for r in rows if len(r.example.images) > 1 or r.example.bundles))
     if not links:
         return labels_of(firsts)
     from scipy.sparse import coo_array, csgraph

@@ -31,7 +31,7 @@ class Outcome:
     @property
     def image_keys(self) -> tuple[str, ...]:
         """A key for each image. Copies of one file have the same key."""
-        return self.image_digests or tuple(image.name for image in self.example.images)
+        return self.image_digests or tuple([image.name for image in self.example.images])
 
     @property
     def is_scored(self) -> bool:
