@@ -44,7 +44,7 @@ def test_choice_with_two_workers(sample, reference, data_option):
         first = row["b_true_first"] - row["a_true_first"]
         return (first + row["a_true_second"] - row["b_true_second"]) / 2
 
-    assert sample.run("choice", "smolvlm", "-n2", data_option) == 0
+    assert sample.run("choice", "smolvlm", "--vlm-scorer=choice", "-n2", data_option) == 0
     sample.assert_close("choice", {key: [0, odds(row)] for key, row in reference.items()}, 0.02)
 
 
