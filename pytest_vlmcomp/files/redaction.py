@@ -36,6 +36,7 @@ def redact_command(arguments: Iterable[object]) -> str:
 def redact_log_record(record: logging.LogRecord) -> bool:
     """A logging filter that lets every record through, with the secrets of its URLs hidden."""
     record.msg, record.args = redact(record.getMessage()), ()
+    record.exc_info = None  # Its traceback would repeat the URL.
     return True
 
 

@@ -44,6 +44,8 @@ class Project:
     def write(self, name, text):
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         (self.path / name).write_text(text)
+        # Bytecode is reused for a file of the same size that was written in the same second.
+        shutil.rmtree((self.path / name).parent / "__pycache__", ignore_errors=True)
 
     def make_sugarcrepe(self, images=12):
         """Each image has one row in every subset."""

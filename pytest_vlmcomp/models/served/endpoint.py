@@ -30,9 +30,9 @@ class Endpoint:
     def __init__(self, address: Address) -> None:
         import openai
 
-        # The client's transport logs each request's URL, and pytest saves logs in its reports.
-        for transport in ("httpx", "httpx2"):
-            logging.getLogger(transport).addFilter(redact_log_record)
+        # The client and its transport log each URL, and pytest saves logs in its reports.
+        for logger in ("openai._base_client", "httpx", "httpx2"):
+            logging.getLogger(logger).addFilter(redact_log_record)
         self.address = address
         self._timeout = _timeout()
         self.silence = self._timeout / 15
