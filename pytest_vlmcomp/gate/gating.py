@@ -127,7 +127,8 @@ def _no_baseline(text: str, fails: bool) -> Verdict:
 def _model_changes(recorded: RecordedSubset, run: ModeRun) -> str:
     """A note on how the models differ. That is what is being judged, so it fails nothing."""
     old, new = ({"model": each.model, **each.model_facts} for each in (recorded, run))
-    if new.get("processor") == old.get("weights"):  # It borrows the base's own processor.
+    # A checkpoint that borrows the processor beside the base's weights has not changed it.
+    if "processor" not in old and new.get("processor") == old.get("weights"):
         new.pop("processor", None)
     changes = [
         f"{key} {old.get(key, 'none')} -> {new.get(key, 'none')}"

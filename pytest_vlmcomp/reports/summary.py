@@ -21,8 +21,7 @@ _MEANINGS = {
     "blind": "blind: accuracy with a blank image. gain: accuracy minus blind, on the same rows.",
 }
 _PASSED_WITH_A_DROP = (
-    "passed: this metric needs no proof, so it can pass with a drop that its rows are too few to "
-    "confirm."
+    "passed: this metric needs no proof, so a drop can pass if it is small or not significant."
 )
 _TAGS_SHOWN = 8
 

@@ -181,3 +181,10 @@ def test_a_processor_borrowed_from_the_base_is_not_a_change(gate):
     facts = {"weights": "tuned", "processor": "base"}
     notes = gate.judge(make_section("10"), model_facts=facts).notes
     assert notes == ("Changed from the base: weights base -> tuned.",)
+
+
+def test_a_change_to_the_base_weights_processor_is_named(gate):
+    gate.record(make_section("10"), model_facts={"weights": "base", "processor": "other"})
+    facts = {"weights": "tuned", "processor": "base"}
+    (note,) = gate.judge(make_section("10"), model_facts=facts).notes
+    assert "processor other -> base" in note
